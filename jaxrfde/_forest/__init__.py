@@ -1,0 +1,1 @@
+"""Random forest density estimation (Wen and Hang, 2022)."""

@@ -1,0 +1,90 @@
+"""Counts rows into the cells of every tree."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrfde._blocks import fold_rows, map_trees, rows_per_block
+from jaxrfde._forest.codes import cell_codes, pack, prefix_mask
+from jaxrfde._forest.dense import Dense, leaf_index
+from jaxrfde._forest.sparse import Sparse, tabulate
+from jaxrfde._forest.trees import Table
+from jaxrfde._partition import GRID_BITS, Partition
+from jaxrfde._pytree import add_at
+
+_ALWAYS_DENSE = 12
+_FLOAT_BLOCK = 2**12  # a longer run of float32 additions into one cell would drift
+
+
+def is_dense(depth: int, capacity: int) -> bool:
+    """Whether a count for every cell is small, or no larger than a list of the occupied ones."""
+    return depth <= _ALWAYS_DENSE or (depth <= GRID_BITS and 2**depth <= 2 * capacity)
+
+
+def count(
+    partitions: Partition,
+    locate: Callable[[Array], Array],
+    x: Array,
+    weights: Array | None,
+    depth: int,
+    capacity: int,
+) -> tuple[Table, Array]:
+    """The stacked tables, and whether the cells fit. `locate` maps rows to points of the grid."""
+    if is_dense(depth, capacity):
+        counts = _count_dense(partitions, locate, x, weights, depth)
+        return Dense(counts, jnp.zeros(counts.shape, x.dtype)), jnp.asarray(True)
+    packed = pack(partitions, locate(x), depth)
+    one_tree = lambda tree: tabulate(cell_codes(tree, packed, depth), weights, capacity)
+    tables, fits = map_trees(one_tree, partitions, 8 * len(x))
+    return tables, fits.all()
+
+
+def coarsen(tables: Table, depth: int, dtype: jnp.dtype) -> Table:
+    """The tables that counting at a smaller depth would have given."""
+    n_trees, size = tables.counts.shape
+    if isinstance(tables, Dense):
+        counts = tables.counts.reshape(n_trees, 2**depth, -1).sum(2, dtype=tables.counts.dtype)
+        return Dense(counts, jnp.zeros(counts.shape, dtype))
+
+    def one_tree(table: Sparse) -> Table:
+        if is_dense(depth, size):
+            zeros = jnp.zeros(2**depth, table.counts.dtype)
+            counts = add_at(zeros, leaf_index(table.codes, depth), table.counts)
+            return Dense(counts, zeros.astype(dtype))
+        codes = table.codes[: 1 if depth <= 32 else 2]
+        return tabulate(codes & prefix_mask(depth, len(codes))[:, None], table.counts, size)[0]
+
+    return map_trees(one_tree, tables, 8 * size)
+
+
+def _count_dense(
+    partitions: Partition,
+    locate: Callable[[Array], Array],
+    x: Array,
+    weights: Array | None,
+    depth: int,
+) -> Array:
+    dtype = jnp.int32 if weights is None else weights.dtype
+
+    def add_block(
+        sums: tuple[Array, ...], block: tuple[Array, Array | None], is_new: Array
+    ) -> tuple[Array, ...]:
+        packed = pack(partitions, locate(block[0]), depth)
+        added = is_new.astype(dtype) if block[1] is None else jnp.where(is_new, block[1], 0)
+
+        def one_tree(tree: Partition) -> Array:
+            leaves = leaf_index(cell_codes(tree, packed, depth), depth)
+            return add_at(jnp.zeros(2**depth, dtype), leaves, added)
+
+        counts = map_trees(one_tree, partitions, len(added))
+        if len(sums) == 1:
+            return (sums[0] + counts,)
+        counts -= sums[1]  # Kahan's summation
+        total = sums[0] + counts
+        return total, (total - sums[0]) - counts
+
+    is_inexact = dtype == jnp.float32
+    zeros = jnp.zeros((len(partitions.depth), 2**depth), dtype)
+    most = max(2**depth, _FLOAT_BLOCK if is_inexact else rows_per_block(partitions.d))
+    return fold_rows(add_block, (zeros,) * (1 + is_inexact), (x, weights), most)[0]

@@ -1,0 +1,48 @@
+"""The counts of a shallow tree: one for every cell."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrfde._pytree import pytree, take
+
+
+class DenseNode(NamedTuple):
+    total: Array
+    index: Array
+
+
+@pytree
+class Heap:
+    """The count of every node. The root is at 1, and node i has children 2i and 2i + 1."""
+
+    totals: Array
+    tree: Array | None = None  # which one, if the arrays are those of all the trees
+
+    def root(self) -> DenseNode:
+        return DenseNode(take(self.totals, jnp.int32(1), self.tree), jnp.int32(1))
+
+    def child(self, node: DenseNode, level: Array, right: Array) -> DenseNode:
+        index = 2 * node.index + right
+        return DenseNode(take(self.totals, index, self.tree), index)
+
+
+@pytree
+class Dense:
+    counts: Array  # (2^max_depth,)
+    densities: Array  # the same shape: the tree's density in the cube, so scoring is one look-up
+
+    def walker(self) -> Heap:
+        levels = [self.counts]
+        while len(levels[-1]) > 1:
+            levels.append(levels[-1][::2] + levels[-1][1::2])
+        return Heap(jnp.concatenate([levels[-1], *reversed(levels)]))
+
+
+def leaf_index(codes: Array, depth: int) -> Array:
+    return (codes[0] >> (32 - depth)).astype(jnp.int32)
+
+
+def leaf_codes(depth: int) -> Array:
+    return (jnp.arange(2**depth, dtype=jnp.uint32) << (32 - depth))[None]

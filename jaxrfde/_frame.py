@@ -1,0 +1,87 @@
+"""How a caller's arrays become a model's rows, and back."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde import _checks
+from jaxrfde._checks import AnyArray
+from jaxrfde._pytree import pytree, static
+
+
+@pytree
+class Rows:
+    """A caller's array on its way into a compiled function."""
+
+    values: AnyArray
+    remainder: AnyArray | None  # the digits that the cast dropped
+    is_centred: bool = static()
+
+
+@pytree
+class Frame:
+    """The shape of a row, and the offset that is taken from it before anything else.
+
+    The offset is zero unless the cast to float32 would have cost a column its digits.
+    """
+
+    offset: AnyArray  # (2, d): two floats, whose sum has twice the precision
+    scalar_rows: bool = static()
+
+    @property
+    def d(self) -> int:
+        return self.offset.shape[-1]
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return () if self.scalar_rows else (self.d,)
+
+    def check_shape(self, name: str, x: Any) -> AnyArray:
+        x = _checks.real_array(name, x)
+        if not self.scalar_rows and x.shape[-1:] != (self.d,):
+            raise ValueError(
+                f"{name} must have shape (..., {self.d}), as the model has {self.d} "
+                f"column(s); got shape {x.shape}"
+            )
+        return x
+
+    def batch_shape(self, x: AnyArray) -> tuple[int, ...]:
+        return x.shape if self.scalar_rows else x.shape[:-1]
+
+    def admit(self, name: str, x: Any) -> Rows:
+        """The half of the way in that runs outside `jit`, while NumPy still has every digit."""
+        x, dtype = self.check_shape(name, x), self.offset.dtype
+        if not has_more_digits(x, dtype):
+            return Rows(x, None, False)
+        if _checks.is_traced(self.offset):
+            return Rows(*two_floats(x, dtype), False)
+        offset = np.asarray(self.offset, float).sum(0).reshape(self.row_shape)
+        with np.errstate(over="ignore"):
+            return Rows((x - offset if offset.any() else x).astype(dtype), None, True)
+
+    def centre(self, rows: Rows) -> Array:
+        """The other half: `(n, d)` rows in the model's dtype, less the offset."""
+        x = jnp.asarray(rows.values, self.offset.dtype).reshape(-1, self.d)
+        if rows.is_centred:
+            return x
+        remainder = 0 if rows.remainder is None else rows.remainder.reshape(x.shape)
+        return (x - self.offset[0]) + (remainder - self.offset[1])
+
+    def restore(self, x: Array, batch_shape: tuple[int, ...]) -> Array:
+        return ((x + self.offset[1]) + self.offset[0]).reshape(*batch_shape, *self.row_shape)
+
+
+def plain_frame(d: int) -> Frame:
+    return Frame(np.zeros((2, d), _checks.working_dtype()), False)
+
+
+def has_more_digits(x: AnyArray, dtype: np.dtype) -> bool:
+    return isinstance(x, np.ndarray) and not np.can_cast(x.dtype, dtype)
+
+
+def two_floats(x: AnyArray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        high = np.asarray(x, dtype)
+        return high, np.where(np.isfinite(high), np.asarray(x, float) - high, 0).astype(dtype)

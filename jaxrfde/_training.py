@@ -1,0 +1,208 @@
+"""The arguments that every fit shares, checked once: rows, weights, bounds and resolution."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde import _checks
+from jaxrfde._checks import AnyArray, is_traced
+from jaxrfde._frame import Frame, Rows, has_more_digits, two_floats
+from jaxrfde._partition import MAX_COLUMNS
+from jaxrfde._pytree import pytree, static
+
+MAX_COUNT = 2**31 - 1
+
+
+@pytree
+class Training:
+    """Training rows, with bounds in the same centred coordinates."""
+
+    frame: Frame
+    rows: Rows
+    weights: AnyArray | None  # int32 if they were given as integers
+    lo: AnyArray
+    hi: AnyArray
+    resolution: AnyArray | None
+    is_box: bool = static()  # all the bounds are known, before tracing, to be finite
+
+    @property
+    def x(self) -> Array:
+        """`(n, d)`. A row of weight 0 is padding, and may hold anything."""
+        return self.frame.centre(self.rows)
+
+    def is_valid(self) -> Array:
+        """What `check_training` would have raised on, had the values been concrete."""
+        valid = _rows_are_good(self) & jnp.all(self.lo < self.hi)
+        if self.resolution is not None:
+            valid &= jnp.all((self.resolution >= 0) & jnp.isfinite(self.resolution))
+        if self.weights is not None:
+            total = self.weights.sum(dtype=self.frame.offset.dtype)
+            valid &= jnp.all(self.weights >= 0) & (total > 0) & jnp.isfinite(total)
+            if self.weights.dtype == jnp.int32:
+                # The float sum is too coarse at the limit, but just past it the int sum wraps.
+                valid &= (total < 1.5 * MAX_COUNT) & (self.weights.sum(dtype=jnp.int32) > 0)
+        return jnp.asarray(valid)
+
+
+def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> Training:
+    x = _checks.real_array("x", x)
+    if x.ndim not in (1, 2) or x.size == 0:
+        raise ValueError(f"x must have shape (n, d) or (n,), and not be empty; got shape {x.shape}")
+    n, d = len(x), x.size // len(x)
+    if n > MAX_COUNT or d > MAX_COLUMNS:
+        raise ValueError(
+            f"x may have at most {MAX_COUNT} rows and {MAX_COLUMNS} columns; got shape {x.shape}"
+        )
+    dtype = _checks.working_dtype()
+    weights = check_weights(weights, n)
+    if weights is not None and not is_traced(weights) and not weights.any():
+        raise ValueError("weights are all 0, which leaves no rows to fit")
+    lo, hi = _check_bounds(bounds, d)
+    is_box = not is_traced(lo, hi) and bool(np.isfinite([lo, hi]).all())
+    if is_box:
+        offset = _offset(np.asarray(lo), np.asarray(hi - lo), dtype)
+    elif has_more_digits(x, dtype):
+        offset = _offset(*_middle_and_spread(np.reshape(x, (n, d)), weights), dtype)
+    else:
+        offset = np.zeros(d)
+    frame = Frame(np.stack(two_floats(offset, dtype)), x.ndim == 1)
+    lo, hi = ((end - np.asarray(frame.offset, float).sum(0)).astype(dtype) for end in (lo, hi))
+    resolution = _check_resolution(resolution, d)
+    data = Training(frame, frame.admit("x", x), weights, lo, hi, resolution, is_box)
+    return _check_rows("x", x, data)
+
+
+def check_more_rows(name: str, x: Any, weights: Any, like: Training) -> Training:
+    """Further rows, which must have the columns of `like` and lie within its bounds."""
+    x = like.frame.check_shape(name, x)
+    if len(like.frame.batch_shape(x)) != 1 or x.size == 0:
+        raise ValueError(f"{name} must be one or more rows, like x; got shape {x.shape}")
+    rows, weights = like.frame.admit(name, x), check_weights(weights, len(x))
+    return _check_rows(name, x, dataclasses.replace(like, rows=rows, weights=weights))
+
+
+def check_weights(weights: Any, n: int) -> AnyArray | None:
+    if weights is None:
+        return None
+    weights = _checks.real_array("weights", weights)
+    if weights.shape != (n,):
+        raise ValueError(f"weights must have shape ({n},), one per row; got shape {weights.shape}")
+    whole = not jnp.issubdtype(weights.dtype, jnp.floating)
+    dtype = np.dtype(np.int32) if whole else _checks.working_dtype()
+    if is_traced(weights):
+        too_wide = whole and weights.dtype.itemsize > 4
+        return (jnp.where(weights > MAX_COUNT, -1, weights) if too_wide else weights).astype(dtype)
+    weights = np.asarray(weights)
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        raise ValueError(
+            f"weights must be finite and not negative; row {bad[0]} has {weights[bad[0]]}"
+        )
+    total, limit = weights.sum(dtype=float), MAX_COUNT if whole else float(np.finfo(dtype).max)
+    if total > limit:
+        raise ValueError(f"weights sum to {total:.10g}, but {dtype} counts hold at most {limit}")
+    return weights.astype(dtype)
+
+
+def representative_rows(x: Array, weights: Any, most: int) -> tuple[Array, Array | None]:
+    """Picks all the rows, or if there are more than `most`, that many.
+
+    Returns indices, and their weights if these differ. Rows are picked in proportion to weight,
+    one from each of `most` stretches, at an irrational phase so that no cycle in the rows aliases.
+    """
+    n = len(x)
+    if n <= most:
+        return jnp.arange(n), weights
+    place = (np.arange(most) + np.arange(1, most + 1) * (5**0.5 - 1) / 2 % 1) / most
+    if weights is None:
+        return jnp.asarray((place * n).astype(np.int32)), None
+    running = jnp.cumsum(weights.astype(x.dtype))
+    # Rounding in the running sum must not let a row of weight 0 be picked.
+    running = jax.lax.cummax(jnp.where(weights > 0, running, 0))
+    return jnp.searchsorted(running, jnp.asarray(place, x.dtype) * running[-1]), None
+
+
+def _check_bounds(bounds: Any, d: int) -> tuple[AnyArray, AnyArray]:
+    try:
+        lo, hi = (-np.inf, np.inf) if bounds is None else bounds
+    except (TypeError, ValueError):
+        raise ValueError(f"bounds must be a pair (lo, hi); got {bounds!r}") from None
+    lo, hi = (_checks.per_column("each side of bounds", end, d) for end in (lo, hi))
+    if not is_traced(lo, hi) and not (lo < hi).all():
+        j = np.argmin(lo < hi)
+        raise ValueError(f"bounds must have lo < hi; column {j} has ({lo[j]}, {hi[j]})")
+    largest = float(np.finfo(_checks.working_dtype()).max) / 2
+    for end in (lo, hi):
+        if not is_traced(end) and (np.isfinite(end) & (abs(end) > largest)).any():
+            raise ValueError(f"bounds must be infinite or within ±{largest:.2g}; got {end}")
+    return lo, hi
+
+
+def _check_resolution(resolution: Any, d: int) -> AnyArray | None:
+    if resolution is None:
+        return None
+    resolution = _checks.per_column("resolution", resolution, d)
+    if not is_traced(resolution) and not (np.isfinite(resolution) & (resolution >= 0)).all():
+        raise ValueError(f"resolution must be finite and at least 0; got {resolution}")
+    return resolution.astype(_checks.working_dtype())
+
+
+def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column's distinct values, so that neither ties nor outliers decide."""
+    used = np.arange(len(x)) if weights is None or is_traced(weights) else np.flatnonzero(weights)
+    sample = x[np.random.default_rng(0).choice(used, min(len(used), 2048), replace=False)]
+    middle, spread = np.zeros((2, x.shape[1]))
+    for j, column in enumerate(sample.T.astype(float)):
+        values = np.unique(column[np.isfinite(column)])
+        if len(values):
+            middle[j] = values[len(values) // 2]
+            spread[j] = values[len(values) * 3 // 4] - values[(len(values) - 1) // 4]
+    return middle, spread
+
+
+def _offset(middle: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Columns that keep their digits get no offset, so NumPy and JAX inputs agree on them."""
+    limits = np.finfo(dtype)
+    too_fine = (spread > 0) & (spread < limits.tiny / limits.eps)
+    if too_fine.any():
+        raise ValueError(
+            f"column {too_fine.argmax()} of x varies by about {spread[too_fine][0]:.1e}, which "
+            f"{dtype} cannot resolve; rescale it"
+        )
+    needed = (spread > 0) & (abs(middle) > 64 * spread) & (abs(middle) < limits.max)
+    return np.where(needed & (dtype == np.float32), middle, 0.0)
+
+
+def _bad_cells(data: Training) -> Array:
+    x = data.x
+    bad = ~(jnp.isfinite(x) & (x >= data.lo) & (x <= data.hi))
+    return bad if data.weights is None else bad & (data.weights != 0)[:, None]
+
+
+@jax.jit
+def _rows_are_good(data: Training) -> Array:
+    return ~_bad_cells(data).any()
+
+
+def _check_rows(name: str, x: AnyArray, data: Training) -> Training:
+    if is_traced(data):
+        return data
+    with jax.ensure_compile_time_eval():
+        if _rows_are_good(data):
+            return data
+        row, column = np.argwhere(np.asarray(_bad_cells(data)))[0]
+        value = float(x[row] if x.ndim == 1 else x[row, column])
+    dtype = data.frame.offset.dtype
+    if not np.isfinite(value):
+        problem = "but training rows must be finite"
+    elif abs(value) > float(np.finfo(dtype).max):
+        problem = f"which is too large for {dtype}"
+    else:
+        offset = np.asarray(data.frame.offset, float).sum(0)[column]
+        lo, hi = (float(end[column]) + offset for end in (data.lo, data.hi))
+        problem = f"which is outside bounds [{lo:.8g}, {hi:.8g}]"
+    raise ValueError(f"{name} has {value} at row {row}, column {column}, {problem}")
