@@ -1,0 +1,1 @@
+"""Benchmarks and reproductions. Run one from the repository root: python -m experiments.speed"""
