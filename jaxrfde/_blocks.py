@@ -68,12 +68,12 @@ def _trees_at_once(trees: Any, work: int) -> int:
     return next(size for size in range(most, 0, -1) if n_trees % size == 0)
 
 
-def map_trees(f: Callable[[Any], T], trees: Any, work: int) -> T:
-    """`vmap(f)(trees)`, where one tree needs about `work` numbers of scratch."""
+def map_stack(f: Callable[[Any], T], stack: Any, work: int) -> T:
+    """`vmap(f)(stack)` over trees or columns, each needing about `work` numbers of scratch."""
     f = jax.jit(f)
     return lax.platform_dependent(
-        cpu=lambda: lax.map(f, trees),
-        default=lambda: lax.map(f, trees, batch_size=_trees_at_once(trees, work)),
+        cpu=lambda: lax.map(f, stack),
+        default=lambda: lax.map(f, stack, batch_size=_trees_at_once(stack, work)),
     )
 
 

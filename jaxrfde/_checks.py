@@ -1,5 +1,6 @@
 """Checks of arguments. A concrete mistake raises; a traced one can only be flagged, to give NaN."""
 
+import contextlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +24,7 @@ def working_dtype() -> np.dtype:
 def check_key(key: Any) -> Array:
     """The key as a typed key, so that either style of key gives the same compiled program."""
     if isinstance(key, AnyArray):
-        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
             return key  # pyright: ignore[reportReturnType]
         if key.dtype == np.uint32 and key.ndim == 1:
             return jax.random.wrap_key_data(jnp.asarray(key))
@@ -72,17 +73,46 @@ def non_negative(name: str, value: Any) -> AnyArray:
     return traceable_float(name, value, "finite and at least 0", lambda v: (v >= 0) & (v < np.inf))
 
 
+def positive(name: str, value: Any) -> AnyArray:
+    return traceable_float(name, value, "finite and above 0", lambda v: (v > 0) & (v < np.inf))
+
+
+def positive_array(name: str, value: Any, ndim: int) -> Array:
+    value = real_array(name, value)
+    if value.ndim != ndim or value.size == 0:
+        raise ValueError(f"{name} must be {ndim}-D and not empty; got shape {value.shape}")
+    with eagerly_unless_traced(value):
+        value = jnp.asarray(value, working_dtype())
+        holds = ((value > 0) & (value < np.inf)).all()
+        return require(holds, value, f"{name} must be finite and above 0")
+
+
+def require(holds: Array, value: Array, message: str) -> Array:
+    """`value` if `holds`; otherwise an error, or under a trace, NaN."""
+    if is_traced(holds):
+        return jnp.where(holds, value, jnp.nan)
+    if not holds:
+        raise ValueError(message)
+    return value
+
+
+def eagerly_unless_traced(values: Any) -> contextlib.AbstractContextManager[Any]:
+    """Lets a check of concrete values raise, even inside the caller's `jit`."""
+    return contextlib.nullcontext() if is_traced(values) else jax.ensure_compile_time_eval()
+
+
 def real_array(name: str, value: Any) -> AnyArray:
     """An array of real numbers. What is not yet in JAX stays in NumPy, with all its digits."""
     if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     if not isinstance(value, Array):
         try:
             traced = isinstance(value, list | tuple) and is_traced(value)
             value = jnp.asarray(value) if traced else np.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
-    if value.dtype == object and all(isinstance(v, int | float | np.bool_) for v in value.flat):
+    is_number = lambda cell: isinstance(cell, int | float | np.bool_)
+    if value.dtype == object and all(map(is_number, np.ravel(value))):
         value = value.astype(float)  # a DataFrame that mixes booleans and numbers
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
         raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}")

@@ -11,7 +11,7 @@ from jaxrfde._pytree import select
 from jaxrfde._training import Training, representative_rows
 
 _SAMPLE_ROWS = 2**15
-_MAX_SEGMENTS = 64
+_MAX_SEGMENTS = 256
 _TIED_SHARE = 0.01  # fewer repeats than this are accidents of rounding
 
 
@@ -21,11 +21,11 @@ class Lattice(NamedTuple):
     step: Array
     phase: Array
 
-    def index(self, x: Array) -> Array:
+    def position(self, x: Array) -> Array:
         return x / jnp.where(self.step > 0, self.step, 1) - self.phase
 
-    def value(self, index: Array) -> Array:
-        return (index + self.phase) * self.step
+    def value(self, position: Array) -> Array:
+        return (position + self.phase) * self.step
 
 
 class _Column(NamedTuple):
@@ -45,7 +45,8 @@ def fit_columns(data: Training, *, fill_box: bool = True) -> tuple[Domain, Latti
     x = data.x
     picked, weights = representative_rows(x, data.weights, _SAMPLE_ROWS)
     columns = jax.vmap(_sort, (1, None))(x[picked], weights)
-    lattice, unit = jax.vmap(_lattice)(columns, data.resolution)
+    resolution = None if data.resolution is None else jnp.asarray(data.resolution)
+    lattice, unit = jax.vmap(_lattice)(columns, resolution)
     lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
     if fill_box and data.is_box:
         return box(lo, hi), lattice
@@ -56,6 +57,12 @@ def fit_columns(data: Training, *, fill_box: bool = True) -> tuple[Domain, Latti
         padded = pad(linear.knots), pad(linear.cdf), linear.tail_scale
         fitted = select(jnp.isfinite(hi - lo).all(), padded, fitted)
     return from_knots(*fitted), lattice
+
+
+def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
+    """`(d, levels)` values of the columns."""
+    picked, shares = representative_rows(x, weights, _SAMPLE_ROWS // 4)
+    return jax.vmap(lambda values: _sort(values, shares).quantile(levels), 1)(x[picked])
 
 
 def _sort(values: Array, weights: Array | None) -> _Column:
@@ -84,7 +91,8 @@ def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]
     if resolution is None:
         resolution = jnp.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
     # Rounded, so that shards of one table agree on it.
-    phase = jnp.round(Lattice(resolution, jnp.zeros_like(unit)).index(middle) % 1 * 16) % 16 / 16
+    position = Lattice(resolution, jnp.zeros_like(unit)).position(middle)
+    phase = jnp.round(position % 1 * 16) % 16 / 16
     return Lattice(resolution, jnp.where(resolution > 0, phase, 0)), unit
 
 
@@ -93,7 +101,7 @@ def _knots(
 ) -> tuple[Array, Array, Array]:
     """Knots near quantiles, but always between recorded values, so a tie fills its whole step."""
     rows = jnp.minimum(column.running[-1], _SAMPLE_ROWS)
-    n_segments = jnp.clip(jnp.round(2 * jnp.cbrt(rows)), 3, _MAX_SEGMENTS)
+    n_segments = jnp.clip(jnp.round(jnp.maximum(2 * jnp.cbrt(rows), rows / 128)), 3, _MAX_SEGMENTS)
     open_lo, open_hi = jnp.isinf(lo), jnp.isinf(hi)
     # An open side stops a few rows short of the extreme, so that an outlier falls in the tail,
     # and its knots crowd together as the density falls.
@@ -132,7 +140,7 @@ def _edges(
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Both edges of the value at each quantile `p`, each with the weight of the rows below it."""
     on_lattice = lattice.step > 0
-    values = jnp.where(on_lattice, jnp.round(lattice.index(column.values)), column.values)
+    values = jnp.where(on_lattice, jnp.round(lattice.position(column.values)), column.values)
     value = column._replace(values=values).quantile(p)
     first, stop = (jnp.searchsorted(values, value, side=side) for side in ("left", "right"))
     padded = jnp.pad(values, 1, constant_values=jnp.inf)

@@ -73,8 +73,9 @@ class Frame:
         return ((x + self.offset[1]) + self.offset[0]).reshape(*batch_shape, *self.row_shape)
 
 
-def plain_frame(d: int) -> Frame:
-    return Frame(np.zeros((2, d), _checks.working_dtype()), False)
+def plain_frame(row: Array) -> Frame:
+    """No offset, for rows with this one's shape and dtype."""
+    return Frame(np.zeros((*row.shape[:-1], 2, row.shape[-1]), row.dtype), False)
 
 
 def has_more_digits(x: AnyArray, dtype: np.dtype) -> bool:

@@ -80,6 +80,7 @@ def truncate(
     depth: ArrayLike | None = None,
     n_trees: ArrayLike | None = None,
     smoothing: ArrayLike | None = None,
+    n_layers: ArrayLike | None = None,
 ) -> M:
     """A smaller model, equal to a direct fit with these settings, without refitting.
 
@@ -87,11 +88,12 @@ def truncate(
     settings drop what they cut.
 
     Args:
-        model: A forest.
-        depth: At most the forest's `max_depth`.
-        n_trees: Keeps the first so many trees.
-        smoothing: Replaces the forest's smoothing.
+        model: A forest, or a deep destructor.
+        depth: At most a forest's `max_depth`.
+        n_trees: Keeps a forest's first so many trees.
+        smoothing: Replaces a forest's smoothing.
+        n_layers: Keeps a deep destructor's first so many layers.
     """
     check_model("model", model)
-    sizes = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing}
+    sizes = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing, "n_layers": n_layers}
     return model._truncate(**{name: size for name, size in sizes.items() if size is not None})

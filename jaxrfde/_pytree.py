@@ -10,12 +10,12 @@ from jax import Array
 T = TypeVar("T")
 
 
-def static() -> Any:
+def static(**options: Any) -> Any:
     """Marks a field that fixes shapes or code paths, and so is never traced."""
-    return dataclasses.field(metadata={"static": True})
+    return dataclasses.field(metadata={"static": True}, **options)
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 

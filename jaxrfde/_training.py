@@ -102,7 +102,7 @@ def check_weights(weights: Any, n: int) -> AnyArray | None:
         raise ValueError(
             f"weights must be finite and not negative; row {bad[0]} has {weights[bad[0]]}"
         )
-    total, limit = weights.sum(dtype=float), MAX_COUNT if whole else float(np.finfo(dtype).max)
+    total, limit = weights.sum(dtype=float), MAX_COUNT if whole else float(jnp.finfo(dtype).max)
     if total > limit:
         raise ValueError(f"weights sum to {total:.10g}, but {dtype} counts hold at most {limit}")
     return weights.astype(dtype)
@@ -120,10 +120,14 @@ def representative_rows(x: Array, weights: Any, most: int) -> tuple[Array, Array
     place = (np.arange(most) + np.arange(1, most + 1) * (5**0.5 - 1) / 2 % 1) / most
     if weights is None:
         return jnp.asarray((place * n).astype(np.int32)), None
-    running = jnp.cumsum(weights.astype(x.dtype))
+    return rows_at(weights.astype(x.dtype), jnp.asarray(place, x.dtype)), None
+
+
+def rows_at(weights: Array, place: Array) -> Array:
+    """The rows at places in (0, 1], if each takes up a stretch as long as its share of weight."""
     # Rounding in the running sum must not let a row of weight 0 be picked.
-    running = jax.lax.cummax(jnp.where(weights > 0, running, 0))
-    return jnp.searchsorted(running, jnp.asarray(place, x.dtype) * running[-1]), None
+    running = jax.lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
+    return jnp.searchsorted(running, place * running[-1])
 
 
 def _check_bounds(bounds: Any, d: int) -> tuple[AnyArray, AnyArray]:

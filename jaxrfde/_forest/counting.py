@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._blocks import fold_rows, map_trees, rows_per_block
+from jaxrfde._blocks import fold_rows, map_stack, rows_per_block
 from jaxrfde._forest.codes import cell_codes, pack, prefix_mask
 from jaxrfde._forest.dense import Dense, leaf_index
 from jaxrfde._forest.sparse import Sparse, tabulate
@@ -36,7 +36,7 @@ def count(
         return Dense(counts, jnp.zeros(counts.shape, x.dtype)), jnp.asarray(True)
     packed = pack(partitions, locate(x), depth)
     one_tree = lambda tree: tabulate(cell_codes(tree, packed, depth), weights, capacity)
-    tables, fits = map_trees(one_tree, partitions, 8 * len(x))
+    tables, fits = map_stack(one_tree, partitions, 8 * len(x))
     return tables, fits.all()
 
 
@@ -55,7 +55,7 @@ def coarsen(tables: Table, depth: int, dtype: jnp.dtype) -> Table:
         codes = table.codes[: 1 if depth <= 32 else 2]
         return tabulate(codes & prefix_mask(depth, len(codes))[:, None], table.counts, size)[0]
 
-    return map_trees(one_tree, tables, 8 * size)
+    return map_stack(one_tree, tables, 8 * size)
 
 
 def _count_dense(
@@ -77,7 +77,7 @@ def _count_dense(
             leaves = leaf_index(cell_codes(tree, packed, depth), depth)
             return add_at(jnp.zeros(2**depth, dtype), leaves, added)
 
-        counts = map_trees(one_tree, partitions, len(added))
+        counts = map_stack(one_tree, partitions, len(added))
         if len(sums) == 1:
             return (sums[0] + counts,)
         counts -= sums[1]  # Kahan's summation

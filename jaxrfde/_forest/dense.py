@@ -10,7 +10,7 @@ from jaxrfde._pytree import pytree, take
 
 class DenseNode(NamedTuple):
     total: Array
-    index: Array
+    slot: Array
 
 
 @pytree
@@ -24,8 +24,8 @@ class Heap:
         return DenseNode(take(self.totals, jnp.int32(1), self.tree), jnp.int32(1))
 
     def child(self, node: DenseNode, level: Array, right: Array) -> DenseNode:
-        index = 2 * node.index + right
-        return DenseNode(take(self.totals, index, self.tree), index)
+        slot = 2 * node.slot + right
+        return DenseNode(take(self.totals, slot, self.tree), slot)
 
 
 @pytree

@@ -28,7 +28,7 @@ class Steps:
 def fit_steps(domain: Domain, lattice: Lattice) -> Steps:
     even = jnp.arange(1, 2**_BIN_BITS, dtype=lattice.step.dtype) / 2**_BIN_BITS
     x = domain.from_cube(jnp.broadcast_to(even[:, None], (len(even), len(lattice.step))))
-    nearest_edge = lattice.value(jnp.floor(lattice.index(x)) + 0.5)
+    nearest_edge = lattice.value(jnp.floor(lattice.position(x)) + 0.5)
     edges = lax.cummax(domain.to_cube(nearest_edge)[0].T, axis=1)
     return Steps(jnp.pad(edges, ((0, 0), (1, 1)), constant_values=(0, 1)), lattice.step > 0)
 

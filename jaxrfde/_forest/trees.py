@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._blocks import map_rows, map_trees, rows_per_block
+from jaxrfde._blocks import map_rows, map_stack, rows_per_block
 from jaxrfde._forest import sparse
 from jaxrfde._forest.codes import bit_at, is_unrolled
 from jaxrfde._forest.dense import Dense, leaf_codes
@@ -66,7 +66,7 @@ def ready_to_walk(trees: Trees) -> Trees:
 def with_forks(trees: Trees) -> Trees:
     if isinstance(trees.tables, Dense):
         return trees
-    tables = map_trees(sparse.with_forks, trees.tables, 8 * trees.tables.counts.shape[1])
+    tables = map_stack(sparse.with_forks, trees.tables, 8 * trees.tables.counts.shape[1])
     return dataclasses.replace(trees, tables=tables)
 
 
@@ -97,11 +97,11 @@ def _leaf_densities(trees: Trees) -> Array:
         return map_rows(jax.vmap(leaf), codes, rows_per_block(4 * trees.partitions.d))
 
     if trees.steps is not None or trees.partitions.cuts == "random":
-        return map_trees(by_walking, trees.each, counts.shape[1] * trees.partitions.d)
+        return map_stack(by_walking, trees.each, counts.shape[1] * trees.partitions.d)
     return lax.cond(
         (trees.smoothing == 0) & (trees.depth == trees.max_depth),
         lambda: (
             counts.astype(dtype) * (counts.shape[1] / counts.sum(1, keepdims=True).astype(dtype))
         ),
-        lambda: map_trees(by_halves, trees.tables, counts.shape[1]),
+        lambda: map_stack(by_halves, trees.tables, counts.shape[1]),
     )
