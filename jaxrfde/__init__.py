@@ -1,19 +1,33 @@
 """Fast density estimation on tables, in JAX."""
 
+from jaxrfde import layers
+from jaxrfde._auto import fit
+from jaxrfde._destructor.base import Destructor, compose, forward, inverse
+from jaxrfde._destructor.deep import DeepDestructor, fit_destructor
+from jaxrfde._destructor.tree import tree_destructor
 from jaxrfde._forest.fit import fit_forest
 from jaxrfde._forest.model import Forest, loo_log_prob
 from jaxrfde._model import Model, log_prob, sample, truncate
 from jaxrfde._partition import Partition, cell_bounds, random_partition
 
 __all__ = [
+    "DeepDestructor",
+    "Destructor",
     "Forest",
     "Model",
     "Partition",
     "cell_bounds",
+    "compose",
+    "fit",
+    "fit_destructor",
     "fit_forest",
+    "forward",
+    "inverse",
+    "layers",
     "log_prob",
     "loo_log_prob",
     "random_partition",
     "sample",
+    "tree_destructor",
     "truncate",
 ]

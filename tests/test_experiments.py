@@ -8,8 +8,9 @@ import jax
 import numpy as np
 import pytest
 
+import jaxrfde as rf
 from experiments import quickstart, speed
-from experiments.baselines import forests
+from experiments.baselines import boosting, forests
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
 
@@ -67,6 +68,12 @@ def test_the_baseline_forests_do_the_same_job():
     for theirs in (forests.native(x, 100, 12)(), forests.textbook(jax.random.key(0), x, 100, 12)):
         assert np.mean(theirs) == pytest.approx(float(ours.mean()), abs=0.1)
         assert np.corrcoef(theirs, ours)[0, 1] > 0.95
+
+
+def test_the_baseline_layer_does_the_same_job():
+    x = speed.table(5000, 4)
+    ours = rf.log_prob(rf.fit_destructor(jax.random.key(0), x, n_layers=20, bounds=(0, 1)), x)
+    assert boosting.fit_layers(x, 20).mean() == pytest.approx(float(ours.mean()), abs=0.05)
 
 
 @needs_gcc

@@ -16,6 +16,11 @@ _t = _rng.normal(size=600)
 X = np.c_[_t, 0.5 * _t**2 + 0.4 * _rng.normal(size=600)].astype(np.float32)
 BOX = (-4.5, 9.0)
 
+
+def deep(layer, **settings):
+    return functools.partial(rf.fit_destructor, layer=layer, n_layers=2, **settings)
+
+
 FITS = {
     "paper's forest": functools.partial(
         rf.fit_forest, depth=8, smoothing=0.0, bounds=BOX, n_trees=5
@@ -32,6 +37,13 @@ FITS = {
         resolution=[0.5, 0],
         bounds=([-4.5, -np.inf], np.inf),
     ),
+    "boosted_tree": functools.partial(rf.fit_destructor, max_layers=20),
+    "random_tree": deep(rf.layers.random_tree(10)),
+    "density_tree": deep(rf.layers.density_tree(0.7, max_leaves=16), bounds=BOX),
+    "random_linear": deep(rf.layers.random_linear(10)),
+    "gaussian_mixture": deep(rf.layers.gaussian_mixture(components=4)),
+    "triangular": deep(rf.layers.triangular(steps=30)),
+    "fit": functools.partial(rf.fit, effort=0.06),
 }
 each_model = pytest.mark.parametrize("name", FITS)
 

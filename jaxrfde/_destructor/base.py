@@ -1,0 +1,160 @@
+"""What a destructor is, how it is applied, and how destructors compose."""
+
+import abc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde import _checks
+from jaxrfde._blocks import map_rows, rows_per_block
+from jaxrfde._frame import Frame, Rows, plain_frame
+from jaxrfde._model import Model, check_model
+from jaxrfde._pytree import below_one, pytree
+
+
+class Destructor(Model):
+    """A bijection that maps a density to the uniform one on the unit cube.
+
+    `_forward` and `_inverse` map `(n, d)` rows of their domain to `(n, d)` rows and `(n,)`
+    log-determinants. A coordinate that has rounded to 0 or 1 must stay there, so that a row which
+    comes out strictly inside the cube can always be inverted.
+    """
+
+    @abc.abstractmethod
+    def _forward(self, x: Array) -> tuple[Array, Array]: ...
+
+    @abc.abstractmethod
+    def _inverse(self, u: Array) -> tuple[Array, Array]: ...
+
+    @property
+    def _bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return 0.0, 1.0
+
+    def _log_prob(self, x: Array) -> Array:
+        return map_rows(lambda x: _guarded_forward(self, x)[1], x, self._block)
+
+    def _sample(self, key: Array, n: int) -> Array:
+        dtype = self._frame.offset.dtype
+        u = jax.random.uniform(key, (n, self._frame.d), dtype)
+        u = jnp.maximum(u, 1 - below_one(dtype))
+        return map_rows(lambda u: _guarded_inverse(self, u)[0], u, self._block)
+
+    @property
+    def _block(self) -> int:
+        return rows_per_block(4 * self._frame.d)
+
+
+class CubeDestructor(Destructor):
+    """A destructor from the unit cube to itself, which can be a layer."""
+
+    @abc.abstractmethod
+    def _like_a_row(self) -> Array:
+        """An array of the working dtype whose shape is a row's."""
+
+    @property
+    def _frame(self) -> Frame:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return plain_frame(self._like_a_row())
+
+
+@pytree
+class Chain(Destructor):
+    """Destructors applied one after another, made by `compose`."""
+
+    _parts: tuple[Destructor, ...]
+
+    @property
+    def _frame(self) -> Frame:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._parts[0]._frame
+
+    @property
+    def _bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return self._parts[0]._bounds
+
+    def _forward(self, x: Array) -> tuple[Array, Array]:
+        total = self._nan_unless_chained(x)
+        for part in self._parts:
+            x, log_det = part._forward(x)
+            total += log_det
+        return x, total
+
+    def _inverse(self, u: Array) -> tuple[Array, Array]:
+        total = self._nan_unless_chained(u)
+        for part in reversed(self._parts):
+            u, log_det = part._inverse(u)
+            total += log_det
+        return u, total
+
+    def _nan_unless_chained(self, x: Array) -> Array:
+        chained = jnp.array([jnp.all(_is_on_cube(part)) for part in self._parts[1:]]).all()
+        return jnp.where(chained, jnp.zeros(len(x), x.dtype), jnp.nan)
+
+
+def compose(first: Destructor, *others: Destructor) -> Destructor:
+    """The destructor that applies `first`, then each of the others in turn.
+
+    The others act on the unit cube: fit them with `bounds=(0, 1)`.
+    """
+    for i, part in enumerate((first, *others)):
+        check_model(f"destructor {i}", part, Destructor)
+        if part._frame.d != first._frame.d:
+            raise ValueError(
+                f"destructor {i} has {part._frame.d} columns, but the first has {first._frame.d}"
+            )
+        if i and not _checks.is_traced(on_cube := _is_on_cube(part)) and not np.all(on_cube):
+            raise ValueError(f"destructor {i} must act on the unit cube: fit it with bounds=(0, 1)")
+    return Chain((first, *others))
+
+
+def forward(destructor: Destructor, x: ArrayLike) -> tuple[Array, Array]:
+    """Maps `(..., d)` rows into the unit cube. Returns `u`, and `log_det`, the log density.
+
+    A row outside the bounds gets a `log_det` of -inf, and a row with a NaN gets NaN.
+    """
+    check_model("destructor", destructor, Destructor)
+    return _forward(destructor, destructor._frame.admit("x", x))
+
+
+def inverse(destructor: Destructor, u: ArrayLike) -> tuple[Array, Array]:
+    """Undoes `forward`. Returns `x`, and minus the forward `log_det`; NaN outside the cube."""
+    check_model("destructor", destructor, Destructor)
+    return _inverse(destructor, destructor._frame.check_shape("u", u))
+
+
+@jax.jit
+def _forward(destructor: Destructor, rows: Rows) -> tuple[Array, Array]:
+    frame = destructor._frame
+    step = lambda x: _guarded_forward(destructor, x)
+    u, log_det = map_rows(step, frame.centre(rows), destructor._block)
+    return u.reshape(rows.values.shape), log_det.reshape(frame.batch_shape(rows.values))
+
+
+@jax.jit
+def _inverse(destructor: Destructor, u: Array) -> tuple[Array, Array]:
+    frame, shape = destructor._frame, destructor._frame.batch_shape(u)
+    rows = u.astype(frame.offset.dtype).reshape(-1, frame.d)
+    x, log_det = map_rows(lambda u: _guarded_inverse(destructor, u), rows, destructor._block)
+    return frame.restore(x, shape), log_det.reshape(shape)
+
+
+def _guarded_forward(destructor: Destructor, x: Array) -> tuple[Array, Array]:
+    lo, hi = destructor._bounds
+    inside = (x >= lo) & (x <= hi) & jnp.isfinite(x)
+    u, log_det = destructor._forward(jnp.where(inside, x, jnp.clip(jnp.nan_to_num(x), lo, hi)))
+    is_nan = jnp.isnan(x).any(1) | jnp.isnan(log_det)
+    log_det = jnp.where(is_nan, jnp.nan, jnp.where(inside.all(1), log_det, -jnp.inf))
+    return jnp.where(is_nan[:, None], jnp.nan, u), log_det
+
+
+def _guarded_inverse(destructor: Destructor, u: Array) -> tuple[Array, Array]:
+    inside = (u >= 0) & (u <= 1)
+    x, log_det = destructor._inverse(jnp.where(inside, u, 0.5))
+    is_good = inside.all(1) & ~jnp.isnan(log_det)
+    return jnp.where(is_good[:, None], x, jnp.nan), jnp.where(is_good, log_det, jnp.nan)
+
+
+def _is_on_cube(destructor: Destructor) -> ArrayLike:
+    lo, hi = destructor._bounds
+    return (lo == 0) & (hi == 1) & (destructor._frame.offset == 0).all()

@@ -1,0 +1,165 @@
+"""The deep destructor: a map to the cube, then layers that are fitted one after another."""
+
+import dataclasses
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxrfde import _checks
+from jaxrfde._columns import fit_columns
+from jaxrfde._destructor.base import Destructor
+from jaxrfde._destructor.recipe import Recipe
+from jaxrfde._destructor.recipes import boosted_tree
+from jaxrfde._destructor.rows import fold_positions, gather_rows, spread_ties
+from jaxrfde._destructor.stack import Stack, fit_stack
+from jaxrfde._destructor.start import Start, fit_start
+from jaxrfde._frame import Frame
+from jaxrfde._pytree import pytree
+from jaxrfde._training import Training, check_more_rows, check_training
+
+_HELD_OUT_SHARE = 0.25
+
+
+@pytree
+class DeepDestructor(Destructor):
+    """Made by `fit_destructor`.
+
+    Attributes:
+        validation_scores: `(max_layers,)`: the mean held-out log density after each layer that
+            was tried, and NaN for the rest.
+    """
+
+    _frame: Frame
+    _start: Start
+    _stack: Stack
+    _is_valid: Array  # false after bad input that was traced, and so could not raise
+    validation_scores: Array
+
+    @property
+    def n_layers(self) -> Array:
+        """As given or as chosen. The map to the cube is not counted."""
+        return self._stack._n_layers
+
+    @property
+    def _bounds(self) -> tuple[Array, Array]:
+        return self._start.domain.bounds
+
+    def _forward(self, x: Array) -> tuple[Array, Array]:
+        u, log_slope = self._start.to_cube(x)
+        u, log_det = self._stack._forward(u)
+        return u, jnp.where(self._is_valid, log_slope.sum(1) + log_det, jnp.nan)
+
+    def _inverse(self, u: Array) -> tuple[Array, Array]:
+        u, log_det = self._stack._inverse(u)
+        x = self._start.from_cube(u)
+        return x, jnp.where(self._is_valid, log_det - self._start.to_cube(x)[1].sum(1), jnp.nan)
+
+    def _truncate(self, n_layers: Any = None, **other: Any) -> Self:
+        if other:
+            raise TypeError(f"a deep destructor has no {', '.join(other)}; give n_layers")
+        if n_layers is None:
+            return self
+        size = len(self.validation_scores)
+        most = size if _checks.is_traced(self.n_layers) else int(self.n_layers)
+        n_layers = _checks.traceable_int("n_layers", n_layers, 0, most)
+        size = size if _checks.is_traced(n_layers) else int(n_layers)
+        kept = jnp.clip(n_layers, 0, self.n_layers)
+        return dataclasses.replace(
+            self,
+            _stack=self._stack._first(kept, size),
+            _is_valid=self._is_valid & (kept == n_layers),
+            validation_scores=self.validation_scores[:size],
+        )
+
+
+def fit_destructor(
+    key: Array,
+    x: ArrayLike,
+    *,
+    layer: Recipe = boosted_tree(),
+    n_layers: ArrayLike | None = None,
+    max_layers: int | None = None,
+    bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
+    resolution: ArrayLike | None = None,
+    validation: ArrayLike | None = None,
+) -> DeepDestructor:
+    """Fits a deep density destructor greedily: each layer to the output of those before it.
+
+    Args:
+        key: A random key.
+        x: `(n, d)` rows, or `(n,)` scalars.
+        layer: A recipe from `jaxrfde.layers`, or your own.
+        n_layers: `None` chooses it on `validation`; or without that, on a quarter of the rows,
+            after which the layers are fitted again to all of them.
+        max_layers: Static. It defaults to `n_layers`, or if that is `None` or traced, to the
+            recipe's `max_layers`.
+        bounds: `(lo, hi)`, each a scalar or `(d,)`; an infinite entry leaves that side open.
+        weights: `(n,)` frequencies; weight 0 drops a row.
+        resolution: The step to which each column was recorded; rows are spread over their steps
+            before fitting. `None` infers it.
+        validation: Held-out rows, like `x`.
+    """
+    key = _checks.check_key(key)
+    if not isinstance(layer, Recipe):
+        raise TypeError(f"layer must be a recipe, such as layers.boosted_tree(); got {layer!r}")
+    _checks.check_choice("layer.start", layer.start, ("quantiles", "normal", "smooth"))
+    if max_layers is not None:
+        max_layers = _checks.static_int("max_layers", max_layers, 0)
+    if n_layers is not None:
+        most = 2**31 - 1 if max_layers is None else max_layers
+        n_layers = _checks.traceable_int("n_layers", n_layers, 0, most)
+    if max_layers is None:
+        is_known = n_layers is not None and not _checks.is_traced(n_layers)
+        max_layers = int(n_layers) if is_known else layer.max_layers  # pyright: ignore[reportArgumentType]
+    data = check_training(x, weights, bounds, resolution)
+    held_out = None if validation is None else check_more_rows("validation", validation, None, data)
+    return _fit(key, data, held_out, layer, n_layers, max_layers)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def _fit(
+    key: Array,
+    data: Training,
+    validation: Training | None,
+    recipe: Recipe,
+    n_layers: Array | None,
+    size: int,
+) -> DeepDestructor:
+    spread_key, fold_key, layer_key = jax.random.split(key, 3)
+    domain, lattice = fit_columns(data)
+    x, weights, is_held = gather_rows(data, validation)
+    x = spread_ties(spread_key, x, lattice.step, data)
+    start = fit_start(recipe.start, domain, x, jnp.where(is_held, 0, weights))
+    u, log_slope = start.to_cube(x)
+    holds_own = n_layers is None and validation is None
+    if holds_own:
+        is_held = fold_positions(fold_key, weights) < _HELD_OUT_SHARE
+    held_out = jnp.where(is_held, weights, 0)
+    most = jnp.int32(size) if n_layers is None else jnp.clip(n_layers, 0, size)
+
+    def fit(most: Array, is_search: Array | bool) -> tuple[Stack, Array]:
+        fitted_weights = jnp.where(is_search | (not holds_own), weights - held_out, weights)
+        return fit_stack(layer_key, recipe, u, fitted_weights, held_out, most, size, is_search)
+
+    if holds_own:  # the search and the refit share one compiled loop
+
+        def fit_pass(most: Array, is_search: Array) -> tuple[Array, tuple[Stack, Array]]:
+            stack, gains = fit(most, is_search)
+            return stack._n_layers, (stack, gains)
+
+        stacks, gains = lax.scan(fit_pass, most, jnp.array([True, False]))[1]
+        stack, gains = jax.tree.map(lambda a: a[1], stacks), gains[0]
+    else:
+        stack, gains = fit(most, n_layers is None)
+
+    is_valid = data.is_valid() & (validation is None or validation.is_valid())
+    is_valid &= n_layers is None or n_layers == most
+    for strength in jax.tree.leaves(recipe):
+        is_valid &= ~jnp.isnan(strength).any()
+    base = jnp.average(log_slope.sum(1), weights=held_out.astype(u.dtype))
+    return DeepDestructor(data.frame, start, stack, is_valid, base + gains)

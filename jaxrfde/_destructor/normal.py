@@ -1,0 +1,81 @@
+"""What the layers that work on normal scores, z = Φ⁻¹(u), have in common."""
+
+import abc
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.special import ndtr, ndtri
+from jax.typing import ArrayLike
+
+from jaxrfde._destructor.base import CubeDestructor
+from jaxrfde._pytree import below_one
+
+
+def log_normal(z: Array) -> Array:
+    return -0.5 * (z**2 + math.log(2 * math.pi))
+
+
+def inside(u: Array) -> Array:
+    """`u`, moved just far enough from 0 and 1 that its quantiles and their gradients are finite."""
+    least = 1e-20 if u.dtype == jnp.float32 else 1e-100
+    most = below_one(u.dtype)
+    return jnp.where(u < least, least, jnp.where(u > most, most, u))
+
+
+def keep_ends(before: Array, after: Array) -> Array:
+    """A coordinate that has been lost to rounding stays lost."""
+    return jnp.where(inside(before) == before, jnp.clip(after, 0, 1), jnp.round(before))
+
+
+def normal_scores(u: Array) -> Array:
+    return ndtri(inside(u))
+
+
+class OnNormalScores(CubeDestructor):
+    """The normal quantile of each column, then the destructor of a density on the scores."""
+
+    @abc.abstractmethod
+    def _destroy(self, z: Array) -> tuple[Array, Array]:
+        """Rows of the cube, and the log density of the scores."""
+
+    @abc.abstractmethod
+    def _restore(self, u: Array) -> tuple[Array, Array]:
+        """The scores, and their log density."""
+
+    def _forward(self, x: Array) -> tuple[Array, Array]:
+        z = normal_scores(x)
+        u, log_density = self._destroy(z)
+        return keep_ends(x, u), log_density - log_normal(z).sum(1)
+
+    def _inverse(self, u: Array) -> tuple[Array, Array]:
+        z, log_density = self._restore(inside(u))
+        return keep_ends(u, ndtr(z)), log_normal(z).sum(1) - log_density
+
+
+def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:
+    """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale."""
+    bits = 8 * u.dtype.itemsize
+    int_type = jnp.dtype(f"int{bits}")
+
+    def flip(i: Array) -> Array:
+        """Between a float's bits and an integer that sorts as the float does."""
+        return jnp.where(i < 0, i ^ jnp.iinfo(int_type).max, i)
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] & ends[1]) + ((ends[0] ^ ends[1]) >> 1)
+        is_low = lax.stop_gradient(cdf(lax.bitcast_convert_type(flip(middle), u.dtype)) < target)
+        return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
+
+    # A sum of rounded shares may never reach 1, and the search would then run to the largest float.
+    target = jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
+    ends = tuple(
+        flip(lax.bitcast_convert_type(jnp.full_like(u, end), int_type)) for end in (lo, hi)
+    )
+    x = lax.bitcast_convert_type(flip(lax.fori_loop(0, bits, halve, ends)[1]), u.dtype)
+    # Adds nothing to the value, but gives it the gradient of the implicit function.
+    value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))
+    error = u - value
+    return x + (error - lax.stop_gradient(error)) / lax.stop_gradient(jnp.maximum(slope, 1e-30))

@@ -1,0 +1,116 @@
+"""The map from data space with which a deep destructor starts."""
+
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+
+from jaxrfde._columns import column_quantiles
+from jaxrfde._destructor.normal import log_normal, normal_scores
+from jaxrfde._domain import Domain
+from jaxrfde._pytree import pytree, select
+
+StartKind = Literal["quantiles", "normal", "smooth"]
+
+
+@pytree
+class Curves:
+    """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm."""
+
+    centre: Array
+    width: Array
+    mean: Array
+    scale: Array
+
+    def scores(self, x: Array) -> tuple[Array, Array]:
+        """z and log dz/dx."""
+        # Past 1e15 widths the curve is a logarithm, whose argument would overflow.
+        half, limit = x / 2 - self.centre / 2, jnp.minimum(5e14 * self.width, 1e38)
+        excess = jnp.log(jnp.maximum(abs(half), limit)) - jnp.log(limit)
+        r = 2 * (jnp.clip(half, -limit, limit) / self.width)
+        z = (jnp.arcsinh(r) + jnp.sign(r) * excess - self.mean) / self.scale
+        return z, -jnp.log(self.width * self.scale) - 0.5 * jnp.log1p(r**2) - excess
+
+    def values(self, z: Array) -> Array:
+        most = jnp.finfo(z.dtype).max
+        return jnp.clip(
+            self.centre + self.width * jnp.sinh(self.mean + self.scale * z), -most, most
+        )
+
+
+@pytree
+class Start:
+    """Each column has a piecewise-linear CDF, or if it has no bounds, perhaps a smooth curve."""
+
+    domain: Domain
+    curves: Curves | None
+    is_smooth: Array
+
+    def to_cube(self, x: Array) -> tuple[Array, Array]:
+        """`u` and log du/dx, each `(n, d)`."""
+        u, log_slope = self.domain.to_cube(x)
+        if self.curves is None:
+            return u, log_slope
+        z, log_dz = self.curves.scores(x)
+        return select(self.is_smooth, (ndtr(z), log_dz + log_normal(z)), (u, log_slope))
+
+    def from_cube(self, u: Array) -> Array:
+        x = self.domain.from_cube(u)
+        if self.curves is None:
+            return x
+        return jnp.where(self.is_smooth, self.curves.values(normal_scores(u)), x)
+
+
+def fit_start(kind: StartKind, domain: Domain, x: Array, weights: Array) -> Start:
+    lo, hi = domain.bounds
+    is_open = jnp.isinf(lo) & jnp.isinf(hi)
+    if kind == "quantiles":
+        return Start(domain, None, jnp.zeros_like(is_open))
+    fit = _fit_lines if kind == "normal" else fit_curves
+    return Start(domain, fit(domain, x, weights), is_open)
+
+
+def _typical_width(domain: Domain) -> Array:
+    """About a standard deviation, and positive whatever the rows."""
+    quantiles = jnp.array([[0.16], [0.84]], domain.cdf.dtype).repeat(len(domain.cdf), 1)
+    return jnp.diff(domain.from_cube(quantiles), axis=0)[0] / 2
+
+
+def _fit_lines(domain: Domain, x: Array, weights: Array) -> Curves:
+    """The paper's G. The curve bends only beyond 1,000 deviations, to keep log densities finite."""
+    unit, w = _typical_width(domain), weights.astype(x.dtype)[:, None]
+    mean = (w / w.sum() * x).sum(0)
+    deviation = unit * jnp.sqrt(((w * ((x - mean) / unit) ** 2).sum(0) + 1) / (w.sum() + 1))
+    return Curves(mean, 1e3 * deviation, jnp.zeros_like(mean), jnp.full_like(mean, 1e-3))
+
+
+def fit_curves(domain: Domain, x: Array, weights: Array) -> Curves:
+    """Of a grid of curves, the one that makes each column's quantiles most nearly normal."""
+    levels = (np.arange(256) + 0.5) / 256
+    spare = jnp.minimum(1.5 / (weights > 0).sum(), 0.2)  # leaves out the most extreme row
+    quantiles = column_quantiles(x, weights, jnp.clip(levels, spare, 1 - spare).astype(x.dtype))
+    is_tiny = (weights > 0).sum() < 20
+
+    def one_column(q: Array, unit: Array) -> Curves:
+        middle = q[128]
+        q = (q - middle) / unit
+        margins = jnp.array([0, 0.03, 0.1, 0.3, 1], q.dtype)
+        centres = jnp.concatenate([q[0] - margins, q[26::51], q[-1] + margins])
+        centre, width = (
+            a.ravel() for a in jnp.meshgrid(centres, 2 ** jnp.arange(-6, 4, dtype=q.dtype))
+        )
+        r = (q - centre[:, None]) / width[:, None]
+        bent = jnp.arcsinh(r)
+        scale = jnp.where(
+            is_tiny, 1 / jnp.hypot(width, centre), jnp.maximum(bent.std(1), 0.01 / width)
+        )
+        loss = jnp.log(scale * width) + 0.5 * jnp.log1p(r**2).mean(1)
+        best = jnp.where(is_tiny, -8, loss.argmin())  # too few rows for any shape but a line
+        return Curves(
+            middle + unit * centre[best], unit * width[best], bent[best].mean(), scale[best]
+        )
+
+    return jax.vmap(one_column)(quantiles, _typical_width(domain))

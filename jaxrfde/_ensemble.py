@@ -1,0 +1,55 @@
+"""The mean of several destructors' densities."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrfde._destructor.base import Destructor
+from jaxrfde._frame import Frame
+from jaxrfde._model import Model
+from jaxrfde._pytree import pytree
+
+_SAMPLE_BLOCK = 2**11
+
+
+@pytree
+class Ensemble(Model):
+    """Made by `fit`."""
+
+    _frame: Frame
+    _members: Destructor  # stacked
+    _is_valid: Array  # false after bad input that was traced, and so could not raise
+
+    @property
+    def _size(self) -> int:
+        return len(jax.tree.leaves(self._members)[0])
+
+    def _log_prob(self, x: Array) -> Array:
+        scores = lax.map(lambda member: member._log_prob(x), self._members)
+        # A row with no density under any member would otherwise have a NaN gradient.
+        is_out = (scores == -jnp.inf).all(0)
+        mean = jax.nn.logsumexp(jnp.where(is_out, 0, scores), 0, b=1 / self._size)
+        return jnp.where(self._is_valid, jnp.where(is_out, -jnp.inf, mean), jnp.nan)
+
+    def _sample(self, key: Array, n: int) -> Array:
+        """Each row picks a member, which then draws its rows, and at most a block more."""
+        choice_key, draw_key = jax.random.split(key)
+        choices = jax.random.randint(choice_key, (n,), 0, self._size, jnp.int32)
+        counts = jnp.bincount(choices, length=self._size)
+        block = min(-(-n // (2 * self._size)), _SAMPLE_BLOCK)
+
+        def fill(rows: Array, each: tuple[Destructor, Array, Array]) -> tuple[Array, None]:
+            member, start, count = each
+
+            def draw(i: Array, rows: Array) -> Array:
+                at = start + i * block
+                drawn = member._sample(jax.random.fold_in(draw_key, at), block)
+                return lax.dynamic_update_slice_in_dim(rows, drawn, at, 0)
+
+            return lax.fori_loop(0, -(-count // block), draw, rows), None
+
+        empty = jnp.zeros((n + block, self._frame.d), self._frame.offset.dtype)
+        starts = jnp.cumsum(counts) - counts
+        by_member = lax.scan(fill, empty, (self._members, starts, counts))[0][:n]
+        rows = by_member.at[jnp.argsort(choices)].set(by_member)
+        return jnp.where(self._is_valid, rows, jnp.nan)
