@@ -13,7 +13,8 @@ from scipy.stats import gaussian_kde
 from sklearn.ensemble import IsolationForest
 
 import jaxrfde as rf
-from experiments.baselines import forests
+from experiments import synthetic
+from experiments.baselines import boosting, forests
 from experiments.harness import print_table, race, timed
 
 KEY = jax.random.key(0)
@@ -94,9 +95,7 @@ def forest(quick: bool) -> None:
         ["Against", "Ours, s", "Theirs, s", "Ratio", "Target"], against_peers(128 if quick else 1)
     )
     ratio = scratch_over_input(10**7, 1000)
-    print(
-        f"Scratch memory at 10 million rows and 1,000 trees: {ratio:.2f}× the input (target: under 3×)\n"
-    )
+    print(f"Scratch at 10 million rows, 1,000 trees: {ratio:.2f}× the input (target: under 3×)\n")
     cases = [
         (name, n, d, settings)
         for name, settings in [("The paper's", PAPER), ("Self-tuned", {})]
@@ -106,12 +105,36 @@ def forest(quick: bool) -> None:
     print_table(header, first_and_later_calls([("The paper's", 100, 8, PAPER)] if quick else cases))
 
 
+def destructors(quick: bool) -> None:
+    x, n_layers = (table(1000, 10), 2) if quick else (table(100_000, 10), 50)
+    rows, settings = jnp.asarray(x), {"n_layers": n_layers, "bounds": (0, 1), "resolution": 0}
+    ours, theirs = race(
+        lambda: rf.fit_destructor(KEY, rows, **settings),
+        lambda: boosting.fit_layers(x, n_layers),
+        repeats=1 if quick else 5,
+    )
+    times = (f"{1e3 * seconds / n_layers:.1f}" for seconds in (ours, theirs))
+    row = f"{len(x):,} rows, d = 10, depth 6", *times, f"{theirs / ours:.2f}× the speed"
+    print_table(["A boosted layer, fitted and applied", "Ours, ms", "Numba, ms", "Ratio"], [row])
+    if not quick:
+        circles, recipe = (
+            synthetic.circles(np.random.default_rng(0), 1000),
+            rf.layers.random_tree(100),
+        )
+        fit = lambda: rf.fit_destructor(KEY, circles, layer=recipe)
+        first, later = timed(fit)[1], race(fit)[0]
+        print(f"RandTree(100) on the circles: {later:.2f} s, or {first:.1f} s with compilation")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--only", choices=["forest", "destructors"])
     arguments = parser.parse_args()
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores\n")
-    forest(arguments.quick)
+    for part in (forest, destructors):
+        if arguments.only in (None, part.__name__):
+            part(arguments.quick)
 
 
 if __name__ == "__main__":
