@@ -11,9 +11,7 @@ KEY = jax.random.key(0)
 N = 500  # shapes are shared between tests, since each new one is compiled
 
 
-@pytest.fixture(
-    params=[rf.fit_forest, rf.fit_destructor, rf.fit], ids=lambda f: f.__name__, scope="module"
-)
+@pytest.fixture(params=[rf.fit_forest, rf.fit_destructor, rf.fit], scope="module")
 def fit(request):
     return lambda x, **settings: request.param(KEY, x, **settings)
 

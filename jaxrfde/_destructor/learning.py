@@ -108,7 +108,7 @@ def _wire(scores: Array, limits: Array, weights: Array) -> Wiring:
 
 def _batches(phase: Array, weights: Array, steps: int) -> Array:
     """`(steps, BATCH)` rows. Irrational strides visit them evenly, with no shuffle."""
-    draws = jnp.arange(steps * BATCH, dtype=jnp.uint32) + (phase * 2**31).astype(jnp.uint32)
+    draws = jnp.arange(steps * BATCH, dtype=jnp.uint32) + (phase * 2.0**31).astype(jnp.uint32)
     place = (((draws * np.uint32(0x6A09E667)) >> 9).astype(weights.dtype) + 0.5) / 2**23
     return rows_at(weights, place).reshape(steps, BATCH)
 

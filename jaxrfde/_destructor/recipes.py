@@ -138,10 +138,8 @@ def triangular(learning_rate: ArrayLike = 0.035, *, steps: int = 1000, width: in
         width: Of the networks, at least 32; static.
     """
     strengths = {"learning_rate": _share("learning_rate", learning_rate)}
-    steps, width = (
-        static_int("steps", steps, 1, 2**18),
-        static_int("width", width, LEAST_WIDTH, 512),
-    )
+    steps = static_int("steps", steps, 1, 2**16)
+    width = static_int("width", width, LEAST_WIDTH, 512)
     sizes = ("steps", steps), ("width", width)
     return Recipe(_triangular, strengths, sizes, patience=1, max_layers=4, start="smooth")
 
