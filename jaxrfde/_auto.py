@@ -25,6 +25,8 @@ from jaxrfde._ensemble import Ensemble
 from jaxrfde._training import Training, check_more_rows, check_training, representative_rows
 
 _LEAST_ROWS_TO_HOLD_OUT = 10
+_LEARNING_RATE = 0.035
+_TREES = boosted_tree(0.15)
 
 
 class Plan(NamedTuple):
@@ -92,7 +94,7 @@ def fit(
     members = []
     for i in indices:
         members.append(_fit_members(key, table, indices[i : i + 1], plan))
-        jax.debug.callback(report, i + 1, jax.tree.leaves(members[-1])[0].size, ordered=True)
+        jax.debug.callback(report, i + 1, jax.tree.leaves(members[-1])[-2], ordered=True)
     return Ensemble(
         data.frame, jax.tree.map(lambda *parts: jnp.concatenate(parts), *members), is_valid
     )
@@ -137,7 +139,7 @@ def _fit_member(key: Array, table: Table, index: Array, plan: Plan) -> Destructo
     # Members come in pairs, of which the second takes the columns in the opposite order.
     order = jnp.argsort(jax.random.uniform(order_key, table.x.shape[1:]) * (-1) ** (index % 2))
     x, weights, held_out = _at_most(plan.rows, table.x, *_hold_out(table, index, plan))
-    schedule = Schedule(plan.width, plan.steps, LR)
+    schedule = Schedule(plan.width, plan.steps, _LEARNING_RATE)
     triangular = fit_triangular(network_key, table.views, x, order, weights, held_out, schedule)
 
     x, weights, held_out = _at_most(plan.tree_rows, x, weights, held_out)
@@ -145,10 +147,6 @@ def _fit_member(key: Array, table: Table, index: Array, plan: Plan) -> Destructo
     most = jnp.int32(plan.layers)
     trees, _ = fit_stack(tree_key, _TREES, u, weights, held_out, most, plan.layers, True)
     return Chain((triangular, trees))
-
-
-LR = 0.035
-_TREES = boosted_tree(0.15)
 
 
 def _hold_out(table: Table, index: Array, plan: Plan) -> tuple[Array, Array]:

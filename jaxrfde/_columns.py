@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._domain import TAIL_POWER, Domain, box, from_knots, segment
-from jaxrfde._pytree import select
+from jaxrfde._pytree import count_below, select
 from jaxrfde._training import Training, representative_rows
 
 _SAMPLE_ROWS = 2**15
@@ -36,7 +36,7 @@ class _Column(NamedTuple):
 
     def quantile(self, p: Array) -> Array:
         last = jnp.isfinite(self.values).sum() - 1
-        i = jnp.searchsorted(self.running, p * self.running[-1], side="right") - 1
+        i = count_below(self.running, p * self.running[-1], or_equal=True) - 1
         return self.values[jnp.clip(i, 0, last)]
 
 
@@ -142,7 +142,7 @@ def _edges(
     on_lattice = lattice.step > 0
     values = jnp.where(on_lattice, jnp.round(lattice.position(column.values)), column.values)
     value = column._replace(values=values).quantile(p)
-    first, stop = (jnp.searchsorted(values, value, side=side) for side in ("left", "right"))
+    first, stop = count_below(values, value), count_below(values, value, or_equal=True)
     padded = jnp.pad(values, 1, constant_values=jnp.inf)
 
     def edge(neighbour: Array, sign: int) -> Array:

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._pytree import below_one, pytree, take
+from jaxrfde._pytree import below_one, count_below, pytree, take
 
 # Beyond the outer knots, mass falls as distance^-3: slowly enough for any finite row to have a
 # finite log density, and fast enough for samples to have a variance.
@@ -55,7 +55,7 @@ def box(lo: Array, hi: Array) -> Domain:
 def segment(edges: Array, values: Array) -> Array:
     """The `i` with `edges[i] <= value < edges[i + 1]`; past either end, the last one with width."""
     last = jnp.sum(edges < edges[-1], dtype=jnp.int32) - 1
-    i = jnp.searchsorted(edges, jnp.maximum(values, edges[0]), side="right") - 1
+    i = count_below(edges, jnp.maximum(values, edges[0]), or_equal=True) - 1
     return jnp.clip(i, 0, last)
 
 

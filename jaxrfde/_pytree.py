@@ -5,7 +5,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 T = TypeVar("T")
 
@@ -29,6 +29,18 @@ def take(table: Array, index: Array, row: Array | None = None) -> Array:
 def add_at(table: Array, index: Array, values: Array) -> Array:
     """`table.at[index].add(values)` for an index known to be in range."""
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def count_below(ordered: Array, values: Array, *, or_equal: bool = False) -> Array:
+    """`jnp.searchsorted`, compiled to a third as many kernels."""
+    n = len(ordered)
+
+    def halve(k: Array, count: Array) -> Array:
+        more = jnp.minimum(count + (2 ** (n.bit_length() - 1) >> k), n).astype(jnp.int32)
+        last = take(ordered, more - 1)
+        return jnp.where(last <= values if or_equal else last < values, more, count)
+
+    return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros_like(values, jnp.int32))
 
 
 def select(condition: Array, yes: T, no: T) -> T:

@@ -12,7 +12,7 @@ from jaxrfde import _checks
 from jaxrfde._checks import AnyArray, is_traced
 from jaxrfde._frame import Frame, Rows, has_more_digits, two_floats
 from jaxrfde._partition import MAX_COLUMNS
-from jaxrfde._pytree import pytree, static
+from jaxrfde._pytree import count_below, pytree, static
 
 MAX_COUNT = 2**31 - 1
 
@@ -127,7 +127,7 @@ def rows_at(weights: Array, place: Array) -> Array:
     """The rows at places in (0, 1], if each takes up a stretch as long as its share of weight."""
     # Rounding in the running sum must not let a row of weight 0 be picked.
     running = jax.lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
-    return jnp.searchsorted(running, place * running[-1])
+    return count_below(running, place * running[-1])
 
 
 def _check_bounds(bounds: Any, d: int) -> tuple[AnyArray, AnyArray]:
