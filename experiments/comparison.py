@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from experiments.harness import cached, data_file
+from experiments.harness import cached, data_file, processor_time
 
 TABLES = [
     "earthquakes",
@@ -55,25 +55,20 @@ def run(method: Callable, train: np.ndarray, valid: np.ndarray, test: np.ndarray
     """Log densities, and processor seconds. Nothing compiled earlier is reused."""
     jax.clear_caches()
     with _compile_times() as compiling:
-        fitted, seconds = _processor_time(lambda: method(train, valid))
+        fitted, seconds = processor_time(lambda: method(train, valid))
     timed_rows = test[:SAMPLES]
     for _ in range(2):  # the first round compiles
-        scoring = _processor_time(lambda: fitted.log_prob(timed_rows))[1]
-        sampling = _processor_time(lambda: fitted.sample(SAMPLES))[1]
+        scoring = processor_time(lambda: fitted.log_prob(timed_rows))[1]
+        sampling = processor_time(lambda: fitted.sample(SAMPLES))[1]
     return {
         "valid": fitted.log_prob(valid),
         "test": fitted.log_prob(test),
+        "stages": fitted.stages(valid) if fitted.stages else [],
         "seconds": seconds,
         "compile_seconds": sum(compiling),
         "scored_per_second": len(timed_rows) / scoring,
         "sampled_per_second": SAMPLES / sampling,
     }
-
-
-def _processor_time(call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.process_time()
-    result = jax.block_until_ready(call())
-    return result, time.process_time() - start
 
 
 @contextlib.contextmanager

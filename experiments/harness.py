@@ -1,16 +1,32 @@
-"""What the experiments share: data, caching, timing and tables."""
+"""What the experiments share: options, data, caching, timing, tables and figures."""
 
+import argparse
+import io
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
+if TYPE_CHECKING:  # the quickstart runs without Matplotlib
+    from matplotlib.figure import Figure
+
 CACHE = Path(__file__).parents[1] / ".cache"
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+
+
+def options(description: str | None, *, has_quick: bool = True) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
+    if has_quick:
+        parser.add_argument(
+            "--quick", action="store_true", help="tiny sizes, to check that it runs"
+        )
+    return parser.parse_args()
 
 
 def data_file(folder: Path | None, name: str) -> Path:
@@ -22,10 +38,15 @@ def data_file(folder: Path | None, name: str) -> Path:
     return path
 
 
-def cached(name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
-    """Keeps a result under .cache/; delete it there to measure again."""
+def cached(
+    name: str, compute: Callable[[], dict[str, Any]], quick: bool = False
+) -> dict[str, np.ndarray]:
+    """Keeps a result under .cache/, unless it is `quick`. Delete it there to measure again."""
+    if quick:
+        return {field: np.asarray(value) for field, value in compute().items()}
     path = CACHE / f"{name}.npz"
     if not path.exists():
+        print(f"Measuring {name}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial.npz")
         np.savez(partial, **compute())
@@ -38,6 +59,12 @@ def timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     result = jax.block_until_ready(call())
     return result, time.perf_counter() - start
+
+
+def processor_time(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.process_time()
+    result = jax.block_until_ready(call())
+    return result, time.process_time() - start
 
 
 def race(*calls: Callable[[], Any], repeats: int = 5) -> list[float]:
@@ -65,3 +92,19 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         line(row)
     print()
+
+
+def mean_and_deviation(values: np.ndarray, style: str) -> str:
+    return f"{values.mean():{style}} ({values.std(ddof=1):{'.1g' if 'g' in style else style}})"
+
+
+def square_grid(lo: float, hi: float, size: int) -> np.ndarray:
+    """The `(size, size, 2)` centres of an image's pixels."""
+    centres = lo + (hi - lo) * (np.arange(size) + 0.5) / size
+    return np.stack(np.meshgrid(centres, centres), -1)
+
+
+def save_figure(figure: "Figure", name: str, quick: bool) -> None:
+    """A quick figure is drawn, but not kept."""
+    target = io.BytesIO() if quick else FIGURES / f"{name}.webp"
+    figure.savefig(target, format="webp", dpi=90, pil_kwargs={"quality": 80})

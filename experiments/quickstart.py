@@ -55,7 +55,7 @@ def main() -> None:
         train, test = np.split(np.random.default_rng(0).permutation(x), [len(x) * 4 // 5])
 
         def fit_and_score() -> jax.Array:
-            return rf.log_prob(rf.fit_forest(jax.random.key(0), train), test)
+            return rf.log_prob(rf.fit(jax.random.key(0), train), test)
 
         scores, first = timed(fit_and_score)
     except (OSError, ValueError) as error:

@@ -26,7 +26,7 @@ from jaxrfde._training import Training, check_more_rows, check_training, represe
 
 _LEAST_ROWS_TO_HOLD_OUT = 10
 _LEARNING_RATE = 0.035
-_TREES = boosted_tree(0.15)
+_TREE_LEARNING_RATE = 0.15
 
 
 class Plan(NamedTuple):
@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     steps: int  # for each network
     width: int
     layers: int  # at most
+    depth: int
     rows: int  # at most, for each member
     tree_rows: int
 
@@ -104,12 +105,14 @@ def make_plan(n: int, d: int, effort: float) -> Plan:
     """A small table gets many short members, and a large or wide one a few long ones."""
     root = math.sqrt(effort)
     budget = 8000 * effort * min(1, (16 / d) ** 0.5)  # steps, over all the members
-    steps = min(max(150, 40 * n / BATCH) * min(1, root), budget / (3 * root))
+    wanted = max(150, min(n, 2000 / d), 40 * n / BATCH)  # few columns support finer detail
+    steps = min(wanted * min(1, root), budget / (3 * root))
     return Plan(
         members=max(1, round(min(budget / steps, 8 * root))),
         steps=max(1, round(steps)),
         width=32 if effort < 2 else 48,
         layers=max(1, round(300 * root * min(1, 32 / d))),
+        depth=8 if n >= 5000 else 6,
         rows=round(2**18 * root * min(1, 64 / d)),
         tree_rows=round(2**16 * root * min(1, 64 / d)),
     )
@@ -144,8 +147,8 @@ def _fit_member(key: Array, table: Table, index: Array, plan: Plan) -> Destructo
 
     x, weights, held_out = _at_most(plan.tree_rows, x, weights, held_out)
     u = map_rows(lambda x: triangular._forward(x)[0], x, triangular._block)
-    most = jnp.int32(plan.layers)
-    trees, _ = fit_stack(tree_key, _TREES, u, weights, held_out, most, plan.layers, True)
+    recipe, most = boosted_tree(_TREE_LEARNING_RATE, plan.depth), jnp.int32(plan.layers)
+    trees, _ = fit_stack(tree_key, recipe, u, weights, held_out, most, plan.layers, True)
     return Chain((triangular, trees))
 
 

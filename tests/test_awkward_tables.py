@@ -124,8 +124,9 @@ def test_nan_in_training(fit, rng):
 
 
 def test_weights_count_and_are_left_untouched(fit, rng):
-    x = rng.normal(size=N) + np.where(np.arange(N) % 2, 4, -4)
-    weights = np.where(np.arange(N) % 2, 3, 1) * (np.arange(N) < 400)
+    i = np.arange(2000)
+    x = rng.normal(size=2000) + np.where(i % 2, 4, -4)
+    weights = np.where(i % 2, 3, 1) * (i < 400)
     x[400:] = 50
     before = x.copy(), weights.copy()
     rows = np.asarray(rf.sample(KEY, fit(x, weights=weights), 5000))

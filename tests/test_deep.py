@@ -37,11 +37,13 @@ def test_without_validation_rows_the_chosen_layers_are_fitted_to_all_rows():
 
 @pytest.mark.parametrize("n_layers", [0, 4])
 def test_truncate_equals_a_direct_fit(n_layers):
-    small = rf.truncate(fit(n_layers=20), n_layers=n_layers)
+    big = fit(n_layers=20)
+    small = rf.truncate(big, n_layers=n_layers)
     np.testing.assert_allclose(
         rf.log_prob(small, X), rf.log_prob(fit(n_layers=n_layers), X), atol=1e-5
     )
-    assert sum(leaf.size for leaf in jax.tree.leaves(small)) < 1000
+    size = lambda model: sum(leaf.size for leaf in jax.tree.leaves(model))
+    assert size(small) < size(big) / 5
 
 
 def test_compose_applies_its_parts_in_order():

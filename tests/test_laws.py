@@ -57,14 +57,13 @@ def fitted(name):
 def masses(name):
     """Each cell's mass in a 12 × 12 grid that reaches far into the tails, by quadrature."""
     fine = 12 * 40
-    edges = 2 * np.sinh(np.linspace(-4.5, 4.5, fine + 1)) / 2
+    edges = np.sinh(np.linspace(-4.5, 4.5, fine + 1))
     place = np.random.default_rng(1).uniform(size=(fine, fine, 2))
     start, width = (
         np.stack(np.meshgrid(a, a, indexing="ij"), -1) for a in (edges[:-1], np.diff(edges))
     )
-    mass = np.exp(np.asarray(rf.log_prob(fitted(name), start + place * width), float)) * width.prod(
-        -1
-    )
+    density = np.exp(rf.log_prob(fitted(name), start + place * width), dtype=float)
+    mass = density * width.prod(-1)
     return edges[::40], mass.reshape(12, 40, 12, 40).sum((1, 3))
 
 
@@ -79,7 +78,10 @@ def test_mass_is_one_and_samples_follow_it(name):
 
 
 @each_model
-def test_eager_jit_and_vmap_agree(name):
+def test_eager_jit_and_vmap_agree(name, request):
+    if name == "fit":  # its training amplifies float32 rounding into another, equally good model
+        request.getfixturevalue("x64")
+
     def score(key, x):
         return rf.log_prob(FITS[name](key, x), x)
 

@@ -86,6 +86,11 @@ def test_spherical_mixture(x64):
     np.testing.assert_allclose(there_and_back(U[0]), np.eye(2), atol=1e-8)
 
 
+def test_wide_layers_do_not_pile_mass_on_what_rounded_to_an_end():
+    wide = layers.spherical_mixture([1.0], [[0.0]], [2.0])
+    np.testing.assert_array_equal(rf.log_prob(rf.compose(wide, wide), [[0.0], [1.0]]), 0)
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [

@@ -26,6 +26,7 @@ _BATCH, _STEPS, _PATIENCE = 256, 12_000, 40
 class Fitted(NamedTuple):
     log_prob: Callable[[np.ndarray], Any]
     sample: Callable[[int], Any]
+    stages: Callable[[np.ndarray], Any] | None = None  # the scores of its parts
 
 
 def gaussian(train: np.ndarray, valid: np.ndarray) -> Fitted:

@@ -19,11 +19,12 @@ from jaxrfde._training import representative_rows, rows_at
 
 BATCH = 256
 _MOST_PARENTS = 31
+_MANY_PARENTS = 8
 _REGRESSION_ROWS = 2**14
 _HELD_OUT_ROWS = 2**11
 _CHECKS = 10
 _PATIENCE = 4  # checks
-_DECAY_ROWS = 150.0  # weight decay is this over the number of rows
+_DECAY_ROWS = 150.0  # weight decay is up to this over the number of rows
 
 
 class Schedule(NamedTuple):
@@ -79,12 +80,15 @@ def fit_triangular(
             mixture = conditional.predict(network, known, precision=None)
             return conditional.log_density(mixture, Seen(*batch[-4:]))
 
+        # With few parents there is less to overfit, and sharper shapes are within reach.
+        parents = (wiring.parents < d).sum()
+        caution = jnp.clip(parents.astype(dtype), 1, _MANY_PARENTS) / _MANY_PARENTS
         return _train(
-            conditional.gaussian_network(uniform, 2 * (wiring.parents < d).sum() + 2),
+            conditional.gaussian_network(uniform, 2 * parents + 2),
             lambda network, step: -log_densities(network, take(batches, step)).mean(),
             lambda network: (log_densities(network, checked) * shares).sum() / shares.sum(),
-            schedule,
-            weight_decay=jnp.minimum(_DECAY_ROWS / rows, 0.3),
+            schedule._replace(learning_rate=schedule.learning_rate / caution**0.5),
+            weight_decay=jnp.minimum(_DECAY_ROWS * caution / rows, 0.3),
             margin=1.5 / held_rows,
         )
 
@@ -124,6 +128,7 @@ def _train(
     """The best on held-out rows: the Gaussian start, the histogram, or a point along the training.
 
     The others must beat the Gaussian by `margin`, since of many candidates one will be lucky.
+    With no held-out rows, nothing can be judged, and the histogram stands.
     """
     steps, dtype = schedule.steps, start.dtype
     warm_then_cool = lambda i: jnp.minimum((i + 1) / 30, 1 - i / steps).astype(dtype)
@@ -157,7 +162,7 @@ def _train(
 
     first = jnp.int32(-1)
     untrained = _Training(start, optimiser.init(start), start)
-    unjudged = _Best(start, jnp.full((), -jnp.inf, dtype), first)
+    unjudged = _Best(conditional.as_marginal(start), jnp.full((), -jnp.inf, dtype), first)
     return lax.while_loop(goes_on, check, (first, untrained, unjudged))[2].network
 
 

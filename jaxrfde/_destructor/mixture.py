@@ -25,31 +25,36 @@ class SphericalMixture(OnNormalScores):
         return self._mean[..., 0, :]
 
     def _destroy(self, z: Array) -> tuple[Array, Array]:
-        def column(log_joint: Array, each: tuple[Array, Array]) -> tuple[Array, Array]:
-            return self._observe(log_joint, *each), self._cdf(log_joint, *each)
+        def column(log_shares: Array, each: tuple[Array, Array]) -> tuple[Array, tuple]:
+            updated, log_density = self._observe(log_shares, *each)
+            return updated, (self._cdf(log_shares, *each), log_density)
 
-        log_joint, u = lax.scan(column, self._prior(len(z)), (self._mean.T, z.T))
-        return u.T, jax.nn.logsumexp(log_joint, 0)
+        u, log_density = lax.scan(column, self._prior(len(z)), (self._mean.T, z.T))[1]
+        return u.T, log_density.T
 
     def _restore(self, u: Array) -> tuple[Array, Array]:
-        def column(log_joint: Array, each: tuple[Array, Array]) -> tuple[Array, Array]:
+        def column(log_shares: Array, each: tuple[Array, Array]) -> tuple[Array, tuple]:
             mean, u = each
-            z = invert_cdf(lambda z: self._cdf(log_joint, mean, z), u, -1e3, 1e3)
-            return self._observe(log_joint, mean, z), z
+            z = invert_cdf(lambda z: self._cdf(log_shares, mean, z), u, -1e3, 1e3)
+            updated, log_density = self._observe(log_shares, mean, z)
+            return updated, (z, log_density)
 
-        log_joint, z = lax.scan(column, self._prior(len(u)), (self._mean.T, u.T))
-        return z.T, jax.nn.logsumexp(log_joint, 0)
+        z, log_density = lax.scan(column, self._prior(len(u)), (self._mean.T, u.T))[1]
+        return z.T, log_density.T
 
     def _prior(self, n: int) -> Array:
         return jnp.broadcast_to(self._log_weight[:, None], (len(self._scale), n))
 
-    def _observe(self, log_joint: Array, mean: Array, z: Array) -> Array:
+    def _observe(self, log_shares: Array, mean: Array, z: Array) -> tuple[Array, Array]:
+        """The components' shares once a column is known too, and that column's log density."""
         scale = self._scale[:, None]
-        return log_joint + log_normal((z - mean[:, None]) / scale) - jnp.log(scale)
+        log_joint = log_shares + log_normal((z - mean[:, None]) / scale) - jnp.log(scale)
+        log_density = jax.nn.logsumexp(log_joint, 0)
+        return log_joint - log_density, log_density
 
-    def _cdf(self, log_joint: Array, mean: Array, z: Array) -> Array:
+    def _cdf(self, log_shares: Array, mean: Array, z: Array) -> Array:
         own_cdfs = ndtr((z - mean[:, None]) / self._scale[:, None])
-        return (jax.nn.softmax(log_joint, 0) * own_cdfs).sum(0)
+        return (jax.nn.softmax(log_shares, 0) * own_cdfs).sum(0)
 
 
 def spherical_mixture(weights: ArrayLike, means: ArrayLike, scales: ArrayLike) -> SphericalMixture:
@@ -90,9 +95,8 @@ def fit_mixture(
         log_height = old._log_weight - d * jnp.log(old._scale)
         log_joint = log_height[:, None] - distances(old._mean) / (2 * old._scale[:, None] ** 2)
         share = jax.nn.softmax(log_joint, 0)[1:] * w
-        mass = (
-            share.sum(1) + 0.1
-        )  # a tenth of a standard normal row keeps a component from collapsing
+        # A tenth of a standard normal row keeps a component from collapsing.
+        mass = share.sum(1) + 0.1
         mean = jnp.matmul(share, z, precision="highest") / mass[:, None]
         return with_standard(
             mass, mean, jnp.sqrt(((share * distances(mean)).sum(1) / d + 0.1) / mass)

@@ -25,9 +25,15 @@ def inside(u: Array) -> Array:
     return jnp.where(u < least, least, jnp.where(u > most, most, u))
 
 
+def is_lost(u: Array) -> Array:
+    """Whether a coordinate has rounded to an end. A layer must leave its density alone: all that
+    rounded there has one score, and layer after layer would multiply it by one large factor."""
+    return inside(u) != u
+
+
 def keep_ends(before: Array, after: Array) -> Array:
     """A coordinate that has been lost to rounding stays lost."""
-    return jnp.where(inside(before) == before, jnp.clip(after, 0, 1), jnp.round(before))
+    return jnp.where(is_lost(before), jnp.round(before), jnp.clip(after, 0, 1))
 
 
 def normal_scores(u: Array) -> Array:
@@ -39,20 +45,20 @@ class OnNormalScores(CubeDestructor):
 
     @abc.abstractmethod
     def _destroy(self, z: Array) -> tuple[Array, Array]:
-        """Rows of the cube, and the log density of the scores."""
+        """Rows of the cube, and the log density of each score given those before it."""
 
     @abc.abstractmethod
     def _restore(self, u: Array) -> tuple[Array, Array]:
-        """The scores, and their log density."""
+        """The scores, and their log densities."""
 
     def _forward(self, x: Array) -> tuple[Array, Array]:
         z = normal_scores(x)
         u, log_density = self._destroy(z)
-        return keep_ends(x, u), log_density - log_normal(z).sum(1)
+        return keep_ends(x, u), jnp.where(is_lost(x), 0, log_density - log_normal(z)).sum(1)
 
     def _inverse(self, u: Array) -> tuple[Array, Array]:
         z, log_density = self._restore(inside(u))
-        return keep_ends(u, ndtr(z)), log_normal(z).sum(1) - log_density
+        return keep_ends(u, ndtr(z)), jnp.where(is_lost(u), 0, log_normal(z) - log_density).sum(1)
 
 
 def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:

@@ -133,7 +133,8 @@ def triangular(learning_rate: ArrayLike = 0.035, *, steps: int = 1000, width: in
     A tenth of the rows is kept aside, to stop each network's training.
 
     Args:
-        learning_rate: The peak, in (0, 1].
+        learning_rate: In (0, 1]: the peak for a column that has 8 or more before it. Earlier
+            columns take up to √8 times as much.
         steps: At most so many batches of 256 rows for each column; static.
         width: Of the networks, at least 32; static.
     """

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxrfde import _checks
 from jaxrfde._destructor.base import CubeDestructor
-from jaxrfde._destructor.normal import OnNormalScores, inside, log_normal, normal_scores
+from jaxrfde._destructor.normal import OnNormalScores, is_lost, log_normal, normal_scores
 from jaxrfde._pytree import pytree
 
 
@@ -39,7 +39,7 @@ class Rotation(CubeDestructor):
 
 def _rotate(u: Array, matrix: Array) -> tuple[Array, Array]:
     z = normal_scores(u)
-    in_ball = ((z**2).sum(1) < _radius(u.shape[1]) ** 2) & (inside(u) == u).all(1)
+    in_ball = ((z**2).sum(1) < _radius(u.shape[1]) ** 2) & ~is_lost(u).any(1)
     turned = ndtr(jnp.matmul(z, matrix, precision="highest"))
     return jnp.where(in_ball[:, None], turned, u), jnp.full(len(u), 0 * matrix[0, 0])
 
@@ -100,7 +100,7 @@ class NormalCdfs(OnNormalScores):
 
     def _destroy(self, z: Array) -> tuple[Array, Array]:
         standard = (z - self._mean) / self._scale
-        return ndtr(standard), (log_normal(standard) - jnp.log(self._scale)).sum(1)
+        return ndtr(standard), log_normal(standard) - jnp.log(self._scale)
 
     def _restore(self, u: Array) -> tuple[Array, Array]:
         z = self._mean + self._scale * normal_scores(u)

@@ -67,7 +67,7 @@ class Triangular(Destructor):
         )
         lo, hi = self._bounds
         u = jnp.clip(self._unordered(u), 0, 1)
-        return jnp.where(x == lo, 0, jnp.where(x == hi, 1, u)), log_density.sum(0)
+        return jnp.where(x == lo, 0, jnp.where(x == hi, 1, u)), self._total(x, log_density)
 
     def _inverse(self, u: Array) -> tuple[Array, Array]:
         def column(
@@ -88,7 +88,11 @@ class Triangular(Destructor):
         nothing = jnp.zeros((d, n), u.dtype), jnp.zeros((d, 2, n), u.dtype)
         each = jnp.arange(d), self._order, self._wiring, self._networks
         x, log_density = lax.scan(column, nothing, each)[1]
-        return self._unordered(x), -log_density.sum(0)
+        x = self._unordered(x)
+        return x, -self._total(x, log_density)
+
+    def _total(self, x: Array, log_density: Array) -> Array:
+        return jnp.where(self._views.is_lost(x).T[self._order], 0, log_density).sum(0)
 
     def _unordered(self, columns: Array) -> Array:
         return jnp.zeros_like(columns).at[self._order].set(columns).T

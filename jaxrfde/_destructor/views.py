@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._destructor.normal import inside, log_normal, normal_scores
+from jaxrfde._destructor.normal import inside, is_lost, log_normal, normal_scores
 from jaxrfde._destructor.start import Curves
 from jaxrfde._domain import Domain
 from jaxrfde._pytree import pytree
@@ -51,6 +51,9 @@ class DataViews:
     def see(self, x: Array) -> Seen:
         return Seen(*self.curves.scores(x), *self.domain.to_cube(x))
 
+    def is_lost(self, x: Array) -> Array:
+        return jnp.zeros(x.shape, bool)
+
 
 @pytree
 class CubeViews:
@@ -77,6 +80,9 @@ class CubeViews:
     def see(self, x: Array) -> Seen:
         z = normal_scores(x)
         return Seen(z, -log_normal(z), jnp.where(inside(x) < x, 1, x), jnp.zeros_like(x))
+
+    def is_lost(self, x: Array) -> Array:
+        return is_lost(x)
 
 
 Views = DataViews | CubeViews
