@@ -107,8 +107,11 @@ def make_plan(n: int, d: int, effort: float) -> Plan:
     budget = 8000 * effort * min(1, (16 / d) ** 0.5)  # steps, over all the members
     wanted = max(150, min(n, 2000 / d), 40 * n / BATCH)  # few columns support finer detail
     steps = min(wanted * min(1, root), budget / (3 * root))
+    members = min(budget / steps, 8 * root)
+    if n <= 2000:  # where averaging gains the most, and costs the least
+        members = max(members, 16 * root * min(1, 3 / d))
     return Plan(
-        members=max(1, round(min(budget / steps, 8 * root))),
+        members=max(1, round(members)),
         steps=max(1, round(steps)),
         width=32 if effort < 2 else 48,
         layers=max(1, round(300 * root * min(1, 32 / d))),

@@ -29,7 +29,7 @@ def test_progress_is_reported_and_changes_nothing():
     x, calls = np.random.default_rng(0).normal(size=(300, 1)), []
     watched = rf.fit(KEY, x, progress=lambda *call: calls.append(call), **QUICK)
     jax.effects_barrier()
-    assert calls == [(0, 2), (1, 2), (2, 2)]
+    assert calls == [(done, 4) for done in range(5)]
     np.testing.assert_allclose(
         rf.log_prob(watched, x), rf.log_prob(rf.fit(KEY, x, **QUICK), x), atol=1e-4
     )
