@@ -11,6 +11,8 @@ def gather_rows(data: Training, validation: Training | None) -> tuple[Array, Arr
     """The training rows, then any validation rows; their weights; and which are validation rows."""
     x = data.x
     weights = jnp.ones(len(x), jnp.int32) if data.weights is None else jnp.asarray(data.weights)
+    # Or XLA would sum a table of ones while compiling, at a cost of a minute for millions of rows.
+    weights = jax.lax.optimization_barrier(weights)
     x = jnp.where(weights[:, None] > 0, x, x[weights.argmax()])  # padding may hold anything
     if validation is not None:
         x = jnp.concatenate([x, validation.x])
