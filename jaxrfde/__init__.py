@@ -5,27 +5,36 @@ from jaxrfde._auto import fit
 from jaxrfde._destructor.base import Destructor, compose, forward, inverse
 from jaxrfde._destructor.deep import DeepDestructor, fit_destructor
 from jaxrfde._destructor.tree import tree_destructor
+from jaxrfde._detector.model import Detector, anomaly_pvalue, anomaly_score, fit_detector
 from jaxrfde._forest.fit import fit_forest
 from jaxrfde._forest.model import Forest, loo_log_prob
 from jaxrfde._model import Model, log_prob, sample, truncate
 from jaxrfde._partition import Partition, cell_bounds, random_partition
+from jaxrfde._questions import conditional_log_prob, conditional_sample, marginal_log_prob
 
 __all__ = [
     "DeepDestructor",
     "Destructor",
+    "Detector",
     "Forest",
     "Model",
     "Partition",
+    "anomaly_pvalue",
+    "anomaly_score",
     "cell_bounds",
     "compose",
+    "conditional_log_prob",
+    "conditional_sample",
     "fit",
     "fit_destructor",
+    "fit_detector",
     "fit_forest",
     "forward",
     "inverse",
     "layers",
     "log_prob",
     "loo_log_prob",
+    "marginal_log_prob",
     "random_partition",
     "sample",
     "tree_destructor",

@@ -36,7 +36,7 @@ class Model(abc.ABC):
 M = TypeVar("M", bound=Model)
 
 
-def check_model(name: str, model: Any, kind: type[Model] = Model) -> None:
+def check_model(name: str, model: Any, kind: type[Any] = Model) -> None:
     if not isinstance(model, kind):
         raise TypeError(f"{name} must be a jaxrfde {kind.__name__}; got {type(model).__name__}")
     if model._frame.offset.ndim != 2:

@@ -88,6 +88,10 @@ def _fit_lines(domain: Domain, x: Array, weights: Array) -> Curves:
 
 
 def fit_curves(domain: Domain, x: Array, weights: Array) -> Curves:
+    return most_normal_curves(x, weights, _typical_width(domain))
+
+
+def most_normal_curves(x: Array, weights: Array, typical_width: Array) -> Curves:
     """Of a grid of curves, the one that makes each column's quantiles most nearly normal."""
     levels = (np.arange(256) + 0.5) / 256
     spare = jnp.minimum(1.5 / (weights > 0).sum(), 0.2)  # leaves out the most extreme row
@@ -113,4 +117,4 @@ def fit_curves(domain: Domain, x: Array, weights: Array) -> Curves:
             middle + unit * centre[best], unit * width[best], bent[best].mean(), scale[best]
         )
 
-    return jax.vmap(one_column)(quantiles, _typical_width(domain))
+    return jax.vmap(one_column)(quantiles, typical_width)

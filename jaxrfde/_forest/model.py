@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from jaxrfde import _checks
 from jaxrfde._blocks import map_rows, rows_per_block
 from jaxrfde._domain import Domain
-from jaxrfde._forest import density
+from jaxrfde._forest import conditioning, density
 from jaxrfde._forest.counting import coarsen
 from jaxrfde._forest.sampling import sample_cube
 from jaxrfde._forest.steps import grid_points
@@ -61,10 +61,20 @@ class Forest(Model):
         x = self._domain.from_cube(sample_cube(key, self._trees, n))
         return jnp.where(self._is_valid, x, jnp.nan)
 
-    def _locate(self, x: Array) -> tuple[Array, Array]:
+    def _log_marginal(self, x: Array, observed: Array) -> Array:
+        points, log_det = self._locate(x, observed)
+        return conditioning.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det
+
+    def _draw_hidden(self, key: Array, x: Array, observed: Array) -> Array:
+        points, log_det = self._locate(x, observed)
+        u = conditioning.draw_hidden(jax.random.split(key, len(x)), self._trees, points, observed)
+        is_possible = (log_det > -jnp.inf)[:, None] & ~jnp.isnan(u)
+        return jnp.where(is_possible, self._domain.from_cube(u), jnp.nan)
+
+    def _locate(self, x: Array, observed: Array | None = None) -> tuple[Array, Array]:
         """Each row's point on the grid, and the log-determinant of the map to the cube."""
         u, log_slope = self._domain.to_cube(x)
-        log_det = jnp.where(self._is_valid, log_slope.sum(1), jnp.nan)
+        log_det = jnp.where(self._is_valid, log_slope.sum(1, where=observed), jnp.nan)
         return grid_points(self._trees.steps, lax.stop_gradient(u)), log_det
 
     def _truncate(

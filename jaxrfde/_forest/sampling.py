@@ -1,6 +1,7 @@
 """Draws from a forest in the cube: a tree, then a leaf of it, then a point in the leaf."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +16,27 @@ from jaxrfde._partition import corners
 
 def sample_cube(key: Array, trees: Trees, n: int) -> Array:
     trees = ready_to_walk(trees)
-    walkers = jax.vmap(lambda table: table.walker())(trees.tables)
+    pick_tree = tree_picker(trees)
 
     def one_row(key: Array) -> Array:
         tree_key, leaf_key, point_key = jax.random.split(key, 3)
-        t = jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32)
-        partition = jax.tree.map(lambda a: a[t], trees.partitions)
-        tree = Tree(partition, dataclasses.replace(walkers, tree=t), trees.steps, trees.max_depth)
-        return _point_in(point_key, tree, _draw_leaf(leaf_key, tree, trees), trees.smoothing.dtype)
+        tree = pick_tree(jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32))
+        return point_in(point_key, tree, _draw_leaf(leaf_key, tree, trees), trees.smoothing.dtype)
 
     return map_rows(
         jax.vmap(one_row), jax.random.split(key, n), rows_per_block(4 * trees.partitions.d)
     )
+
+
+def tree_picker(trees: Trees) -> Callable[[Array], Tree]:
+    """Gives each row a tree of its own under `vmap`, without a copy of that tree's counts."""
+    walkers = jax.vmap(lambda table: table.walker())(trees.tables)
+
+    def pick(t: Array) -> Tree:
+        partition = jax.tree.map(lambda a: a[t], trees.partitions)
+        return Tree(partition, dataclasses.replace(walkers, tree=t), trees.steps, trees.max_depth)
+
+    return pick
 
 
 def _draw_leaf(key: Array, tree: Tree, trees: Trees) -> Place:
@@ -46,7 +56,7 @@ def _draw_leaf(key: Array, tree: Tree, trees: Trees) -> Place:
     return lax.fori_loop(0, trees.depth, step, tree.root())
 
 
-def _point_in(key: Array, tree: Tree, place: Place, dtype: jnp.dtype) -> Array:
+def point_in(key: Array, tree: Tree, place: Place, dtype: jnp.dtype) -> Array:
     columns = jnp.arange(tree.partition.d, dtype=jnp.int32)
     lo, hi = (in_cube(tree.steps, columns, corner, dtype) for corner in corners(place.cell))
     return jnp.minimum(jax.random.uniform(key, lo.shape, dtype, lo, hi), jnp.nextafter(hi, lo))

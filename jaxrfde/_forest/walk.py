@@ -51,6 +51,14 @@ class Tree:
         lo, at, hi = (in_cube(self.steps, cut.column, p, dtype) for p in (cut.lo, cut.at, cut.hi))
         return jnp.where(right, hi - at, at - lo) / (hi - lo)
 
+    def mass_share(
+        self, place: Place, count: Any, cut: Cut, right: Array, smoothing: Array
+    ) -> Array:
+        """The part of its parent's mass that a child with this count has."""
+        prior = 2 * smoothing * self.volume_share(cut, right, smoothing.dtype)
+        total = place.node.total.astype(prior.dtype) + 2 * smoothing
+        return (jnp.asarray(count, prior.dtype) + prior) / jnp.where(total > 0, total, 1)
+
     def step(
         self, place: Place, level: Array, choose: Chooser, smoothing: Array, left_out: Any = 0
     ) -> tuple[Place, Array]:

@@ -1,0 +1,1 @@
+"""Anomaly detection by counts in random trees."""

@@ -1,0 +1,126 @@
+"""The detector: how lonely a row is in random trees, and how rarely a training row is as lonely."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde import _checks
+from jaxrfde._blocks import map_rows, map_stack, mean_trees
+from jaxrfde._detector.features import Features, fit_features
+from jaxrfde._detector.trees import CountingTree, fit_tree, random_cuts
+from jaxrfde._frame import Frame, Rows
+from jaxrfde._model import check_model
+from jaxrfde._pytree import count_below, pytree
+from jaxrfde._training import Training, check_training, representative_rows
+
+_MOST_ROWS = 2**14
+_MOST_COLUMNS = 2**12  # the whitening is a d × d matrix
+_ROUNDING = 1e-5  # scores closer than this are tied
+
+
+@pytree
+class Detector:
+    """An anomaly detector, made by `fit_detector`."""
+
+    _frame: Frame
+    _features: Features
+    _trees: CountingTree  # stacked
+    _fingerprints: Array  # of the training rows, sorted
+    _own: Array  # the weight that each of those takes from its own cells
+    _scores: Array  # of the training rows, each without itself, sorted
+    _pvalues: Array  # of a score that is above none, one, two, ... of those
+
+
+def fit_detector(
+    key: Array, x: ArrayLike, *, n_trees: int = 100, weights: ArrayLike | None = None
+) -> Detector:
+    """An anomaly detector for rows like `x`, which may itself hold anomalies.
+
+    Args:
+        key: A random key.
+        x: `(n, d)` rows, or `(n,)` scalars. Of more than 16,384 rows, that many are used.
+        n_trees: Static.
+        weights: `(n,)` frequencies; weight 0 drops a row.
+    """
+    key, n_trees = _checks.check_key(key), _checks.static_int("n_trees", n_trees, 1)
+    data = check_training(x, weights, None, None)
+    if data.frame.d > _MOST_COLUMNS:
+        raise ValueError(f"x may have at most {_MOST_COLUMNS} columns; got {data.frame.d}")
+    return _fit(key, data, n_trees)
+
+
+def anomaly_score(detector: Detector, x: ArrayLike) -> Array:
+    """`(..., d)` to `(...)`; higher is stranger. A training row is scored without itself.
+
+    A row with a NaN gives NaN.
+    """
+    check_model("detector", detector, Detector)
+    return _anomaly_score(detector, detector._frame.admit("x", x))
+
+
+def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
+    """The share of training rows that are at least as strange, counting the row itself as one.
+
+    It is about uniform on new rows like the training rows, so p < 0.01 flags about 1% of them.
+    """
+    return _pvalue(detector, anomaly_score(detector, x))
+
+
+@functools.partial(jax.jit, static_argnames="n_trees")
+def _fit(key: Array, data: Training, n_trees: int) -> Detector:
+    picked, shares = representative_rows(data.x, data.weights, _MOST_ROWS)
+    x = data.x[picked]
+    weights = jnp.ones(len(x), x.dtype) if shares is None else shares.astype(x.dtype)
+    weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())  # probabilities count as rows
+    x = jnp.where((weights > 0)[:, None], x, x[weights.argmax()])
+    own = jnp.minimum(weights, 1)
+    features, odds = fit_features(x, weights)
+    places = features.place(x)[0]
+
+    draw = lambda t: random_cuts(jax.random.fold_in(key, t), t % 2, odds)
+    cuts = jax.vmap(draw)(jnp.arange(n_trees, dtype=jnp.int32))
+    trees, crowding = map_stack(lambda c: fit_tree(c, places, weights, own), cuts, 64 * len(x))
+    scores, weights = jax.lax.sort((-crowding.mean(0), weights), num_keys=1)
+    as_strange = jnp.pad(jax.lax.cumsum(weights, reverse=True), (0, 1))
+    pvalues = jnp.where(data.is_valid(), (1 + as_strange) / (1 + as_strange[0]), jnp.nan)
+    fingerprints, own = jax.lax.sort((_fingerprint(x), -own), num_keys=2)
+    return Detector(data.frame, features, trees, fingerprints, -own, scores, pvalues)
+
+
+@jax.jit
+def _anomaly_score(detector: Detector, rows: Rows) -> Array:
+    def block(x: Array) -> Array:
+        fingerprint = _fingerprint(x)
+        i = jnp.minimum(count_below(detector._fingerprints, fingerprint), len(detector._own) - 1)
+        own = jnp.where(detector._fingerprints[i] == fingerprint, detector._own[i], 0)
+        places, outside = detector._features.place(jnp.nan_to_num(x))
+        one_tree = lambda tree: tree.crowding(tree.cuts.codes(places), own)
+        n_trees = jnp.int32(len(detector._trees.codes))
+        crowding = mean_trees(one_tree, detector._trees, n_trees, 64 * len(x))
+        # No tree cuts outside the training rows' box, so there distance takes over.
+        score = jnp.log1p(outside) - crowding / (1 + 4 * outside)
+        score = jnp.where(jnp.isinf(x).any(1), jnp.inf, score)
+        return jnp.where(jnp.isnan(x).any(1) | jnp.isnan(detector._pvalues[0]), jnp.nan, score)
+
+    x = detector._frame.centre(rows)
+    scores = map_rows(block, x, 2**13) if len(x) else jnp.zeros(0, x.dtype)
+    return scores.reshape(detector._frame.batch_shape(rows.values))
+
+
+@jax.jit
+def _pvalue(detector: Detector, scores: Array) -> Array:
+    pvalues = detector._pvalues[count_below(detector._scores, scores - _ROUNDING)]
+    return jnp.where(jnp.isnan(scores), jnp.nan, pvalues)
+
+
+def _fingerprint(x: Array) -> Array:
+    """A hash of each row, by which a training row is recognised."""
+    bits = jax.lax.bitcast_convert_type(jnp.where(x == 0, 0, x).astype(jnp.float32), jnp.uint32)
+    bits += np.arange(x.shape[1], dtype=np.uint32) * np.uint32(0x9E3779B1)
+    for factor in (0x85EBCA77, 0xC2B2AE3D):
+        bits = (bits ^ (bits >> 16)) * np.uint32(factor)
+    return (bits ^ (bits >> 16)).sum(1, dtype=jnp.uint32)

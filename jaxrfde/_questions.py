@@ -1,0 +1,106 @@
+"""Marginals, conditionals and imputation: what a model says when some columns are hidden."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde import _checks, _resampling
+from jaxrfde._checks import AnyArray
+from jaxrfde._forest.model import Forest
+from jaxrfde._frame import Rows
+from jaxrfde._model import Model, check_model, log_prob
+
+
+def marginal_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Array:
+    """The exact log density of each row's observed columns: `(..., d)` to `(...)`.
+
+    Args:
+        forest: A fitted forest; no other model has exact marginals.
+        x: Rows. A hidden cell may hold anything, NaN included.
+        observed: A boolean mask, `(d,)` or shaped like `x`; it may be traced.
+    """
+    if isinstance(forest, Model) and not isinstance(forest, Forest):
+        raise TypeError(
+            f"only forests, from fit_forest, have exact marginals; got {type(forest).__name__}. "
+            "conditional_sample works for every model"
+        )
+    check_model("forest", forest, Forest)
+    rows = forest._frame.admit("x", x)
+    return _marginal_log_prob(forest, rows, _check_mask(forest, rows, observed))
+
+
+def conditional_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Array:
+    """The exact log density of each row's other columns, given its observed ones.
+
+    It is NaN where the observed values have no density. See `marginal_log_prob`.
+    """
+    marginal = marginal_log_prob(forest, x, observed)
+    return log_prob(forest, x) - marginal
+
+
+def conditional_sample(
+    key: Array, model: Model, x: ArrayLike, observed: ArrayLike, *, steps: int = 256
+) -> Array:
+    """`x`, with each row's hidden columns drawn given its observed ones.
+
+    Exact for a forest, and approximate for other models. A row is NaN if one of its observed values
+    is, or if they have no density. For several draws of a row, repeat it.
+
+    Args:
+        key: A random key.
+        model: Any model.
+        x: `(..., d)` rows. A hidden cell may hold anything, NaN included.
+        observed: A boolean mask, `(d,)` or shaped like `x`; it may be traced.
+        steps: How many times the approximation scores each row; static. Forests ignore it.
+    """
+    key, steps = _checks.check_key(key), _checks.static_int("steps", steps, 1)
+    check_model("model", model)
+    rows = model._frame.admit("x", x)
+    mask = _check_mask(model, rows, observed)
+    with np.errstate(over="ignore"):
+        given = model._frame.check_shape("x", x).astype(model._frame.offset.dtype)
+    return _conditional_sample(key, model, rows, given, mask, steps)
+
+
+def _check_mask(model: Model, rows: Rows, observed: Any) -> AnyArray:
+    mask = _checks.real_array("observed", observed)
+    if mask.dtype != bool:
+        raise TypeError(f"observed must be a boolean mask; got dtype {mask.dtype}")
+    shapes = model._frame.row_shape, rows.values.shape
+    if mask.shape not in shapes:
+        raise ValueError(f"observed must have shape {shapes[0]} or {shapes[1]}; got {mask.shape}")
+    return mask
+
+
+def _flatten(model: Model, rows: Rows, observed: Array) -> tuple[Array, Array]:
+    """`(n, d)` rows with their hidden cells cleared, and their masks."""
+    x = model._frame.centre(rows)
+    observed = jnp.broadcast_to(observed, rows.values.shape).reshape(x.shape)
+    return jnp.where(observed, x, 0), observed
+
+
+@jax.jit
+def _marginal_log_prob(forest: Forest, rows: Rows, observed: Array) -> Array:
+    x, observed = _flatten(forest, rows, observed)
+    scores = forest._log_marginal(x, observed) if len(x) else jnp.zeros(0, x.dtype)
+    return scores.reshape(forest._frame.batch_shape(rows.values))
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def _conditional_sample(
+    key: Array, model: Model, rows: Rows, given: Array, observed: Array, steps: int
+) -> Array:
+    if given.size == 0:
+        return given
+    x, mask = _flatten(model, rows, observed)
+    if isinstance(model, Forest):
+        drawn = model._draw_hidden(key, x, mask)
+    else:
+        drawn = _resampling.draw_hidden(key, model, x, mask, steps)
+    drawn = model._frame.restore(drawn, model._frame.batch_shape(given))
+    return jnp.where(observed & ~jnp.isnan(drawn), given, drawn)
