@@ -8,9 +8,11 @@ from jaxrfde._destructor.tree import tree_destructor
 from jaxrfde._detector.model import Detector, anomaly_pvalue, anomaly_score, fit_detector
 from jaxrfde._forest.fit import fit_forest
 from jaxrfde._forest.model import Forest, loo_log_prob
+from jaxrfde._forest.streams import merge, update
 from jaxrfde._model import Model, log_prob, sample, truncate
 from jaxrfde._partition import Partition, cell_bounds, random_partition
 from jaxrfde._questions import conditional_log_prob, conditional_sample, marginal_log_prob
+from jaxrfde._storage import load, save
 
 __all__ = [
     "DeepDestructor",
@@ -32,11 +34,15 @@ __all__ = [
     "forward",
     "inverse",
     "layers",
+    "load",
     "log_prob",
     "loo_log_prob",
     "marginal_log_prob",
+    "merge",
     "random_partition",
     "sample",
+    "save",
     "tree_destructor",
     "truncate",
+    "update",
 ]

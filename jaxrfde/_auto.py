@@ -22,7 +22,8 @@ from jaxrfde._destructor.stack import fit_stack
 from jaxrfde._destructor.start import fit_curves
 from jaxrfde._destructor.views import DataViews
 from jaxrfde._ensemble import Ensemble
-from jaxrfde._training import Training, check_more_rows, check_training, representative_rows
+from jaxrfde._shards import Shards, on_any_mesh
+from jaxrfde._training import Training, check_training, check_validation, representative_rows
 
 _LEAST_ROWS_TO_HOLD_OUT = 10
 _LEARNING_RATE = 0.035
@@ -83,18 +84,18 @@ def fit(
     if progress is not None and not callable(progress):
         raise TypeError(f"progress must be a function of (done, total); got {progress!r}")
     data = check_training(x, weights, bounds, resolution)
-    held_out = None if validation is None else check_more_rows("validation", validation, None, data)
+    held_out = check_validation(validation, data)
     plan = make_plan(len(data.rows.values), data.frame.d, float(effort))
 
-    table, is_valid = _prepare(key, data, held_out)
+    table, is_valid = _prepare(key, data, held_out, plan)
     indices = np.arange(plan.members, dtype=np.int32)
     if progress is None:
-        return Ensemble(data.frame, _fit_members(key, table, indices, plan), is_valid)
+        return Ensemble(data.frame, _fit_members(key, table, indices, plan, data.shards), is_valid)
     report = lambda done, _: progress(int(done), plan.members)
     jax.debug.callback(report, 0, is_valid, ordered=True)
     members = []
     for i in indices:
-        members.append(_fit_members(key, table, indices[i : i + 1], plan))
+        members.append(_fit_members(key, table, indices[i : i + 1], plan, data.shards))
         jax.debug.callback(report, i + 1, jax.tree.leaves(members[-1])[-2], ordered=True)
     return Ensemble(
         data.frame, jax.tree.map(lambda *parts: jnp.concatenate(parts), *members), is_valid
@@ -121,12 +122,18 @@ def make_plan(n: int, d: int, effort: float) -> Plan:
     )
 
 
-@jax.jit
-def _prepare(key: Array, data: Training, validation: Training | None) -> tuple[Table, Array]:
+@functools.partial(jax.jit, static_argnames="plan")
+@on_any_mesh
+def _prepare(
+    key: Array, data: Training, validation: Training | None, plan: Plan
+) -> tuple[Table, Array]:
     spread_key, fold_key = jax.random.split(jax.random.fold_in(key, 0))
     domain, lattice = fit_columns(data, fill_box=False)
     x, weights, is_given = gather_rows(data, validation)
     x = spread_ties(spread_key, x, lattice.step, data)
+    if data.shards.axes and len(x) > 2 * plan.rows:  # every device gets a copy of the table
+        picked = representative_rows(x, weights, 2 * plan.rows)[0]
+        x, weights, is_given = x[picked], jnp.ones(len(picked), jnp.int32), is_given[picked]
     own_weights = jnp.where(is_given, 0, weights)
     views = DataViews(fit_curves(domain, x, own_weights), domain)
     given = None if validation is None else is_given
@@ -134,9 +141,13 @@ def _prepare(key: Array, data: Training, validation: Training | None) -> tuple[T
     return table, data.is_valid() & (validation is None or validation.is_valid())
 
 
-@functools.partial(jax.jit, static_argnames="plan")
-def _fit_members(key: Array, table: Table, indices: Array, plan: Plan) -> Destructor:
-    return lax.map(lambda i: _fit_member(jax.random.fold_in(key, 1), table, i, plan), indices)
+@functools.partial(jax.jit, static_argnames=("plan", "shards"))
+@on_any_mesh
+def _fit_members(
+    key: Array, table: Table, indices: Array, plan: Plan, shards: Shards
+) -> Destructor:
+    some = lambda own, key, table: lax.map(lambda i: _fit_member(key, table, i, plan), own)
+    return shards.map(some, indices, jax.random.fold_in(key, 1), table)
 
 
 def _fit_member(key: Array, table: Table, index: Array, plan: Plan) -> Destructor:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._domain import TAIL_POWER, Domain, box, from_knots, segment
-from jaxrfde._pytree import count_below, select
+from jaxrfde._pytree import count_below, from_sortable, select, sortable
 from jaxrfde._training import Training, representative_rows
 
 _SAMPLE_ROWS = 2**15
@@ -43,8 +43,8 @@ class _Column(NamedTuple):
 def fit_columns(data: Training, *, fill_box: bool = True) -> tuple[Domain, Lattice]:
     """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
     x = data.x
-    picked, weights = representative_rows(x, data.weights, _SAMPLE_ROWS)
-    columns = jax.vmap(_sort, (1, None))(x[picked], weights)
+    picked, weights = representative_rows(x, data.shards.whole(data.weights), _SAMPLE_ROWS)
+    columns = jax.vmap(_sort, (1, None))(data.shards.whole(x[picked]), weights)
     resolution = None if data.resolution is None else jnp.asarray(data.resolution)
     lattice, unit = jax.vmap(_lattice)(columns, resolution)
     lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
@@ -65,9 +65,13 @@ def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
     return jax.vmap(lambda values: _sort(values, shares).quantile(levels), 1)(x[picked])
 
 
+def _sorted(values: Array) -> Array:
+    return from_sortable(jnp.sort(sortable(values)))
+
+
 def _sort(values: Array, weights: Array | None) -> _Column:
     if weights is None:
-        return _Column(jnp.sort(values), jnp.arange(len(values) + 1, dtype=values.dtype))
+        return _Column(_sorted(values), jnp.arange(len(values) + 1, dtype=values.dtype))
     weights = weights.astype(values.dtype)
     # Weights with a mean below 1, such as probabilities, still stand for as many rows.
     weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())
@@ -81,7 +85,7 @@ def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]
     is_gap = (gaps > 0) & jnp.isfinite(gaps)
     n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(jnp.asarray(0.5))
     # The lower quartile is one step even where most values lie in a sparse tail.
-    gap = jnp.sort(jnp.where(is_gap, gaps, jnp.inf))[n_gaps // 4]
+    gap = _sorted(jnp.where(is_gap, gaps, jnp.inf))[n_gaps // 4]
     # Averaging over runs of single steps cancels the rounding in each.
     single = is_gap & (abs(gaps - gap) < gap / 4)
     gap = jnp.where(single, gaps, 0).sum() / single.sum()

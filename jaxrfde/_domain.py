@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrfde._pytree import below_one, count_below, pytree, take
@@ -37,6 +38,11 @@ class Domain:
         else:
             u, log_slope = jax.vmap(_column_cdf, (0, 1), 1)(self, x)
         return u, jnp.where(jnp.isnan(x), jnp.nan, log_slope)
+
+    def survives_float32(self) -> bool:
+        """Whether the cast would leave every segment within a tenth of its width."""
+        knots = np.asarray(self.knots)
+        return np.allclose(np.diff(knots.astype(np.float32)), np.diff(knots), rtol=0.1, atol=0)
 
     def from_cube(self, u: Array) -> Array:
         return jax.vmap(_column_quantile, (0, 1), 1)(self, u)

@@ -43,7 +43,8 @@ class Ensemble(Model):
 
             def draw(i: Array, rows: Array) -> Array:
                 at = start + i * block
-                drawn = member._sample(jax.random.fold_in(draw_key, at), block)
+                # Unlike `_sample`, this reads no log-determinant, so none is compiled.
+                drawn = member._inverse(member._uniform(jax.random.fold_in(draw_key, at), block))[0]
                 return lax.dynamic_update_slice_in_dim(rows, drawn, at, 0)
 
             return lax.fori_loop(0, -(-count // block), draw, rows), None

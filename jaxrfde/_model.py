@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from jaxrfde import _checks
 from jaxrfde._frame import Frame, Rows
+from jaxrfde._shards import by_rows, on_any_mesh
 
 
 class Model(abc.ABC):
@@ -49,7 +50,7 @@ def log_prob(model: Model, x: ArrayLike) -> Array:
     A row with a NaN gives NaN, and a row outside the model's bounds gives -inf.
     """
     check_model("model", model)
-    return _log_prob(model, model._frame.admit("x", x))
+    return by_rows(_log_prob, model, model._frame.admit("x", x))
 
 
 @jax.jit
@@ -68,6 +69,7 @@ def sample(key: Array, model: Model, n: int | Sequence[int]) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="shape")
+@on_any_mesh
 def _sample(key: Array, model: Model, shape: tuple[int, ...]) -> Array:
     return model._frame.restore(
         model._sample(key, max(1, math.prod(shape)))[: math.prod(shape)], shape

@@ -9,6 +9,9 @@ from jax import Array, lax
 
 T = TypeVar("T")
 
+# Saved models name their classes and fields, so renaming either needs a new format version.
+CLASSES: dict[str, type] = {}
+
 
 def static(**options: Any) -> Any:
     """Marks a field that fixes shapes or code paths, and so is never traced."""
@@ -17,6 +20,7 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
+    CLASSES[cls.__name__] = cls
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
@@ -41,6 +45,19 @@ def count_below(ordered: Array, values: Array, *, or_equal: bool = False) -> Arr
         return jnp.where(last <= values if or_equal else last < values, more, count)
 
     return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros_like(values, jnp.int32))
+
+
+def sortable(x: Array) -> Array:
+    """Integers in the order of these floats, which XLA sorts several times faster."""
+    return _flip(lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}")))
+
+
+def from_sortable(i: Array) -> Array:
+    return lax.bitcast_convert_type(_flip(i), jnp.dtype(f"float{8 * i.dtype.itemsize}"))
+
+
+def _flip(i: Array) -> Array:
+    return jnp.where(i < 0, i ^ jnp.iinfo(i.dtype).max, i)
 
 
 def select(condition: Array, yes: T, no: T) -> T:

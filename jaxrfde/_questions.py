@@ -14,6 +14,7 @@ from jaxrfde._checks import AnyArray
 from jaxrfde._forest.model import Forest
 from jaxrfde._frame import Rows
 from jaxrfde._model import Model, check_model, log_prob
+from jaxrfde._shards import on_any_mesh
 
 
 def marginal_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Array:
@@ -85,6 +86,7 @@ def _flatten(model: Model, rows: Rows, observed: Array) -> tuple[Array, Array]:
 
 
 @jax.jit
+@on_any_mesh
 def _marginal_log_prob(forest: Forest, rows: Rows, observed: Array) -> Array:
     x, observed = _flatten(forest, rows, observed)
     scores = forest._log_marginal(x, observed) if len(x) else jnp.zeros(0, x.dtype)
@@ -92,6 +94,7 @@ def _marginal_log_prob(forest: Forest, rows: Rows, observed: Array) -> Array:
 
 
 @functools.partial(jax.jit, static_argnames="steps")
+@on_any_mesh
 def _conditional_sample(
     key: Array, model: Model, rows: Rows, given: Array, observed: Array, steps: int
 ) -> Array:

@@ -1,6 +1,6 @@
 """The arguments that every fit shares, checked once: rows, weights, bounds and resolution."""
 
-import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jaxrfde._checks import AnyArray, is_traced
 from jaxrfde._frame import Frame, Rows, has_more_digits, two_floats
 from jaxrfde._partition import MAX_COLUMNS
 from jaxrfde._pytree import count_below, pytree, static
+from jaxrfde._shards import Shards, find_shards, on_any_mesh
 
 MAX_COUNT = 2**31 - 1
 
@@ -28,23 +29,24 @@ class Training:
     hi: AnyArray
     resolution: AnyArray | None
     is_box: bool = static()  # all the bounds are known, before tracing, to be finite
+    shards: Shards = static()
 
     @property
     def x(self) -> Array:
         """`(n, d)`. A row of weight 0 is padding, and may hold anything."""
         return self.frame.centre(self.rows)
 
-    def is_valid(self) -> Array:
+    def is_valid(self, *, may_be_empty: bool = False) -> Array:
         """What `check_training` would have raised on, had the values been concrete."""
-        valid = _rows_are_good(self) & jnp.all(self.lo < self.hi)
+        valid = ~_bad_cells(self).any() & jnp.all(self.lo < self.hi)
         if self.resolution is not None:
             valid &= jnp.all((self.resolution >= 0) & jnp.isfinite(self.resolution))
         if self.weights is not None:
             total = self.weights.sum(dtype=self.frame.offset.dtype)
-            valid &= jnp.all(self.weights >= 0) & (total > 0) & jnp.isfinite(total)
+            valid &= jnp.all(self.weights >= 0) & ((total > 0) | may_be_empty) & jnp.isfinite(total)
             if self.weights.dtype == jnp.int32:
                 # The float sum is too coarse at the limit, but just past it the int sum wraps.
-                valid &= (total < 1.5 * MAX_COUNT) & (self.weights.sum(dtype=jnp.int32) > 0)
+                valid &= (total < 1.5 * MAX_COUNT) & (self.weights.sum(dtype=jnp.int32) >= 0)
         return jnp.asarray(valid)
 
 
@@ -59,7 +61,7 @@ def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> Traini
         )
     dtype = _checks.working_dtype()
     weights = check_weights(weights, n)
-    if weights is not None and not is_traced(weights) and not weights.any():
+    if isinstance(weights, np.ndarray) and not weights.any():
         raise ValueError("weights are all 0, which leaves no rows to fit")
     lo, hi = _check_bounds(bounds, d)
     is_box = not is_traced(lo, hi) and bool(np.isfinite([lo, hi]).all())
@@ -72,17 +74,26 @@ def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> Traini
     frame = Frame(np.stack(two_floats(offset, dtype)), x.ndim == 1)
     lo, hi = ((end - np.asarray(frame.offset, float).sum(0)).astype(dtype) for end in (lo, hi))
     resolution = _check_resolution(resolution, d)
-    data = Training(frame, frame.admit("x", x), weights, lo, hi, resolution, is_box)
-    return _check_rows("x", x, data)
+    data = Training(frame, frame.admit("x", x), weights, lo, hi, resolution, is_box, find_shards(x))
+    return _check_rows("x", x, data, may_be_empty=False)
 
 
-def check_more_rows(name: str, x: Any, weights: Any, like: Training) -> Training:
-    """Further rows, which must have the columns of `like` and lie within its bounds."""
-    x = like.frame.check_shape(name, x)
-    if len(like.frame.batch_shape(x)) != 1 or x.size == 0:
-        raise ValueError(f"{name} must be one or more rows, like x; got shape {x.shape}")
-    rows, weights = like.frame.admit(name, x), check_weights(weights, len(x))
-    return _check_rows(name, x, dataclasses.replace(like, rows=rows, weights=weights))
+def check_more_rows(
+    name: str, x: Any, weights: Any, frame: Frame, lo: AnyArray, hi: AnyArray
+) -> Training:
+    """Further rows, which must have the frame's columns and lie within the centred bounds."""
+    x = frame.check_shape(name, x)
+    if len(frame.batch_shape(x)) != 1 or x.size == 0:
+        raise ValueError(f"{name} must be a table of one or more rows; got shape {x.shape}")
+    rows, weights = frame.admit(name, x), check_weights(weights, len(x))
+    data = Training(frame, rows, weights, lo, hi, None, False, find_shards(x))
+    return _check_rows(name, x, data, may_be_empty=True)
+
+
+def check_validation(validation: Any, data: Training) -> Training | None:
+    if validation is None:
+        return None
+    return check_more_rows("validation", validation, None, data.frame, data.lo, data.hi)
 
 
 def check_weights(weights: Any, n: int) -> AnyArray | None:
@@ -93,7 +104,7 @@ def check_weights(weights: Any, n: int) -> AnyArray | None:
         raise ValueError(f"weights must have shape ({n},), one per row; got shape {weights.shape}")
     whole = not jnp.issubdtype(weights.dtype, jnp.floating)
     dtype = np.dtype(np.int32) if whole else _checks.working_dtype()
-    if is_traced(weights):
+    if is_traced(weights) or find_shards(weights).axes:  # `is_valid` checks these where they lie
         too_wide = whole and weights.dtype.itemsize > 4
         return (jnp.where(weights > MAX_COUNT, -1, weights) if too_wide else weights).astype(dtype)
     weights = np.asarray(weights)
@@ -157,7 +168,7 @@ def _check_resolution(resolution: Any, d: int) -> AnyArray | None:
 
 def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndarray, np.ndarray]:
     """Of each column's distinct values, so that neither ties nor outliers decide."""
-    used = np.arange(len(x)) if weights is None or is_traced(weights) else np.flatnonzero(weights)
+    used = np.arange(len(x)) if not isinstance(weights, np.ndarray) else np.flatnonzero(weights)
     sample = x[np.random.default_rng(0).choice(used, min(len(used), 2048), replace=False)]
     middle, spread = np.zeros((2, x.shape[1]))
     for j, column in enumerate(sample.T.astype(float)):
@@ -187,18 +198,34 @@ def _bad_cells(data: Training) -> Array:
     return bad if data.weights is None else bad & (data.weights != 0)[:, None]
 
 
+@functools.partial(jax.jit, static_argnums=1)
+@on_any_mesh
+def _is_valid(data: Training, may_be_empty: bool) -> Array:
+    return data.is_valid(may_be_empty=may_be_empty)
+
+
 @jax.jit
-def _rows_are_good(data: Training) -> Array:
-    return ~_bad_cells(data).any()
+@on_any_mesh
+def _first_bad_cell(data: Training) -> tuple[Array, Array, Array, Array]:
+    """Whether there is one; its row and column; and its value before centring."""
+    bad = _bad_cells(data)
+    row = bad.any(1).argmax()
+    column = bad[row].argmax()
+    return bad.any(), row, column, data.rows.values.reshape(bad.shape)[row, column]
 
 
-def _check_rows(name: str, x: AnyArray, data: Training) -> Training:
+def _check_rows(name: str, x: AnyArray, data: Training, *, may_be_empty: bool) -> Training:
     if is_traced(data):
         return data
     with jax.ensure_compile_time_eval():
-        if _rows_are_good(data):
+        if _is_valid(data, may_be_empty):
             return data
-        row, column = np.argwhere(np.asarray(_bad_cells(data)))[0]
+        is_found, row, column, value = (figure.item() for figure in _first_bad_cell(data))
+    if not is_found:
+        raise ValueError(
+            f"weights must be finite, not negative and not all 0; integers may sum to {MAX_COUNT}"
+        )
+    if isinstance(x, np.ndarray):
         value = float(x[row] if x.ndim == 1 else x[row, column])
     dtype = data.frame.offset.dtype
     if not np.isfinite(value):
@@ -209,4 +236,4 @@ def _check_rows(name: str, x: AnyArray, data: Training) -> Training:
         offset = np.asarray(data.frame.offset, float).sum(0)[column]
         lo, hi = (float(end[column]) + offset for end in (data.lo, data.hi))
         problem = f"which is outside bounds [{lo:.8g}, {hi:.8g}]"
-    raise ValueError(f"{name} has {value} at row {row}, column {column}, {problem}")
+    raise ValueError(f"{name} has {float(value)} at row {row}, column {column}, {problem}")

@@ -102,7 +102,13 @@ def test_a_row_is_scored_alone(name):
     np.testing.assert_array_equal(np.delete(scores, [3, 4]), np.delete(clean, [3, 4]))
     np.testing.assert_allclose([rf.log_prob(model, row) for row in X[:40]], clean[:40], atol=1e-4)
     assert rf.log_prob(model, X[:0]).shape == (0,)
-    np.testing.assert_array_equal(rf.log_prob(pickle.loads(pickle.dumps(model)), X), clean)
+
+
+@each_model
+def test_saved_equals_loaded(name, tmp_path):
+    rf.save(tmp_path / "m.npz", model := fitted(name))
+    for copy in (rf.load(tmp_path / "m.npz"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(rf.log_prob(copy, X), rf.log_prob(model, X))
 
 
 @each_model

@@ -13,6 +13,7 @@ from jaxrfde._blocks import map_rows, rows_per_block
 from jaxrfde._frame import Frame, Rows, plain_frame
 from jaxrfde._model import Model, check_model
 from jaxrfde._pytree import below_one, pytree
+from jaxrfde._shards import by_rows
 
 
 class Destructor(Model):
@@ -37,10 +38,12 @@ class Destructor(Model):
         return map_rows(lambda x: _guarded_forward(self, x)[1], x, self._block)
 
     def _sample(self, key: Array, n: int) -> Array:
+        return map_rows(lambda u: _guarded_inverse(self, u)[0], self._uniform(key, n), self._block)
+
+    def _uniform(self, key: Array, n: int) -> Array:
+        """Rows strictly inside the cube."""
         dtype = self._frame.offset.dtype
-        u = jax.random.uniform(key, (n, self._frame.d), dtype)
-        u = jnp.maximum(u, 1 - below_one(dtype))
-        return map_rows(lambda u: _guarded_inverse(self, u)[0], u, self._block)
+        return jnp.maximum(jax.random.uniform(key, (n, self._frame.d), dtype), 1 - below_one(dtype))
 
     @property
     def _block(self) -> int:
@@ -114,13 +117,13 @@ def forward(destructor: Destructor, x: ArrayLike) -> tuple[Array, Array]:
     A row outside the bounds gets a `log_det` of -inf, and a row with a NaN gets NaN.
     """
     check_model("destructor", destructor, Destructor)
-    return _forward(destructor, destructor._frame.admit("x", x))
+    return by_rows(_forward, destructor, destructor._frame.admit("x", x))
 
 
 def inverse(destructor: Destructor, u: ArrayLike) -> tuple[Array, Array]:
     """Undoes `forward`. Returns `x`, and minus the forward `log_det`; NaN outside the cube."""
     check_model("destructor", destructor, Destructor)
-    return _inverse(destructor, destructor._frame.check_shape("u", u))
+    return by_rows(_inverse, destructor, destructor._frame.check_shape("u", u))
 
 
 @jax.jit

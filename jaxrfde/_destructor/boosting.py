@@ -1,5 +1,7 @@
 """Grows the tree of a boosted layer, a whole level from each histogram."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,13 @@ _PRIOR_ROWS = 20.0  # uniform rows added to each node, so that small nodes barel
 
 
 def grow_boosted_tree(
-    key: Array, u: Array, weights: Array, depth: int, bins: int, learning_rate: Array
+    key: Array,
+    u: Array,
+    weights: Array,
+    depth: int,
+    bins: int,
+    learning_rate: Array,
+    total: Callable[[Array], Array],
 ) -> TreeDestructor:
     """Each node draws its split with probability proportional to the likelihood that it gains.
 
@@ -29,11 +37,9 @@ def grow_boosted_tree(
     def level(carry: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
         # Each row's node and its place in that box, by columns; each node's corner and size.
         node, place, a, size = carry
-        counts = _histograms(node, place.reshape(d, n), phases[k], weights, width, bins).astype(
-            dtype
-        )
+        counts = total(_histograms(node, place.reshape(d, n), phases[k], weights, width, bins))
         volume = (jnp.arange(bins - 1, dtype=dtype) + phases[k]) / (bins - 1)
-        mass, gain = _candidates(counts.swapaxes(0, 1), volume)
+        mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1), volume)
         best = _argmax((gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1))
         feature, share = (best // (bins - 1)).astype(jnp.int32), volume.ravel()[best]
         left_prob = share + learning_rate * (mass.reshape(width, -1)[slots, best] - share)

@@ -19,7 +19,8 @@ from jaxrfde._destructor.stack import Stack, fit_stack
 from jaxrfde._destructor.start import Start, fit_start
 from jaxrfde._frame import Frame
 from jaxrfde._pytree import pytree
-from jaxrfde._training import Training, check_more_rows, check_training
+from jaxrfde._shards import Shards, on_any_mesh
+from jaxrfde._training import Training, check_training, check_validation
 
 _HELD_OUT_SHARE = 0.25
 
@@ -117,11 +118,12 @@ def fit_destructor(
         is_known = n_layers is not None and not _checks.is_traced(n_layers)
         max_layers = int(n_layers) if is_known else layer.max_layers  # pyright: ignore[reportArgumentType]
     data = check_training(x, weights, bounds, resolution)
-    held_out = None if validation is None else check_more_rows("validation", validation, None, data)
+    held_out = check_validation(validation, data)
     return _fit(key, data, held_out, layer, n_layers, max_layers)
 
 
 @functools.partial(jax.jit, static_argnames="size")
+@on_any_mesh
 def _fit(
     key: Array,
     data: Training,
@@ -144,7 +146,14 @@ def _fit(
 
     def fit(most: Array, is_search: Array | bool) -> tuple[Stack, Array]:
         fitted_weights = jnp.where(is_search | (not holds_own), weights - held_out, weights)
-        return fit_stack(layer_key, recipe, u, fitted_weights, held_out, most, size, is_search)
+        rows, shards = (u, fitted_weights, held_out), data.shards
+        if not recipe.takes_total:
+            rows, shards = shards.whole(rows), Shards()
+
+        def own(rows: tuple, key: Array, recipe: Recipe, most: Array, is_search: Array) -> tuple:
+            return fit_stack(key, recipe, rows[0], rows[1], rows[2], most, size, is_search, shards)
+
+        return shards.reduce(own, rows, layer_key, recipe, most, is_search)
 
     if holds_own:  # the search and the refit share one compiled loop
 

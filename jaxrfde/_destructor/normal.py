@@ -11,7 +11,7 @@ from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
 from jaxrfde._destructor.base import CubeDestructor
-from jaxrfde._pytree import below_one
+from jaxrfde._pytree import below_one, from_sortable, sortable
 
 
 def log_normal(z: Array) -> Array:
@@ -63,25 +63,25 @@ class OnNormalScores(CubeDestructor):
 
 def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:
     """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale."""
-    bits = 8 * u.dtype.itemsize
-    int_type = jnp.dtype(f"int{bits}")
-
-    def flip(i: Array) -> Array:
-        """Between a float's bits and an integer that sorts as the float does."""
-        return jnp.where(i < 0, i ^ jnp.iinfo(int_type).max, i)
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] & ends[1]) + ((ends[0] ^ ends[1]) >> 1)
-        is_low = lax.stop_gradient(cdf(lax.bitcast_convert_type(flip(middle), u.dtype)) < target)
+        is_low = lax.stop_gradient(cdf(from_sortable(middle)) < target)
         return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
 
     # A sum of rounded shares may never reach 1, and the search would then run to the largest float.
     target = jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
-    ends = tuple(
-        flip(lax.bitcast_convert_type(jnp.full_like(u, end), int_type)) for end in (lo, hi)
-    )
-    x = lax.bitcast_convert_type(flip(lax.fori_loop(0, bits, halve, ends)[1]), u.dtype)
+    ends = sortable(jnp.full_like(u, lo)), sortable(jnp.full_like(u, hi))
+    x = from_sortable(lax.fori_loop(0, 8 * u.dtype.itemsize, halve, ends)[1])
     # Adds nothing to the value, but gives it the gradient of the implicit function.
     value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))
-    error = u - value
-    return x + (error - lax.stop_gradient(error)) / lax.stop_gradient(jnp.maximum(slope, 1e-30))
+    return x + _tangent_only((u - value) / lax.stop_gradient(jnp.maximum(slope, 1e-30)))
+
+
+@jax.custom_jvp
+def _tangent_only(value: Array) -> Array:
+    """Zero, so that `value` is neither compiled nor computed unless a derivative is wanted."""
+    return jnp.zeros_like(value)
+
+
+_tangent_only.defjvps(lambda tangent, *_: tangent)

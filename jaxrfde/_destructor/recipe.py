@@ -9,6 +9,7 @@ from jax import Array
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.start import StartKind
 from jaxrfde._pytree import pytree, static
+from jaxrfde._shards import Shards
 
 
 @pytree
@@ -25,6 +26,8 @@ class Recipe:
         max_layers: The default for `fit_destructor`.
         start: How columns without bounds reach the cube: by their "quantiles", by the paper's
             "normal" CDF, or by a "smooth" curve that can also be a logarithm.
+        takes_total: Whether `fit_layer` can work on one device's share of sharded rows. It is then
+            also given `total`, a function that sums an array over the devices.
     """
 
     fit_layer: Callable[..., Destructor] = static()
@@ -33,6 +36,10 @@ class Recipe:
     patience: int = static(default=20)
     max_layers: int = static(default=500)
     start: StartKind = static(default="quantiles")
+    takes_total: bool = static(default=False)
 
-    def fit(self, key: Array, u: Array, weights: Array, index: Array) -> Destructor:
-        return self.fit_layer(key, u, weights, index, **self.strengths, **dict(self.sizes))
+    def _fit(
+        self, key: Array, u: Array, weights: Array, index: Array, shards: Shards
+    ) -> Destructor:
+        settings = dict(self.sizes) | ({"total": shards.total} if self.takes_total else {})
+        return self.fit_layer(key, u, weights, index, **self.strengths, **settings)

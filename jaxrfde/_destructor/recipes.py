@@ -1,5 +1,6 @@
 """The built-in layer recipes. Strengths may be traced; sizes are static."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -45,7 +46,7 @@ def boosted_tree(
         ),
     }
     sizes = ("depth", static_int("depth", depth, 1, 12)), ("bins", static_int("bins", bins, 2, 256))
-    return Recipe(_boosted_tree, strengths, sizes, patience=50, max_layers=1000)
+    return Recipe(_boosted_tree, strengths, sizes, patience=50, max_layers=1000, takes_total=True)
 
 
 def random_tree(
@@ -159,10 +160,11 @@ def _boosted_tree(
     rotate_every: Array,
     depth: int,
     bins: int,
+    total: Callable[[Array], Array],
 ) -> Destructor:
     tree_key, rotation_key = jax.random.split(key)
     rotates = (index + 1 >= _AXIS_LAYERS) & ((index + 1) % rotate_every == 0)
-    tree = grow_boosted_tree(tree_key, u, weights, depth, bins, learning_rate)
+    tree = grow_boosted_tree(tree_key, u, weights, depth, bins, learning_rate, total)
     return Chain((tree, random_pair_rotations(rotation_key, u.shape[1], u.dtype, rotates)))
 
 

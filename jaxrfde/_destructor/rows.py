@@ -13,7 +13,9 @@ def gather_rows(data: Training, validation: Training | None) -> tuple[Array, Arr
     weights = jnp.ones(len(x), jnp.int32) if data.weights is None else jnp.asarray(data.weights)
     # Or XLA would sum a table of ones while compiling, at a cost of a minute for millions of rows.
     weights = jax.lax.optimization_barrier(weights)
-    x = jnp.where(weights[:, None] > 0, x, x[weights.argmax()])  # padding may hold anything
+    # Padding may hold anything, so a real row replaces it. An index would gather sharded rows.
+    real_row = x.sum(0, where=(jnp.arange(len(x)) == weights.argmax())[:, None])
+    x = jnp.where(weights[:, None] > 0, x, real_row)
     if validation is not None:
         x = jnp.concatenate([x, validation.x])
     is_given = jnp.arange(len(x)) >= len(weights)

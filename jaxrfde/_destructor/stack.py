@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxrfde._destructor.base import CubeDestructor, Destructor
 from jaxrfde._destructor.recipe import Recipe
 from jaxrfde._pytree import pytree
+from jaxrfde._shards import Shards
 
 _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 
@@ -87,17 +88,18 @@ def fit_stack(
     most: Array,
     size: int,
     stop_early: Array | bool,
+    shards: Shards = Shards(),
 ) -> tuple[Stack, Array]:
     """Fits up to `most` layers greedily. Returns them, and the held-out gain after each.
 
     `held_out` weighs the rows that judge the layers. With `stop_early` the search ends when they
-    no longer gain, and the stack uses the best number.
+    no longer gain, and the stack uses the best number. With `shards`, the rows are one device's.
     """
-    shares = held_out.astype(u.dtype) / held_out.sum(dtype=u.dtype)
+    shares = held_out.astype(u.dtype) / shards.total(held_out.sum(dtype=u.dtype))
 
     @jax.jit  # traced once, for its shapes and for the loop
     def fit_layer(u: Array, index: Array) -> Destructor:
-        layer = recipe.fit(jax.random.fold_in(key, index), u, weights, index)
+        layer = recipe._fit(jax.random.fold_in(key, index), u, weights, index, shards)
         if not isinstance(layer, Destructor) or layer._frame.d != u.shape[1]:
             raise TypeError(f"a recipe must return a destructor with {u.shape[1]} columns")
         return layer
@@ -105,7 +107,7 @@ def fit_stack(
     def add_layer(search: _Search) -> _Search:
         i, layer = search.tried, fit_layer(search.u, search.tried)
         u, log_det = layer._forward(search.u)
-        gain = search.gains[i] + jnp.vdot(shares, log_det, precision="highest")
+        gain = search.gains[i] + shards.total(jnp.vdot(shares, log_det, precision="highest"))
         has_gained = gain > search.gains[search.last_gain_at] + _LEAST_GAIN
         layers = jax.tree.map(lambda all, one: all.at[i].set(one), search.layers, layer)
         last_gain_at = jnp.where(has_gained, i + 1, search.last_gain_at)

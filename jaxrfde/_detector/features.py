@@ -1,6 +1,7 @@
 """What the detector's trees cut: each column as it is, and each with its correlations removed."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxrfde._columns import column_quantiles
@@ -24,6 +25,11 @@ class Features:
         inside = jnp.clip(u, 0, 1)
         # Rounded, so that deep cuts don't fall between the roundings of one value.
         return jnp.round(inside * 2**16).transpose(1, 2, 0) / 2**16, abs(u - inside).max((1, 2))
+
+    def survives_float32(self) -> bool:
+        """Whether the cast would leave each column a thousand steps across its rows."""
+        spacing = np.spacing(abs(np.asarray(self.middle, np.float32))).clip(1e-37)
+        return bool(np.all(1e3 * spacing < np.asarray(self.unit)))
 
 
 def fit_features(x: Array, weights: Array) -> tuple[Features, Array]:

@@ -15,6 +15,7 @@ from jaxrfde._detector.trees import CountingTree, fit_tree, random_cuts
 from jaxrfde._frame import Frame, Rows
 from jaxrfde._model import check_model
 from jaxrfde._pytree import count_below, pytree
+from jaxrfde._shards import by_rows, on_any_mesh
 from jaxrfde._training import Training, check_training, representative_rows
 
 _MOST_ROWS = 2**14
@@ -59,7 +60,7 @@ def anomaly_score(detector: Detector, x: ArrayLike) -> Array:
     A row with a NaN gives NaN.
     """
     check_model("detector", detector, Detector)
-    return _anomaly_score(detector, detector._frame.admit("x", x))
+    return by_rows(_anomaly_score, detector, detector._frame.admit("x", x))
 
 
 def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
@@ -67,13 +68,15 @@ def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
 
     It is about uniform on new rows like the training rows, so p < 0.01 flags about 1% of them.
     """
-    return _pvalue(detector, anomaly_score(detector, x))
+    check_model("detector", detector, Detector)
+    return by_rows(_anomaly_pvalue, detector, detector._frame.admit("x", x))
 
 
 @functools.partial(jax.jit, static_argnames="n_trees")
+@on_any_mesh
 def _fit(key: Array, data: Training, n_trees: int) -> Detector:
     picked, shares = representative_rows(data.x, data.weights, _MOST_ROWS)
-    x = data.x[picked]
+    x, shares = data.shards.whole((data.x[picked], shares))
     weights = jnp.ones(len(x), x.dtype) if shares is None else shares.astype(x.dtype)
     weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())  # probabilities count as rows
     x = jnp.where((weights > 0)[:, None], x, x[weights.argmax()])
@@ -112,7 +115,8 @@ def _anomaly_score(detector: Detector, rows: Rows) -> Array:
 
 
 @jax.jit
-def _pvalue(detector: Detector, scores: Array) -> Array:
+def _anomaly_pvalue(detector: Detector, rows: Rows) -> Array:
+    scores = _anomaly_score(detector, rows)
     pvalues = detector._pvalues[count_below(detector._scores, scores - _ROUNDING)]
     return jnp.where(jnp.isnan(scores), jnp.nan, pvalues)
 

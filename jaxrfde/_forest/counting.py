@@ -1,17 +1,19 @@
 """Counts rows into the cells of every tree."""
 
-from collections.abc import Callable
+import functools
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrfde._blocks import fold_rows, map_stack, rows_per_block
-from jaxrfde._forest.codes import cell_codes, pack, prefix_mask
-from jaxrfde._forest.dense import Dense, leaf_index
+from jaxrfde._forest.codes import Packed, cell_codes, pack, prefix_mask
+from jaxrfde._forest.dense import Dense, leaf_codes, leaf_index
 from jaxrfde._forest.sparse import Sparse, tabulate
+from jaxrfde._forest.steps import ToGrid
 from jaxrfde._forest.trees import Table
 from jaxrfde._partition import GRID_BITS, Partition
 from jaxrfde._pytree import add_at
+from jaxrfde._shards import Shards
 
 _ALWAYS_DENSE = 12
 _FLOAT_BLOCK = 2**12  # a longer run of float32 additions into one cell would drift
@@ -24,19 +26,27 @@ def is_dense(depth: int, capacity: int) -> bool:
 
 def count(
     partitions: Partition,
-    locate: Callable[[Array], Array],
+    to_grid: ToGrid,
     x: Array,
     weights: Array | None,
     depth: int,
     capacity: int,
+    shards: Shards,
 ) -> tuple[Table, Array]:
-    """The stacked tables, and whether the cells fit. `locate` maps rows to points of the grid."""
+    """The stacked tables, and whether the cells fit."""
     if is_dense(depth, capacity):
-        counts = _count_dense(partitions, locate, x, weights, depth)
+        total = lambda *arguments: shards.total(_count_dense(*arguments, depth=depth))
+        counts = shards.reduce(total, (x, weights), partitions, to_grid)
         return Dense(counts, jnp.zeros(counts.shape, x.dtype)), jnp.asarray(True)
-    packed = pack(partitions, locate(x), depth)
-    one_tree = lambda tree: tabulate(cell_codes(tree, packed, depth), weights, capacity)
-    tables, fits = map_stack(one_tree, partitions, 8 * len(x))
+    # Lists of cells would be larger than the rows, so here devices share rows, and divide trees.
+    points, weights = shards.whole((shards.map(lambda x, f: f(x), x, to_grid), weights))
+
+    def some_trees(trees: Partition, packed: Packed, weights: Array | None) -> tuple[Sparse, Array]:
+        one_tree = lambda tree: tabulate(cell_codes(tree, packed, depth), weights, capacity)
+        return map_stack(one_tree, trees, 8 * len(x))
+
+    packed = pack(partitions, points, depth)
+    tables, fits = shards.whole(shards.map(some_trees, partitions, packed, weights))
     return tables, fits.all()
 
 
@@ -49,28 +59,46 @@ def coarsen(tables: Table, depth: int, dtype: jnp.dtype) -> Table:
 
     def one_tree(table: Sparse) -> Table:
         if is_dense(depth, size):
-            zeros = jnp.zeros(2**depth, table.counts.dtype)
-            counts = add_at(zeros, leaf_index(table.codes, depth), table.counts)
-            return Dense(counts, zeros.astype(dtype))
+            return Dense(_every_count(table, depth), jnp.zeros(2**depth, dtype))
         codes = table.codes[: 1 if depth <= 32 else 2]
         return tabulate(codes & prefix_mask(depth, len(codes))[:, None], table.counts, size)[0]
 
     return map_stack(one_tree, tables, 8 * size)
 
 
+def add_tables(
+    parts: list[Table], depth: int, capacity: int, dtype: jnp.dtype
+) -> tuple[Table, Array]:
+    """The stacked tables of all the parts' rows, and whether the cells fit."""
+
+    def one_tree(parts: list[Table]) -> tuple[Table, Array]:
+        if is_dense(depth, capacity):
+            counts = functools.reduce(jnp.add, [_every_count(part, depth) for part in parts])
+            return Dense(counts, jnp.zeros(2**depth, dtype)), jnp.asarray(True)
+        codes = [leaf_codes(depth) if isinstance(part, Dense) else part.codes for part in parts]
+        return tabulate(jnp.hstack(codes), jnp.hstack([part.counts for part in parts]), capacity)
+
+    tables, fits = map_stack(one_tree, parts, 16 * capacity)
+    return tables, fits.all()
+
+
+def _every_count(table: Table, depth: int) -> Array:
+    if isinstance(table, Dense):
+        return table.counts
+    zeros = jnp.zeros(2**depth, table.counts.dtype)
+    return add_at(zeros, leaf_index(table.codes, depth), table.counts)
+
+
 def _count_dense(
-    partitions: Partition,
-    locate: Callable[[Array], Array],
-    x: Array,
-    weights: Array | None,
-    depth: int,
+    rows: tuple[Array, Array | None], partitions: Partition, to_grid: ToGrid, *, depth: int
 ) -> Array:
+    weights = rows[1]
     dtype = jnp.int32 if weights is None else weights.dtype
 
     def add_block(
         sums: tuple[Array, ...], block: tuple[Array, Array | None], is_new: Array
     ) -> tuple[Array, ...]:
-        packed = pack(partitions, locate(block[0]), depth)
+        packed = pack(partitions, to_grid(block[0]), depth)
         added = is_new.astype(dtype) if block[1] is None else jnp.where(is_new, block[1], 0)
 
         def one_tree(tree: Partition) -> Array:
@@ -87,4 +115,4 @@ def _count_dense(
     is_inexact = dtype == jnp.float32
     zeros = jnp.zeros((len(partitions.depth), 2**depth), dtype)
     most = max(2**depth, _FLOAT_BLOCK if is_inexact else rows_per_block(partitions.d))
-    return fold_rows(add_block, (zeros,) * (1 + is_inexact), (x, weights), most)[0]
+    return fold_rows(add_block, (zeros,) * (1 + is_inexact), rows, most)[0]

@@ -14,9 +14,10 @@ from jaxrfde._domain import box
 from jaxrfde._forest import selection
 from jaxrfde._forest.counting import count
 from jaxrfde._forest.model import Forest, clamp_settings
-from jaxrfde._forest.steps import fit_steps, grid_points
+from jaxrfde._forest.steps import ToGrid, fit_steps
 from jaxrfde._forest.trees import Trees, ready_to_score, with_forks
 from jaxrfde._partition import MAX_DEPTH, Cuts, Partition, Splits, random_partition
+from jaxrfde._shards import on_any_mesh
 from jaxrfde._training import Training, check_training, representative_rows
 
 _DEFAULT_MAX_DEPTH = 32
@@ -58,7 +59,8 @@ def fit_forest(
         splits: See `random_partition`; static.
         max_depth: The depth at which rows are counted; static. It defaults to `depth`, or to 32
             if that is `None`. A traced `depth` needs it.
-        capacity: How many occupied cells a deep tree can hold; static. It defaults to n.
+        capacity: How many occupied cells a deep tree can hold; static. With it, `update` and
+            `merge` keep the forest's shapes; without it, a deep forest grows.
     """
     key = _checks.check_key(key)
     n_trees = _checks.static_int("n_trees", n_trees, 1)
@@ -93,6 +95,7 @@ def fit_forest(
 
 
 @functools.partial(jax.jit, static_argnums=range(4, 10))
+@on_any_mesh
 def _fit(
     key: Array,
     data: Training,
@@ -114,9 +117,7 @@ def _fit(
             is_paper = jnp.isfinite(data.hi - data.lo).all()
             lattice = lattice._replace(step=jnp.where(is_paper, 0, lattice.step))
         steps = fit_steps(domain, lattice) if has_steps else None
-
-    def locate(x: Array) -> Array:
-        return grid_points(steps, domain.to_cube(x)[0])
+    to_grid = ToGrid(domain, steps)
 
     def draw(t: Array) -> Partition:
         return random_partition(
@@ -125,7 +126,9 @@ def _fit(
 
     partitions = jax.vmap(draw)(jnp.arange(n_trees, dtype=jnp.uint32))
     weights = None if data.weights is None else jnp.asarray(data.weights)
-    tables, fits = count(partitions, locate, x, weights, max_depth, capacity or len(x))
+    tables, fits = count(
+        partitions, to_grid, x, weights, max_depth, capacity or len(x), data.shards
+    )
     trees = Trees(
         partitions,
         tables,
@@ -137,11 +140,12 @@ def _fit(
     )
     trees, is_valid = clamp_settings(trees)
     if depth is None or smoothing is None:
+        weights = data.shards.whole(weights)
         picked, shares = representative_rows(x, weights, selection.ROWS)
         ones = jnp.ones(len(picked), jnp.int32)
         trees = selection.choose(
             with_forks(trees),
-            locate(x[picked]),
+            to_grid(data.shards.whole(x[picked])),
             ones if weights is None else weights[picked],
             ones if shares is None else shares,
             depth=depth is None,
@@ -150,4 +154,4 @@ def _fit(
         trees = ready_to_score(trees, has_forks=True)
     else:
         trees = ready_to_score(trees)
-    return Forest(data.frame, domain, trees, is_valid & fits & data.is_valid()), fits
+    return Forest(data.frame, domain, trees, is_valid & fits & data.is_valid(), capacity), fits

@@ -20,7 +20,8 @@ from jaxrfde._forest.trees import Trees, ready_to_score, ready_to_walk
 from jaxrfde._frame import Frame, Rows
 from jaxrfde._model import Model, check_model
 from jaxrfde._partition import Partition
-from jaxrfde._pytree import pytree
+from jaxrfde._pytree import pytree, static
+from jaxrfde._shards import by_rows
 from jaxrfde._training import check_weights
 
 
@@ -32,6 +33,7 @@ class Forest(Model):
     _domain: Domain
     _trees: Trees
     _is_valid: Array  # false after bad input that was traced, and so could not raise
+    _capacity: int | None = static()  # as given
 
     @property
     def depth(self) -> Array:
@@ -134,7 +136,8 @@ def loo_log_prob(forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = No
     """
     check_model("forest", forest, Forest)
     rows = forest._frame.admit("x", x)
-    return _loo_log_prob(forest, rows, check_weights(weights, rows.values.size // forest._frame.d))
+    weights = check_weights(weights, rows.values.size // forest._frame.d)
+    return by_rows(_loo_log_prob, forest, rows, weights)
 
 
 @jax.jit

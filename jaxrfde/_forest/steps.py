@@ -25,6 +25,17 @@ class Steps:
     is_stepped: Array  # (d,)
 
 
+@pytree
+class ToGrid:
+    """The map from `(n, d)` rows to their points of the grid."""
+
+    domain: Domain
+    steps: Steps | None
+
+    def __call__(self, x: Array) -> Array:
+        return grid_points(self.steps, self.domain.to_cube(x)[0])
+
+
 def fit_steps(domain: Domain, lattice: Lattice) -> Steps:
     even = jnp.arange(1, 2**_BIN_BITS, dtype=lattice.step.dtype) / 2**_BIN_BITS
     x = domain.from_cube(jnp.broadcast_to(even[:, None], (len(even), len(lattice.step))))

@@ -1,0 +1,62 @@
+"""Sharded = one device, and every program lowers for accelerators."""
+
+import functools
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrfde as rf
+
+
+def run_together(*commands):
+    start = functools.partial(
+        subprocess.Popen, cwd=Path(__file__).parents[1], stderr=subprocess.PIPE, text=True
+    )
+    processes = [start([sys.executable, "-m", "tests.sharded", *words]) for words in commands]
+    try:
+        for process in processes:
+            errors = process.communicate(timeout=600)[1]
+            assert process.returncode == 0, errors
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def test_four_devices():
+    run_together(["four_devices"])
+
+
+def test_two_processes():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    run_together(*(["two_processes", address, rank] for rank in "01"))
+
+
+FITS = {
+    "dense forest": functools.partial(rf.fit_forest, depth=12, smoothing=0.0, bounds=(0, 1)),
+    "default forest": rf.fit_forest,
+    "boosted trees": rf.fit_destructor,
+    "random trees": functools.partial(rf.fit_destructor, layer=rf.layers.random_tree()),
+    "fit": rf.fit,
+    "detector": rf.fit_detector,
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_programs_lower_for_cuda_and_tpu(name):
+    def job(x):
+        key = jax.random.key(0)
+        model = FITS[name](key, x)
+        if name == "detector":
+            return rf.anomaly_pvalue(model, x)
+        return rf.log_prob(model, x), rf.sample(key, model, 100)
+
+    rows = jax.ShapeDtypeStruct((10_000, 8), np.float32)
+    text = jax.export.export(jax.jit(job), platforms=["cuda", "tpu"])(rows).mlir_module()
+    assert "lapack" not in text
+    assert "callback" not in text

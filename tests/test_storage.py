@@ -1,0 +1,94 @@
+"""Old files open, damaged ones are refused by name, and a failed write loses nothing."""
+
+import io
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrfde as rf
+from tests.saved.make import KEY, ROWS, X, score
+
+SAVED = Path(__file__).parent / "saved"
+DENSE = SAVED / "format1" / "dense.npz"
+
+
+@pytest.mark.parametrize("x64", [False, True], ids=["float32", "float64"])
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_format_score_as_they_did(path, x64):
+    expected = json.loads(path.with_name("scores.json").read_text())
+    with jax.enable_x64(x64):
+        scores = score(rf.load(path), np.array(expected["rows"]))
+    assert scores.dtype == (np.float64 if x64 and path.stem == "float64" else np.float32)
+    np.testing.assert_allclose(scores, expected[path.stem], atol=1e-4)
+
+
+def test_a_float32_model_samples_in_float64_mode(x64):
+    for name in ("sparse", "fit"):
+        rows = rf.sample(KEY, rf.load(DENSE.with_stem(name)), 500)
+        np.testing.assert_allclose(np.std(rows, 0), X.std(0), atol=0.3)
+
+
+def test_float64_digits_are_kept_or_their_loss_is_refused(tmp_path):
+    stamps = 1.7e9 + 60 * X
+    with jax.enable_x64():
+        forest = rf.fit_forest(KEY, stamps, depth=2, smoothing=1.0, n_trees=2, resolution=0)
+        rf.save(tmp_path / "m", forest)
+        loaded = rf.load(tmp_path / "m")
+        np.testing.assert_array_equal(rf.log_prob(loaded, stamps), rf.log_prob(forest, stamps))
+    with pytest.raises(ValueError, match="set jax_enable_x64"):
+        rf.load(tmp_path / "m")
+
+
+def test_a_model_is_an_ordinary_pytree_in_a_checkpoint():
+    leaves, structure = jax.tree.flatten(model := rf.load(DENSE))
+    restored = structure.unflatten([np.array(leaf) for leaf in leaves])
+    np.testing.assert_array_equal(rf.log_prob(restored, ROWS), rf.log_prob(model, ROWS))
+
+
+def rewritten(**changes):
+    with np.load(DENSE) as arrays:
+        np.savez(file := io.BytesIO(), **dict(arrays) | changes)
+    return file.getvalue()
+
+
+def claiming_a_terabyte():
+    with zipfile.ZipFile(file := io.BytesIO(DENSE.read_bytes()), "a") as archive:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (2**38,)}
+        with archive.open("huge.npy", "w") as member:
+            np.lib.format.write_array_header_1_0(member, header)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: b"", "not a jaxrfde model"),
+        (lambda: b"a,b\n1,2\n", "not a jaxrfde model"),
+        (lambda: DENSE.read_bytes()[:-30], "damaged"),
+        (lambda: DENSE.read_bytes().replace(b"format_version", b"something_else"), "not a jaxrfde"),
+        (lambda: rewritten(format_version=99), "format 99, from a newer version"),
+        (lambda: rewritten(**{"model.trees.tables.counts": np.ones((2, 3))}), "checksum"),
+        (lambda: rewritten(columns=np.array([{}])), "Object arrays"),
+        (claiming_a_terabyte, "larger than the file"),
+    ],
+)
+def test_bad_files_are_refused_by_name(tmp_path, content, message):
+    (tmp_path / "bad.npz").write_bytes(content())
+    with pytest.raises(ValueError, match=rf"bad\.npz: .*{message}"):
+        rf.load(tmp_path / "bad.npz")
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "m.npz").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left.*m\.npz"):
+        rf.save(tmp_path / "m.npz", rf.load(DENSE))
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
