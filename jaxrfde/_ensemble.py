@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._frame import Frame
@@ -23,6 +24,10 @@ class Ensemble(Model):
     @property
     def _size(self) -> int:
         return len(jax.tree.leaves(self._members)[0])
+
+    @property
+    def _bounds(self) -> tuple[ArrayLike, ArrayLike]:
+        return jax.tree.map(lambda a: a[0], self._members)._bounds
 
     def _log_prob(self, x: Array) -> Array:
         scores = lax.map(lambda member: member._log_prob(x), self._members)

@@ -70,7 +70,9 @@ class Frame:
         return (x - self.offset[0]) + (remainder - self.offset[1])
 
     def restore(self, x: Array, batch_shape: tuple[int, ...]) -> Array:
-        return ((x + self.offset[1]) + self.offset[0]).reshape(*batch_shape, *self.row_shape)
+        """In JAX's dtype, so that under x64 even a float32 model keeps the offset's digits."""
+        x = x.astype(_checks.working_dtype())
+        return ((x + self.offset[1]) + self.offset[0]).reshape((*batch_shape, *self.row_shape))
 
 
 def plain_frame(row: Array) -> Frame:

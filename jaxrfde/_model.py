@@ -17,12 +17,26 @@ from jaxrfde._shards import by_rows, on_any_mesh
 
 
 class Model(abc.ABC):
-    """A normalised density, held in a pytree of arrays.
+    """A normalised density, held in a pytree of arrays."""
 
-    The methods here work on `(n, d)` rows that `_frame` has centred.
-    """
+    _frame: Frame  # centres the `(n, d)` rows on which the private methods work
 
-    _frame: Frame
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """`(d,)`, or `()` for scalar rows."""
+        return self._frame.row_shape
+
+    @property
+    def bounds(self) -> tuple[Array, Array]:
+        """`(lo, hi)`, each shaped like a row, and infinite on an open side."""
+        check_model("model", self)
+        with _checks.eagerly_unless_traced(self):
+            lo, hi = (jnp.broadcast_to(end, (self._frame.d,)) for end in self._bounds)
+            return self._frame.restore(lo, ()), self._frame.restore(hi, ())
+
+    @property
+    @abc.abstractmethod
+    def _bounds(self) -> tuple[ArrayLike, ArrayLike]: ...
 
     @abc.abstractmethod
     def _log_prob(self, x: Array) -> Array: ...

@@ -64,7 +64,7 @@ def conditional_sample(
     rows = model._frame.admit("x", x)
     mask = _check_mask(model, rows, observed)
     with np.errstate(over="ignore"):
-        given = model._frame.check_shape("x", x).astype(model._frame.offset.dtype)
+        given = model._frame.check_shape("x", x).astype(_checks.working_dtype())
     return _conditional_sample(key, model, rows, given, mask, steps)
 
 

@@ -42,7 +42,7 @@ def draw_hidden(key: Array, model: Model, x: Array, observed: Array, steps: int)
 
         def step(i: Array, old: _Chain) -> _Chain:
             noise, stretch, size, luck = jax.vmap(lambda k: _draws(k, i, d, dtype))(keys)
-            noise, n_hidden = jnp.where(observed, 0, noise), (~observed).sum(1)
+            noise, n_hidden = jnp.where(observed, 0, noise), (~observed).sum(1, dtype=dtype)
             move = (root * noise[:, None]).sum(2)
             is_proposing = i < (steps + 1) // 2
             walked = old.z + size[:, None] * move

@@ -1,7 +1,10 @@
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+
+from tests.test_cli import run
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -12,6 +15,9 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    exec(compile("\n".join(examples), page.name, "exec"), {"__name__": "example"})
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = lambda kind: re.findall(rf"```{kind}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    exec(compile("\n".join(blocks("python")), page.name, "exec"), {"__name__": "example"})
+    for line in "".join(blocks("console")).splitlines():
+        run(*shlex.split(line)[1:])

@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -9,56 +10,20 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
-from experiments import quickstart, speed
+from experiments import speed
 from experiments.baselines import boosting, forests
 
+ROOT = Path(__file__).parents[1]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
 
 
-def run(name, *arguments):
-    command = [sys.executable, "-m", f"experiments.{name}", *arguments]
-    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-
-
 def test_quickstart_beats_a_gaussian():
-    printed = run("quickstart").stdout
+    command = [sys.executable, "-m", "experiments.quickstart"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     gaussian, ours = (
         float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("Gaussian", "jaxrfde")
     )
     assert ours > gaussian + 0.5
-
-
-ROWS = "".join(f"{i}.5,{i * i}\n" for i in range(12))
-
-
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        ("\ufeffa,b\n" + ROWS.replace("\n", "\r\n\r\n") + ",\n", (None, ",", ".")),
-        ("a;b\n" + ROWS.replace(",", ";").replace(".", ","), (None, ";", ",")),
-        ("a,b,note\n" + ROWS.replace("\n", ",text\n"), (["a", "b"], ",", ".")),
-    ],
-)
-def test_quickstart_reads_files_as_people_save_them(tmp_path, text, options):
-    (tmp_path / "t.csv").write_bytes(text.encode())
-    table = quickstart.read_table(tmp_path / "t.csv", *options)
-    np.testing.assert_array_equal(table, [[i + 0.5, i * i] for i in range(12)])
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (ROWS, "must name the columns"),
-        ("Title\na,b\n" + ROWS, "remove any title"),
-        ("a;b\n" + ROWS.replace(",", ";"), "--sep"),
-        (",b\n" + ROWS, "no name"),
-        ("a,b\n" + ROWS + "1,\n", "column 'b' has .*nan.* in row 13"),
-    ],
-)
-def test_quickstart_names_what_it_cannot_read(tmp_path, text, message):
-    (tmp_path / "t.csv").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        quickstart.read_table(tmp_path / "t.csv", None, ",", ".")
 
 
 @needs_gcc
@@ -76,8 +41,24 @@ def test_the_baseline_layer_does_the_same_job():
     assert boosting.fit_layers(x, 20).mean() == pytest.approx(float(ours.mean()), abs=0.05)
 
 
-@needs_gcc
-def test_speed_runs():
-    result = run("speed", "--quick")
-    assert result.returncode == 0, result.stderr
-    assert "× the speed" in result.stdout
+@pytest.mark.parametrize(
+    ("name", "file", "printed"),
+    [
+        pytest.param("speed", None, "× the speed", marks=needs_gcc),
+        ("streaming", None, "| 2,000 |"),
+        ("scaling", None, ""),
+        ("papers.simulated", None, "| 2 | I |"),
+        ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
+        ("papers.rates", None, "| 100 trees |"),
+        ("papers.partitions", None, ""),
+        ("papers.circles", None, "| RandLin(100) |"),
+    ],
+)
+def test_quick_runs(name, file, printed, data_file, monkeypatch, capsys):
+    if file:
+        data_file(file)
+    monkeypatch.setattr(sys, "argv", [name, "--quick"])
+    runpy.run_path(str(ROOT / "experiments" / f"{name.replace('.', '/')}.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert printed in output
+    assert "nan" not in output

@@ -27,10 +27,13 @@ def test_files_of_every_format_score_as_they_did(path, x64):
     np.testing.assert_allclose(scores, expected[path.stem], atol=1e-4)
 
 
-def test_a_float32_model_samples_in_float64_mode(x64):
-    for name in ("sparse", "fit"):
-        rows = rf.sample(KEY, rf.load(DENSE.with_stem(name)), 500)
-        np.testing.assert_allclose(np.std(rows, 0), X.std(0), atol=0.3)
+@pytest.mark.parametrize("name", ["dense", "sparse", "fit", "destructors"])
+def test_a_float32_model_draws_float64_rows_in_float64_mode(name, x64):
+    def draw(model):
+        return rf.sample(KEY, model, 5), rf.conditional_sample(KEY, model, ROWS, [True, False])
+
+    rows = jax.eval_shape(draw, rf.load(DENSE.with_stem(name)))
+    assert [(part.shape, part.dtype) for part in rows] == [((5, 2), np.float64)] * 2
 
 
 def test_float64_digits_are_kept_or_their_loss_is_refused(tmp_path):

@@ -35,6 +35,11 @@ class Detector:
     _scores: Array  # of the training rows, each without itself, sorted
     _pvalues: Array  # of a score that is above none, one, two, ... of those
 
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        """`(d,)`, or `()` for scalar rows."""
+        return self._frame.row_shape
+
 
 def fit_detector(
     key: Array, x: ArrayLike, *, n_trees: int = 100, weights: ArrayLike | None = None

@@ -52,6 +52,20 @@ class Forest(Model):
         depth = jnp.broadcast_to(self.depth[..., None], stack.depth.shape)
         return dataclasses.replace(stack, depth=depth)
 
+    @property
+    def max_depth(self) -> int:
+        """The depth at which rows were counted, and so the most that `truncate` can give."""
+        return self._trees.max_depth
+
+    @property
+    def n_trees(self) -> Array:
+        """How many are in use."""
+        return self._trees.n_trees
+
+    @property
+    def _bounds(self) -> tuple[Array, Array]:
+        return self._domain.bounds
+
     def _log_prob(self, x: Array) -> Array:
         def block(x: Array) -> Array:
             points, log_slope = self._locate(x)

@@ -41,7 +41,7 @@ def update(
     if not isinstance(reset, bool):
         raise TypeError(f"reset must be True or False; got {reset!r}")
     with _checks.eagerly_unless_traced(forest):
-        data = check_more_rows("x", x, weights, forest._frame, *forest._domain.bounds)
+        data = check_more_rows("x", x, weights, forest._frame, *forest._bounds)
     n = len(data.rows.values)
     capacity = _capacity(forest, n, reset=reset)
     return _unless_faulty(*_update(forest, data, capacity, reset))

@@ -1,0 +1,53 @@
+"""Draws the README's picture, and that of docs/questions.md."""
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+from vega_datasets import local_data
+
+import jaxrfde as rf
+from experiments.harness import save_figure
+from jaxrfde import plot
+
+KEY = jax.random.key(0)
+
+
+def airports() -> None:
+    x = local_data.airports()[["longitude", "latitude"]].to_numpy()
+    lo, hi = np.array([[-127, 23], [-65, 51]])
+    x = x[((lo < x) & (x < hi)).all(1)]
+    model = rf.fit(KEY, x)
+    figure, axes = plt.subplots(1, 3, figsize=(11, 2.5), layout="constrained")
+    axes[0].plot(*x.T, "k.", ms=1)
+    plot.density(model, limits=(lo, hi), ax=axes[1])
+    axes[2].plot(*rf.sample(KEY, model, len(x)).T, "k.", ms=1)
+    for axis, title in zip(axes, [f"{len(x):,} airports", "rf.fit", "Samples"], strict=True):
+        axis.set(title=title, xlim=(lo[0], hi[0]), ylim=(lo[1], hi[1]), xticks=[], yticks=[])
+    save_figure(figure, "airports", quick=False)
+
+
+def weather() -> None:
+    x = local_data.seattle_weather()[["temp_max", "temp_min", "wind"]].to_numpy()
+    forest, only_high = rf.fit_forest(KEY, x), np.array([True, False, False])
+    figure, axes = plt.subplots(1, 3, figsize=(11, 3), layout="constrained")
+    highs = np.linspace(-5, 40, 200)
+    axes[0].hist(x[:, 0], np.arange(-5.3, 40, 10 / 6), density=True, color="0.85")
+    axes[0].plot(
+        highs, np.exp(rf.marginal_log_prob(forest, highs[:, None].repeat(3, 1), only_high))
+    )
+    axes[0].set(title="A marginal, over the data", xlabel="High, °C")
+    for high in (10.0, 25.0):
+        lows = rf.conditional_sample(KEY, forest, np.full((2000, 3), high), only_high)[:, 1]
+        axes[1].hist(lows, np.arange(-8, 21), density=True, alpha=0.6, label=f"High of {high:g}°")
+    axes[1].set(title="Conditional samples", xlabel="Low, °C")
+    axes[1].legend()
+    is_strange = np.asarray(rf.anomaly_pvalue(rf.fit_detector(KEY, x), x)) < 0.01
+    axes[2].plot(*x[:, ::2].T, ".", c="0.7", ms=2)
+    axes[2].plot(*x[is_strange, ::2].T, "r.")
+    axes[2].set(title="Days with p < 0.01", xlabel="High, °C", ylabel="Wind, m/s")
+    save_figure(figure, "questions", quick=False)
+
+
+if __name__ == "__main__":
+    airports()
+    weather()

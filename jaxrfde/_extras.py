@@ -1,0 +1,13 @@
+"""Turns a front end's missing dependency into advice."""
+
+import contextlib
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f'jaxrfde.{extra} needs {error.name}: pip install "jaxrfde[{extra}]"'
+        raise ModuleNotFoundError(advice, name=error.name) from error

@@ -1,0 +1,66 @@
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer import MCMC, SA, Predictive
+
+import jaxrfde as rf
+from jaxrfde.numpyro import Density, DestructorTransform, _Between
+
+KEY = jax.random.key(0)
+X = np.random.default_rng(0).gamma([2, 5], 1, (1000, 2))
+
+
+@pytest.fixture(scope="module")
+def deep():
+    return rf.fit_destructor(KEY, X, n_layers=2, bounds=([0, -np.inf], np.inf))
+
+
+def test_predictive_draws_have_the_shape_and_the_law(deep):
+    def model():
+        with numpyro.plate("rows", 3):
+            numpyro.sample("x", Density(deep))
+
+    rows = Predictive(model, num_samples=500)(KEY)["x"]
+    assert rows.shape == (500, 3, 2)
+    np.testing.assert_allclose(rows.mean((0, 1)), [2, 5], atol=0.25)
+    assert Density(deep).support(np.array([[1, -1], [-1, 1]])).tolist() == [True, False]
+
+
+def test_a_sampler_without_gradients_recovers_a_prior_and_a_shift(deep):
+    def model():
+        numpyro.sample("x", Density(deep))
+        shift = numpyro.sample("shift", dist.Normal(0, 3))
+        numpyro.sample("rows", Density(deep), obs=X[:200] + (1.5 - shift) * np.array([0, 1]))
+
+    mcmc = MCMC(
+        SA(model, adapt_state_size=40), num_warmup=5000, num_samples=20_000, progress_bar=False
+    )
+    mcmc.run(KEY)
+    assert mcmc.get_samples()["shift"].mean() == pytest.approx(1.5, abs=0.3)
+    np.testing.assert_allclose(mcmc.get_samples()["x"].mean(0), [2, 5], atol=0.5)
+
+
+def test_the_transform_turns_uniform_rows_into_the_density(deep):
+    uniform = dist.Uniform(np.zeros(2), np.ones(2)).to_event(1)
+    law = dist.TransformedDistribution(uniform, DestructorTransform(deep).inv)
+    np.testing.assert_allclose(
+        jax.jit(lambda law: law.log_prob(X))(law), rf.log_prob(deep, X), 1e-4
+    )
+    np.testing.assert_allclose(law.sample(KEY, (2000,)).mean(0), [2, 5], atol=0.25)
+
+
+def test_scalar_rows_in_a_box():
+    law = Density(rf.fit_forest(KEY, X[:, 0], depth=3, smoothing=1.0, bounds=(0, 20), n_trees=1))
+    assert law.event_shape == law.sample(KEY).shape == ()
+    assert (law.support.lower_bound, law.support.upper_bound) == (0, 20)
+
+
+def test_each_kind_of_bound_has_its_bijection():
+    squash = biject_to(_Between(np.array([1, 1, -np.inf, -np.inf]), np.array([3, np.inf] * 2)))
+    x = np.full(4, np.log(3), np.float32)
+    np.testing.assert_allclose(y := squash(x), [2.5, 4, 0, np.log(3)], atol=1e-5)
+    np.testing.assert_allclose(squash.inv(y), x, atol=1e-5)
+    np.testing.assert_allclose(np.exp(squash.log_abs_det_jacobian(x, y)), [3 / 8, 3, 3, 1], 1e-5)

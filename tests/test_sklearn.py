@@ -1,0 +1,74 @@
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from jaxrfde.sklearn import DensityEstimator, DestructorDensity, ForestDensity, OutlierDetector
+
+LAW = stats.multivariate_normal(cov=[[1, 0.8], [0.8, 1]])
+X, NEW = LAW.rvs((2, 250), random_state=0)
+WEIGHTS_ARE_COPIES = "check_sample_weight_equivalence_on_dense_data"
+EXPECTED_FAILURES = {
+    DestructorDensity: {WEIGHTS_ARE_COPIES: "copies of a row are each spread, and held out, alone"},
+    OutlierDetector: {WEIGHTS_ARE_COPIES: "it asks for 1e-7, and float32 sums differ by more"},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        DensityEstimator(effort=0.01),
+        ForestDensity(n_trees=3),
+        DestructorDensity(max_layers=5),
+        OutlierDetector(),
+    ],
+    ids=repr,
+)
+def test_check_estimator(estimator):
+    expected = EXPECTED_FAILURES.get(type(estimator), {})
+    results = check_estimator(
+        estimator, expected_failed_checks=expected, on_fail=None, on_skip=None
+    )
+    assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
+    assert {r["check_name"] for r in results if r["status"] == "xfail"} == set(expected)
+
+
+def test_a_density_scores_and_samples_a_column_of_timestamps():
+    move = lambda x: x * [60, 1] + [1.7e9, 0]
+    estimator = DensityEstimator(effort=0.01, random_state=0).fit(move(X))
+    truth = LAW.logpdf(NEW).mean() - np.log(60)
+    assert estimator.score(move(NEW)) / len(NEW) == pytest.approx(truth, abs=0.15)
+    rows = estimator.sample(200, random_state=0)
+    assert len(np.unique(rows[:, 0])) == 200
+    assert np.corrcoef(rows.T)[0, 1] == pytest.approx(0.8, abs=0.1)
+
+
+def test_a_search_over_a_pipeline_finds_the_better_setting_and_survives_joblib(tmp_path):
+    pipeline = make_pipeline(StandardScaler(), ForestDensity(depth=6, random_state=0))
+    search = GridSearchCV(pipeline, {"forestdensity__smoothing": [1e4, 1.0]}, cv=2).fit(X)
+    assert search.best_params_ == {"forestdensity__smoothing": 1.0}
+    joblib.dump(search, tmp_path / "m")
+    assert joblib.load(tmp_path / "m").score(NEW) == search.score(NEW)
+
+
+def test_a_destructor_transforms_and_keeps_its_column_names():
+    table = pd.DataFrame(X, columns=["a", "b"])
+    estimator = DestructorDensity(n_layers=5, random_state=0).set_output(transform="pandas")
+    u = estimator.fit_transform(table)
+    assert list(u) == ["a", "b"]
+    assert stats.kstest(u["b"], "uniform").statistic < 0.1
+    np.testing.assert_allclose(estimator.inverse_transform(u), X, atol=0.01)
+    with pytest.raises(ValueError, match="same order"):
+        estimator.transform(table[["b", "a"]])
+
+
+def test_the_detector_flags_its_share_and_the_strange_row():
+    detector = OutlierDetector(contamination=0.1, random_state=0)
+    assert (detector.fit_predict(X) == -1).sum() == 25
+    assert detector.predict([[0, 0], [2, -2]]).tolist() == [1, -1]
