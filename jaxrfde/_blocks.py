@@ -6,6 +6,7 @@ The mathematics elsewhere is written for one tree; this file decides how much ru
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -23,7 +24,9 @@ def rows_per_block(width: int) -> int:
 
 
 def _length(arrays: Any) -> int:
-    return len(jax.tree.leaves(arrays)[0])
+    leaves = jax.tree.leaves(arrays)
+    chex.assert_equal_shape_prefix(leaves, 1)  # a slice of a shorter one would clamp silently
+    return len(leaves[0])
 
 
 def _loop_rows(step: Callable[[T, Any, Array, Array], T], init: T, rows: Any, most: int) -> T:

@@ -52,6 +52,12 @@ def test_from_a_table_to_a_model_and_back(tmp_path):
     assert filled["'=time"].tolist() == [pytest.approx(1.7e9 + 58, abs=45), 1700000000.5]
 
 
+def test_a_long_sample_has_one_header_and_no_repeats():
+    drawn = table("sample", FOREST, "-n", 20_000)
+    assert drawn.dtypes.tolist() == [float, float]
+    assert len(drawn.drop_duplicates()) == len(drawn) == 20_000
+
+
 def test_outliers_and_plots(tmp_path):
     path = write(tmp_path, CLEAN + ROWS + "40,-40\n,3\n")
     scores = table("outliers", path)["anomaly_score"]

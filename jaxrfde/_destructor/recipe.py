@@ -9,7 +9,6 @@ from jax import Array
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.start import StartKind
 from jaxrfde._pytree import pytree, static
-from jaxrfde._shards import Shards
 
 
 @pytree
@@ -38,8 +37,15 @@ class Recipe:
     start: StartKind = static(default="quantiles")
     takes_total: bool = static(default=False)
 
-    def _fit(
-        self, key: Array, u: Array, weights: Array, index: Array, shards: Shards
+    def fit(
+        self,
+        key: Array,
+        u: Array,
+        weights: Array,
+        index: Array,
+        *,
+        total: Callable[[Array], Array] | None = None,
     ) -> Destructor:
-        settings = dict(self.sizes) | ({"total": shards.total} if self.takes_total else {})
-        return self.fit_layer(key, u, weights, index, **self.strengths, **settings)
+        """One layer. A recipe of your own may call this on another."""
+        more = {"total": total or (lambda same: same)} if self.takes_total else {}
+        return self.fit_layer(key, u, weights, index, **self.strengths, **dict(self.sizes), **more)

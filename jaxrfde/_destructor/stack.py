@@ -99,7 +99,7 @@ def fit_stack(
 
     @jax.jit  # traced once, for its shapes and for the loop
     def fit_layer(u: Array, index: Array) -> Destructor:
-        layer = recipe._fit(jax.random.fold_in(key, index), u, weights, index, shards)
+        layer = recipe.fit(jax.random.fold_in(key, index), u, weights, index, total=shards.total)
         if not isinstance(layer, Destructor) or layer._frame.d != u.shape[1]:
             raise TypeError(f"a recipe must return a destructor with {u.shape[1]} columns")
         return layer

@@ -28,6 +28,7 @@ Columns = Annotated[
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 _MOST_HELD_OUT = 10_000
+_BATCH = 2**14  # rows drawn and written at once
 
 
 @app.command()
@@ -78,14 +79,16 @@ def score(model: ModelFile, data: Data, layout: Layout) -> None:
 @command
 def sample(
     model: ModelFile,
-    rows: Annotated[int, Option("--rows", "-n", min=1, max=10**8, help="How many.")] = 10,
+    rows: Annotated[int, Option("--rows", "-n", min=1, help="How many.")] = 10,
     seed: Seed = 0,
 ) -> None:
     """Write new rows as CSV."""
     density, names = open_density(model)
-    x = draw_rows(density, rows, seed)
-    names = names or _reading.default_names(x.shape[1])
-    write_csv(pd.DataFrame(dict(zip(names, map(digits, x.T), strict=True))))
+    names = names or _reading.default_names(math.prod(density.row_shape))
+    for done in range(0, rows, _BATCH):
+        key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)
+        x = draw_rows(key, density, min(rows, _BATCH))[: rows - done]
+        write_csv(pd.DataFrame(dict(zip(names, map(digits, x.T), strict=True))), done == 0)
 
 
 @app.command()
@@ -142,7 +145,8 @@ def plot(
         if len(shown) > 12:
             raise ValueError(f"{len(shown)} columns are too many to draw; choose 12 by --column")
         labels = [printable(names[j]) for j in shown]
-        draw.corner(x[:, shown], draw_rows(density, 5000, seed)[:, shown], names=labels)
+        drawn = draw_rows(jax.random.key(seed), density, 5000)
+        draw.corner(x[:, shown], drawn[:, shown], names=labels)
     elif math.prod(density.row_shape) > 2 or column:
         raise ValueError("to draw chosen columns, or more than two, give DATA too")
     else:

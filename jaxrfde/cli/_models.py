@@ -40,6 +40,6 @@ def read_for(
     return cells, names, _reading.numbers(cells, names)
 
 
-def draw_rows(model: rf.Model, n: int, seed: int) -> np.ndarray:
+def draw_rows(key: jax.Array, model: rf.Model, n: int) -> np.ndarray:
     with jax.enable_x64():  # so that a column with a large offset keeps its digits
-        return np.asarray(rf.sample(jax.random.key(seed), model, n)).reshape(n, -1)
+        return np.asarray(rf.sample(key, model, n)).reshape(n, -1)

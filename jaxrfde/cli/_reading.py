@@ -34,7 +34,10 @@ def read_cells(path: Path, layout: Layout) -> pd.DataFrame:
     if cells.empty:
         raise ValueError(f"{path} has no rows")
     cells = cells.set_axis(names, axis=1).set_axis(range(1, len(cells) + 1))
-    return cells.drop(columns=find_columns(cells, layout.drop or []))
+    cells = cells.drop(columns=find_columns(cells, layout.drop or []))
+    if layout.decimal == ".":
+        return cells
+    return pd.DataFrame({j: _with_points(column, layout.decimal) for j, column in cells.items()})
 
 
 def _parse(path: Path, layout: Layout) -> pd.DataFrame:
@@ -46,7 +49,7 @@ def _parse(path: Path, layout: Layout) -> pd.DataFrame:
             table = pd.read_parquet(path)
             table = table.reset_index(drop=not any(table.index.names)).astype("string").fillna("")
             return pd.concat([table.columns.to_frame().T.astype(str), table], ignore_index=True)
-        cells = pd.read_csv(
+        return pd.read_csv(
             path,
             sep=sep or layout.sep,
             header=None,
@@ -62,9 +65,6 @@ def _parse(path: Path, layout: Layout) -> pd.DataFrame:
         raise ValueError(f"{path} has uneven rows: {advice} ({str(error).strip()})") from None
     except Exception as error:  # decompressors and codecs share no base class
         raise ValueError(f"cannot read {path}: {error}") from None
-    if layout.decimal == ".":
-        return cells
-    return pd.DataFrame({j: _with_points(column, layout.decimal) for j, column in cells.items()})
 
 
 def _with_points(cells: pd.Series, mark: str) -> pd.Series:
@@ -72,7 +72,8 @@ def _with_points(cells: pd.Series, mark: str) -> pd.Series:
     is_ambiguous = cells.str.fullmatch(NUMBER) & cells.str.contains(".", regex=False)
     if is_ambiguous.any():
         value = cells[is_ambiguous].iloc[0]
-        raise ValueError(f"{value!r} has a point, but --decimal is {mark!r}; remove the grouping")
+        advice = f"remove any thousands separators, or {_drop(str(cells.name))}"
+        raise ValueError(f"{value!r} has a point, but --decimal is {mark!r}; {advice}")
     return pointed.where(pointed.str.fullmatch(NUMBER), cells)
 
 
@@ -82,7 +83,10 @@ def _names(path: Path, header: pd.Series, layout: Layout) -> list[str]:
             if mark in header.iloc[0]:
                 advice = f"use --sep {flag}, and for decimal commas --decimal ','"
                 raise ValueError(f"{path} seems to be separated by {mark!r}; {advice}")
-    if layout.header is None and header.str.fullmatch(NUMBER).any():
+    if (
+        layout.header is None
+        and header.str.replace(layout.decimal, ".").str.fullmatch(NUMBER).any()
+    ):
         advice = "use --no-header, or if they are names, --header"
         raise ValueError(f"the first row of {path} holds numbers; {advice}")
     names = pd.Index([name or f"Unnamed: {j}" for j, name in enumerate(header)])

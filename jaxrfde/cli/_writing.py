@@ -35,7 +35,7 @@ def digits(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), "", (narrow if is_narrow else values).astype(str))
 
 
-def write_csv(cells: pd.DataFrame, **added: np.ndarray) -> None:
+def write_csv(cells: pd.DataFrame, has_header: bool = True, **added: np.ndarray) -> None:
     """Text cells, then columns of numbers, to standard output."""
     if taken := sorted(set(added) & set(cells)):
         raise ValueError(f"there is a column {taken[0]!r} already; use --drop {taken[0]}")
@@ -44,4 +44,6 @@ def write_csv(cells: pd.DataFrame, **added: np.ndarray) -> None:
         names, table = names.map(printable), table.map(printable)
     table = table.set_axis(names, axis=1).assign(**{k: digits(v) for k, v in added.items()})
     # With CRLF, a cell that holds either character is quoted.
-    table.to_csv(sys.stdout.buffer, index=False, encoding="utf-8", lineterminator="\r\n")
+    table.to_csv(
+        sys.stdout.buffer, header=has_header, index=False, encoding="utf-8", lineterminator="\r\n"
+    )
