@@ -40,7 +40,7 @@ def weather() -> None:
         lows = rf.conditional_sample(KEY, forest, np.full((2000, 3), high), only_high)[:, 1]
         axes[1].hist(lows, np.arange(-8, 21), density=True, alpha=0.6, label=f"High of {high:g}°")
     axes[1].set(title="Conditional samples", xlabel="Low, °C")
-    axes[1].legend()
+    axes[1].legend(loc="upper left")
     is_strange = np.asarray(rf.anomaly_pvalue(rf.fit_detector(KEY, x), x)) < 0.01
     axes[2].plot(*x[:, ::2].T, ".", c="0.7", ms=2)
     axes[2].plot(*x[is_strange, ::2].T, "r.")

@@ -16,6 +16,13 @@ def fit(request):
     return lambda x, **settings: request.param(KEY, x, **settings)
 
 
+slow_for_fit = pytest.mark.parametrize(
+    "fit",
+    [rf.fit_forest, rf.fit_destructor, pytest.param(rf.fit, marks=pytest.mark.slow)],
+    indirect=True,
+)
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
@@ -35,6 +42,7 @@ def test_dependent_columns(fit, rng):
     assert np.mean(on > off) > 0.85
 
 
+@slow_for_fit
 @pytest.mark.parametrize("n", [1, 5])
 def test_fewer_rows_than_columns(fit, rng, n):
     model = fit(rng.normal(size=(n, 12)))
@@ -43,6 +51,7 @@ def test_fewer_rows_than_columns(fit, rng, n):
     assert np.median(new) > 12 * -3.5  # the truth is -1.4 a column
 
 
+@slow_for_fit
 @pytest.mark.parametrize(("scale", "shift"), [(1e-4, 0), (1e-12, 0), (1e12, 0), (60, 1.7e9)])
 def test_units_and_offsets(fit, rng, scale, shift):
     x, query = rng.normal(size=(2, N, 3)) @ [[1, 0.8, 0], [0, 0.6, 0], [0, 0, 1]]
@@ -52,6 +61,7 @@ def test_units_and_offsets(fit, rng, scale, shift):
     assert np.median(abs(change)) < 0.02
 
 
+@slow_for_fit
 def test_an_outlier_in_training(fit, rng):
     x, query = rng.normal(size=(2, N, 3))
     clean = score(fit(x), query).mean()
@@ -66,6 +76,7 @@ def test_heavy_tails(fit, rng):
     assert score(fit(x), query).mean() > stats.cauchy.logpdf(query).sum(1).mean() - 0.4
 
 
+@slow_for_fit
 def test_a_known_bound(fit, rng):
     model = fit(rng.exponential(size=2000), bounds=(0, np.inf))
     at_zero, outside = score(model, [0, -1e-6])
@@ -123,6 +134,7 @@ def test_nan_in_training(fit, rng):
         fit(x)
 
 
+@slow_for_fit
 def test_weights_count_and_are_left_untouched(fit, rng):
     i = np.arange(2000)
     x = rng.normal(size=2000) + np.where(i % 2, 4, -4)

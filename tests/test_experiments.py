@@ -44,7 +44,7 @@ def test_the_baseline_layer_does_the_same_job():
 @pytest.mark.parametrize(
     ("name", "file", "printed"),
     [
-        pytest.param("speed", None, "× the speed", marks=needs_gcc),
+        pytest.param("speed", None, "× the speed", marks=[needs_gcc, pytest.mark.slow]),
         ("streaming", None, "| 2,000 |"),
         ("scaling", None, ""),
         ("papers.simulated", None, "| 2 | I |"),

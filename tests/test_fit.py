@@ -25,6 +25,7 @@ def test_a_gaussian_table_loses_little_to_the_gaussian():
     assert rf.log_prob(rf.fit(KEY, train), test).mean() > law.logpdf(test).mean() - 0.03
 
 
+@pytest.mark.slow
 def test_progress_is_reported_and_changes_nothing():
     x, calls = np.random.default_rng(0).normal(size=(300, 1)), []
     watched = rf.fit(KEY, x, progress=lambda *call: calls.append(call), **QUICK)

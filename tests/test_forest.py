@@ -127,6 +127,7 @@ def test_the_chosen_settings_maximise_leave_one_out_likelihood():
     assert rf.loo_log_prob(forest, x).mean() == pytest.approx(float(scores.max()), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_default_weights_are_copies_too():
     rng = np.random.default_rng(0)
     x, weights = rng.normal(size=(60, 2)), np.tile([0, 1, 2, 3, 4], 12)

@@ -79,17 +79,20 @@ def test_mass_is_one_and_samples_follow_it(name):
 
 @each_model
 def test_eager_jit_and_vmap_agree(name, request):
-    if name == "fit":  # its training amplifies float32 rounding into another, equally good model
+    # Narrow leaves magnify rounding, and each step of training compounds it.
+    is_sensitive = name in ("density_tree", "fit")
+    if is_sensitive:
         request.getfixturevalue("x64")
+    settings = {"effort": 0.01} if name == "fit" else {}
 
     def score(key, x):
-        return rf.log_prob(FITS[name](key, x), x)
+        return rf.log_prob(FITS[name](key, x, **settings), x)
 
     other = jax.random.key(1), X[::-1] * np.float32(0.9)
     batched = jax.jit(jax.vmap(score))(jnp.stack([KEY, other[0]]), np.stack([X, other[1]]))
     for actual, expected in zip(batched, [score(KEY, X), score(*other)], strict=True):
         # Rounding may move the odd row across the edge of a cell.
-        assert np.mean(abs(actual - expected) < 2e-3) > 0.99
+        assert np.mean(abs(actual - expected) < (2e-4 if is_sensitive else 2e-3)) > 0.99
 
 
 @each_model

@@ -36,6 +36,7 @@ def test_recipes_are_bijections_that_destroy_the_data(x64, name):
     assert max(stats.kstest(column, "uniform").statistic for column in u[:1000].T) < 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "published"),
     [

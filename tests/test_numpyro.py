@@ -29,6 +29,7 @@ def test_predictive_draws_have_the_shape_and_the_law(deep):
     assert Density(deep).support(np.array([[1, -1], [-1, 1]])).tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_a_sampler_without_gradients_recovers_a_prior_and_a_shift(deep):
     def model():
         numpyro.sample("x", Density(deep))

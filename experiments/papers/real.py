@@ -49,10 +49,23 @@ def principal_components(folder: Path | None, name: str) -> np.ndarray:
     return x @ np.linalg.svd(x, full_matrices=False)[2].T
 
 
+def split(x: np.ndarray, seed: int) -> list[np.ndarray]:
+    return np.split(np.random.default_rng(seed).permutation(x), [round(0.7 * len(x) / 3) * 3])
+
+
+def kde_gap(folder: Path | None, name: str) -> float:
+    """KDE's largest distance from the paper's, over enough splits to test the protocol itself."""
+    x, gaps = principal_components(folder, name), []
+    for d, (_, published) in PUBLISHED[name].items():
+        splits = (split(x[:, :d], seed) for seed in range(20))
+        scores = [anll(stats.gaussian_kde(train.T)(test.T)) for train, test in splits]
+        gaps.append(abs(np.mean(scores) - published))
+    return max(gaps)
+
+
 def trial(x: np.ndarray, seed: int, quick: bool) -> dict[str, np.ndarray]:
     """Each method's test ANLL on a 70/30 split. Depth and bins are cross-validated in 3 folds."""
-    key, n = jax.random.key(seed), round(0.7 * len(x) / 3) * 3
-    train, test = np.split(np.random.default_rng(seed).permutation(x), [n])
+    key, (train, test) = jax.random.key(seed), split(x, seed)
     folds = np.split(train, 3)
 
     def tuned(fit: Callable, settings: np.ndarray) -> np.ndarray:
@@ -87,6 +100,9 @@ def main(arguments: Namespace) -> None:
     cases = [(name, d) for name in FILES for d in PUBLISHED[name]]
     rows = (row(arguments, *case) for case in cases[: 1 if arguments.quick else None])
     print_table(["Data", "d′", *METHODS, "Published: forest / KDE"], rows)
+    comparable = list(FILES)[: 1 if arguments.quick else 4]
+    gaps = ([name, f"{kde_gap(arguments.data, name):.2f}"] for name in comparable)
+    print_table(["Data", "KDE's largest gap to the paper, over 20 splits"], gaps)
 
 
 if __name__ == "__main__":
