@@ -100,13 +100,14 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, name, content
         (pd.DataFrame(X, columns=["a", "b"]).to_csv(), "--drop 'Unnamed: 0'"),
         (pd.DataFrame(X, columns=["a", "b"]).to_csv(index_label="id"), "'id' counts the rows"),
         (CLEAN + "2020-01-02,1\n", "'2020-01-02' in row 6 of column 'a' is no number"),
+        ("a,b,c d\nx,1,y\n", "--drop a --drop 'c d'"),
         (CLEAN + "1,\n", "row 6 of column 'b' is missing; --drop-missing"),
         ("a,a\n" + ROWS, "two columns named 'a'"),
         ("é,b\n".encode("cp1252"), "--encoding"),
         ("a,b\n", "has no rows"),
         ("", "cannot read"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_what_could_be_misread_is_named(tmp_path, content, message):
     assert message in run("fit", write(tmp_path, content), "-o", tmp_path / "m", status=1).stderr

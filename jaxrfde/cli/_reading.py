@@ -123,21 +123,19 @@ def chosen_columns(cells: pd.DataFrame, names: list[str] | None) -> list[str]:
 
 def numbers(cells: pd.DataFrame, names: list[str]) -> np.ndarray:
     """`(n, d)`, with NaN for a missing cell."""
-
-    def parse(name: str) -> np.ndarray:
+    columns, faults = [], {}
+    for name in names:
         text = cells[name].str.strip()
-        values = np.asarray(text.where(text.str.fullmatch(NUMBER), "nan").astype(float))
-        bad = text[~np.isfinite(values) & ~text.str.lower().isin(_MISSING)]
+        columns.append(np.asarray(text.where(text.str.fullmatch(NUMBER), "nan").astype(float)))
+        bad = text[~np.isfinite(columns[-1]) & ~text.str.lower().isin(_MISSING)]
         if len(bad):
-            value, row = bad.iloc[0], bad.index[0]
-            advice = "correct it" + (
-                " (a decimal comma needs --decimal ',')" if "," in value else ""
-            )
-            advice += f", or {_drop(name)}" + (f"; {_TITLE}" if row == 1 else "")
-            raise ValueError(f"{value!r} in row {row} of column {name!r} is no number; {advice}")
-        return values
-
-    return np.stack([parse(name) for name in names], 1)
+            faults[name] = bad.iloc[0], bad.index[0]
+    if faults:
+        name, (value, row) = next(iter(faults.items()))
+        advice = "correct it" + (" (a decimal comma needs --decimal ',')" if "," in value else "")
+        advice += f", or {_drop(*list(faults)[:10])}" + (f"; {_TITLE}" if row == 1 else "")
+        raise ValueError(f"{value!r} in row {row} of column {name!r} is no number; {advice}")
+    return np.stack(columns, 1)
 
 
 def complete_rows(x: np.ndarray, names: list[str], drop_missing: bool) -> np.ndarray:
@@ -153,5 +151,5 @@ def complete_rows(x: np.ndarray, names: list[str], drop_missing: bool) -> np.nda
     return x[~is_missing]
 
 
-def _drop(name: str) -> str:
-    return f"use --drop {shlex.quote(name)}"
+def _drop(*names: str) -> str:
+    return "use " + " ".join(f"--drop {shlex.quote(name)}" for name in names)
