@@ -37,7 +37,7 @@ def measure(folder: Path | None, table: str) -> dict[str, list[float]]:
     filled = [
         rf.conditional_sample(draw_key, rf.fit(fit_key, train), x, ~np.isnan(x)),
         IterativeImputer(sample_posterior=True, random_state=0).fit(train).transform(x),
-        KNNImputer().fit(train).transform(x[:ROWS]),
+        KNNImputer().fit(train).transform(x[: len(truth)]),
     ]
     jax.clear_caches()
     return {

@@ -1,0 +1,39 @@
+site_name: jaxrfde
+site_dir: build/site
+theme:
+  name: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            heading_level: 2
+nav:
+  - Start: index.md
+  - Models:
+      - fit.md
+      - forests.md
+      - destructors.md
+  - Using them:
+      - inputs.md
+      - grids.md
+      - questions.md
+      - scale.md
+      - saving.md
+  - Front ends:
+      - libraries.md
+      - cli.md
+  - Evidence:
+      - performance.md
+      - papers.md
+      - data.md
+  - Reference:
+      - limits.md
+      - api.md
+      - architecture.md
