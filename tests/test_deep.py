@@ -27,6 +27,7 @@ def test_the_number_of_layers_is_the_best_on_the_validation_rows():
     np.testing.assert_allclose(truncated, scores[sizes - 1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_without_validation_rows_the_chosen_layers_are_fitted_to_all_rows():
     model = fit()
     assert model.n_layers == np.nanargmax(model.validation_scores) + 1

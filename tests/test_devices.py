@@ -31,6 +31,7 @@ def test_four_devices():
     run_together(["four_devices"])
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

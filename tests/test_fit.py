@@ -36,6 +36,7 @@ def test_progress_is_reported_and_changes_nothing():
     )
 
 
+@pytest.mark.slow
 def test_validation_rows_decide_the_structure_but_are_not_fitted():
     rng = np.random.default_rng(0)
     two_peaks = lambda n: rng.choice([-1, 1], n) + 0.1 * rng.normal(size=n)

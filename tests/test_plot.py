@@ -39,6 +39,7 @@ def test_a_corner_plot_keeps_names_as_text():
     np.testing.assert_array_equal(axes[0, 1].lines[0].get_xydata(), X[:, ::-1] + 1)
 
 
+@pytest.mark.slow
 def test_layers_and_likelihood_end_at_the_whole_model():
     deep, forest = rf.load(SAVED / "float64.npz"), rf.load(SAVED / "dense.npz")
     last = plot.layers(deep, X)[-1].collections[0].get_offsets()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
+from tests.marks import each
 
 KEY = jax.random.key(0)
 X = (np.random.default_rng(0).normal(size=(2000, 2)) @ [[1, 0.8], [0, 0.6]]).astype(np.float32)
@@ -15,7 +16,7 @@ FORESTS = {
     "sparse, smoothed, unbounded": {"depth": 14, "smoothing": 0.5},
     "stepped, random cuts": {"depth": 13, "smoothing": 1.0, "cuts": "random", "resolution": [0, 1]},
 }
-each_forest = pytest.mark.parametrize("name", FORESTS)
+each_forest = each(FORESTS, slow=["stepped, random cuts"])
 EDGES = np.sinh(np.linspace(-5, 5, 20_001))
 ROWS = np.array([[0.3, np.nan], [np.nan, -1.2], [-2.1, np.nan]], np.float32)
 OBSERVED = ~np.isnan(ROWS)

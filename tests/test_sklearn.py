@@ -39,6 +39,7 @@ def test_check_estimator(estimator):
     assert {r["check_name"] for r in results if r["status"] == "xfail"} == set(expected)
 
 
+@pytest.mark.slow
 def test_a_density_scores_and_samples_a_column_of_timestamps():
     move = lambda x: x * [60, 1] + [1.7e9, 0]
     estimator = DensityEstimator(effort=0.01, random_state=0).fit(move(X))

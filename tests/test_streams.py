@@ -29,6 +29,7 @@ def test_a_scan_and_a_merge_equal_one_fit(settings):
     assert_same(rf.merge(first, fit(X[400:], **settings)), rest)
 
 
+@pytest.mark.slow
 def test_a_growing_forest_turns_dense_and_compiles_only_when_it_doubles(compilations):
     forest, compiled = fit(CHUNKS[0], depth=13), []
     for chunk in [*CHUNKS[1:], *CHUNKS]:

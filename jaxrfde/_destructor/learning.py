@@ -131,14 +131,15 @@ def _train(
     With no held-out rows, nothing can be judged, and the histogram stands.
     """
     steps, dtype = schedule.steps, start.dtype
-    warm_then_cool = lambda i: jnp.minimum((i + 1) / 30, 1 - i / steps).astype(dtype)
+    warm_then_cool = lambda i: jnp.minimum((i + 1) / 30, 1 - i / steps)
+    rate = lambda i: schedule.learning_rate * warm_then_cool(jnp.asarray(i, dtype))
     optimiser = optax.chain(
         optax.zero_nans(),
         optax.clip_by_global_norm(2.0),
         optax.trace(0.9, nesterov=True),
         optax.stateless_with_tree_map(lambda update, _: _orthogonalise(jnp.asarray(update))),
         optax.add_decayed_weights(weight_decay),
-        optax.scale_by_learning_rate(lambda i: schedule.learning_rate * warm_then_cool(i)),
+        optax.scale_by_learning_rate(rate),
     )
 
     def step(i: Array, old: _Training) -> _Training:
