@@ -1,18 +1,22 @@
 """Fast density estimation on tables, in JAX."""
 
 from jaxrfde import layers
-from jaxrfde._auto import fit
+from jaxrfde._core.model import Model, log_prob, sample, truncate
 from jaxrfde._destructor.base import Destructor, compose, forward, inverse
 from jaxrfde._destructor.deep import DeepDestructor, fit_destructor
-from jaxrfde._destructor.tree import tree_destructor
+from jaxrfde._destructor.layers.tree import tree_destructor
 from jaxrfde._detector.model import Detector, anomaly_pvalue, anomaly_score, fit_detector
+from jaxrfde._fit.members import fit
 from jaxrfde._forest.fit import fit_forest
 from jaxrfde._forest.model import Forest, loo_log_prob
+from jaxrfde._forest.partition import Partition, cell_bounds, random_partition
 from jaxrfde._forest.streams import merge, update
-from jaxrfde._model import Model, log_prob, sample, truncate
-from jaxrfde._partition import Partition, cell_bounds, random_partition
-from jaxrfde._questions import conditional_log_prob, conditional_sample, marginal_log_prob
-from jaxrfde._storage import load, save
+from jaxrfde._questions.conditionals import (
+    conditional_log_prob,
+    conditional_sample,
+    marginal_log_prob,
+)
+from jaxrfde._storage.archive import load, save
 
 __all__ = [
     "DeepDestructor",

@@ -1,9 +1,8 @@
 """Layer recipes for `fit_destructor`, and the small destructors from which to build your own."""
 
-from jaxrfde._destructor.histogram import column_cdfs
-from jaxrfde._destructor.mixture import spherical_mixture
-from jaxrfde._destructor.recipe import Recipe
-from jaxrfde._destructor.recipes import (
+from jaxrfde._destructor.layers.histogram import column_cdfs
+from jaxrfde._destructor.layers.mixture import spherical_mixture
+from jaxrfde._destructor.layers.recipes import (
     boosted_tree,
     density_tree,
     gaussian_mixture,
@@ -11,7 +10,8 @@ from jaxrfde._destructor.recipes import (
     random_tree,
     triangular,
 )
-from jaxrfde._destructor.rotation import rotation
+from jaxrfde._destructor.layers.rotation import rotation
+from jaxrfde._destructor.recipe import Recipe
 
 __all__ = [
     "Recipe",

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 import jaxrfde as rf
-from jaxrfde._extras import needs_extra
+from jaxrfde._core.extras import needs_extra
 
 with needs_extra("numpyro"):
     from numpyro.distributions import Distribution, constraints

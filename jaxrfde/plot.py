@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 import jaxrfde as rf
-from jaxrfde._extras import needs_extra
+from jaxrfde._core.extras import needs_extra
 
 with needs_extra("plot"):
     import matplotlib.pyplot as plt

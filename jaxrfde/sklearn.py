@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jaxrfde as rf
-from jaxrfde._extras import needs_extra
+from jaxrfde._core.extras import needs_extra
 
 with needs_extra("sklearn"):
     from sklearn import base

@@ -15,9 +15,9 @@ from flowjax.flows import masked_autoregressive_flow
 from jax import Array, lax
 from sklearn.mixture import GaussianMixture
 
-from jaxrfde._columns import fit_columns
+from jaxrfde._data.columns import fit_columns
+from jaxrfde._data.training import check_training
 from jaxrfde._destructor.start import Curves, fit_curves
-from jaxrfde._training import check_training
 
 MOST_ROWS = 50_000  # for the mixture and KDE
 _BATCH, _STEPS, _PATIENCE = 256, 12_000, 40

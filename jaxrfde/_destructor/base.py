@@ -1,6 +1,7 @@
 """What a destructor is, how it is applied, and how destructors compose."""
 
 import abc
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +9,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
-from jaxrfde._blocks import map_rows, rows_per_block
-from jaxrfde._frame import Frame, Rows, plain_frame
-from jaxrfde._model import Model, check_model
-from jaxrfde._pytree import below_one, pytree
-from jaxrfde._shards import by_rows
+from jaxrfde._core import checks
+from jaxrfde._core.arrays import below_one
+from jaxrfde._core.batches import by_rows
+from jaxrfde._core.blocks import map_rows, rows_per_block
+from jaxrfde._core.centring import Centring, Rows, no_centring
+from jaxrfde._core.model import Model, check_model
+from jaxrfde._core.pytree import pytree, saved_as
 
 
 class Destructor(Model):
@@ -35,19 +37,17 @@ class Destructor(Model):
         return 0.0, 1.0
 
     def _log_prob(self, x: Array) -> Array:
-        return map_rows(lambda x: _guarded_forward(self, x)[1], x, self._block)
+        return _log_prob(self, x)
 
-    def _sample(self, key: Array, n: int) -> Array:
-        return map_rows(lambda u: _guarded_inverse(self, u)[0], self._uniform(key, n), self._block)
+    def _noise(self, key: Array, n: int) -> Array:
+        return open_uniform(key, (n, self._centring.d), self._centring.offset.dtype)
 
-    def _uniform(self, key: Array, n: int) -> Array:
-        """Rows strictly inside the cube."""
-        dtype = self._frame.offset.dtype
-        return jnp.maximum(jax.random.uniform(key, (n, self._frame.d), dtype), 1 - below_one(dtype))
+    def _from_noise(self, noise: Array) -> Array:
+        return _from_uniform(self, noise)
 
     @property
     def _block(self) -> int:
-        return rows_per_block(4 * self._frame.d)
+        return min(4096, rows_per_block(4 * self._centring.d))
 
 
 class CubeDestructor(Destructor):
@@ -58,10 +58,11 @@ class CubeDestructor(Destructor):
         """An array of the working dtype whose shape is a row's."""
 
     @property
-    def _frame(self) -> Frame:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return plain_frame(self._like_a_row())
+    def _centring(self) -> Centring:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return no_centring(self._like_a_row())
 
 
+@saved_as("chain", parts="_parts")
 @pytree
 class Chain(Destructor):
     """Destructors applied one after another, made by `compose`."""
@@ -69,8 +70,8 @@ class Chain(Destructor):
     _parts: tuple[Destructor, ...]
 
     @property
-    def _frame(self) -> Frame:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self._parts[0]._frame
+    def _centring(self) -> Centring:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self._parts[0]._centring
 
     @property
     def _bounds(self) -> tuple[ArrayLike, ArrayLike]:
@@ -102,11 +103,11 @@ def compose(first: Destructor, *others: Destructor) -> Destructor:
     """
     for i, part in enumerate((first, *others)):
         check_model(f"destructor {i}", part, Destructor)
-        if part._frame.d != first._frame.d:
+        if part._centring.d != first._centring.d:
             raise ValueError(
-                f"destructor {i} has {part._frame.d} columns, but the first has {first._frame.d}"
+                f"destructor {i} has {part._centring.d} columns, but the first has {first._centring.d}"
             )
-        if i and not _checks.is_traced(on_cube := _is_on_cube(part)) and not np.all(on_cube):
+        if i and not checks.is_traced(on_cube := _is_on_cube(part)) and not np.all(on_cube):
             raise ValueError(f"destructor {i} must act on the unit cube: fit it with bounds=(0, 1)")
     return Chain((first, *others))
 
@@ -117,29 +118,41 @@ def forward(destructor: Destructor, x: ArrayLike) -> tuple[Array, Array]:
     A row outside the bounds gets a `log_det` of -inf, and a row with a NaN gets NaN.
     """
     check_model("destructor", destructor, Destructor)
-    return by_rows(_forward, destructor, destructor._frame.admit("x", x))
+    return by_rows(_forward, destructor, destructor._centring.admit("x", x))
 
 
 def inverse(destructor: Destructor, u: ArrayLike) -> tuple[Array, Array]:
     """Undoes `forward`. Returns `x`, and minus the forward `log_det`; NaN outside the cube."""
     check_model("destructor", destructor, Destructor)
-    return by_rows(_inverse, destructor, destructor._frame.check_shape("u", u))
+    return by_rows(_inverse, destructor, Rows(destructor._centring.check_shape("u", u), None, True))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def open_uniform(key: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """Uniform numbers strictly between 0 and 1."""
+    return jnp.maximum(jax.random.uniform(key, shape, dtype), 1 - below_one(dtype))
 
 
 @jax.jit
-def _forward(destructor: Destructor, rows: Rows) -> tuple[Array, Array]:
-    frame = destructor._frame
-    step = lambda x: _guarded_forward(destructor, x)
-    u, log_det = map_rows(step, frame.centre(rows), destructor._block)
-    return u.reshape(rows.values.shape), log_det.reshape(frame.batch_shape(rows.values))
+def _forward(destructor: Destructor, x: Array) -> tuple[Array, Array]:
+    return map_rows(lambda x: _guarded_forward(destructor, x), x, destructor._block)
 
 
 @jax.jit
 def _inverse(destructor: Destructor, u: Array) -> tuple[Array, Array]:
-    frame, shape = destructor._frame, destructor._frame.batch_shape(u)
-    rows = u.astype(frame.offset.dtype).reshape(-1, frame.d)
-    x, log_det = map_rows(lambda u: _guarded_inverse(destructor, u), rows, destructor._block)
-    return frame.restore(x, shape), log_det.reshape(shape)
+    x, log_det = map_rows(lambda u: _guarded_inverse(destructor, u), u, destructor._block)
+    return destructor._centring.restore(x), log_det
+
+
+# Each of these two reads half of a result, so the other half is not compiled.
+@jax.jit
+def _log_prob(destructor: Destructor, x: Array) -> Array:
+    return map_rows(lambda x: _guarded_forward(destructor, x)[1], x, destructor._block)
+
+
+@jax.jit
+def _from_uniform(destructor: Destructor, u: Array) -> Array:
+    return map_rows(lambda u: _guarded_inverse(destructor, u)[0], u, destructor._block)
 
 
 def _guarded_forward(destructor: Destructor, x: Array) -> tuple[Array, Array]:
@@ -160,4 +173,4 @@ def _guarded_inverse(destructor: Destructor, u: Array) -> tuple[Array, Array]:
 
 def _is_on_cube(destructor: Destructor) -> ArrayLike:
     lo, hi = destructor._bounds
-    return (lo == 0) & (hi == 1) & (destructor._frame.offset == 0).all()
+    return (lo == 0) & (hi == 1) & (destructor._centring.offset == 0).all()

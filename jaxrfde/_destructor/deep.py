@@ -9,22 +9,30 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
-from jaxrfde._columns import fit_columns
+from jaxrfde._core import checks
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._core.shards import Shards, on_any_mesh
+from jaxrfde._data.columns import fit_columns
+from jaxrfde._data.folds import fold_positions, gather_rows, spread_ties
+from jaxrfde._data.training import TrainingRows, check_training, check_validation
 from jaxrfde._destructor.base import Destructor
+from jaxrfde._destructor.layers.recipes import boosted_tree
 from jaxrfde._destructor.recipe import Recipe
-from jaxrfde._destructor.recipes import boosted_tree
-from jaxrfde._destructor.rows import fold_positions, gather_rows, spread_ties
 from jaxrfde._destructor.stack import Stack, fit_stack
 from jaxrfde._destructor.start import Start, fit_start
-from jaxrfde._frame import Frame
-from jaxrfde._pytree import pytree
-from jaxrfde._shards import Shards, on_any_mesh
-from jaxrfde._training import Training, check_training, check_validation
 
 _HELD_OUT_SHARE = 0.25
 
 
+@saved_as(
+    "deep_destructor",
+    centring="_centring",
+    start="_start",
+    stack="_stack",
+    is_valid="_is_valid",
+    validation_scores="validation_scores",
+)
 @pytree
 class DeepDestructor(Destructor):
     """Made by `fit_destructor`.
@@ -34,7 +42,7 @@ class DeepDestructor(Destructor):
             was tried, and NaN for the rest.
     """
 
-    _frame: Frame
+    _centring: Centring
     _start: Start
     _stack: Stack
     _is_valid: Array  # false after bad input that was traced, and so could not raise
@@ -65,9 +73,9 @@ class DeepDestructor(Destructor):
         if n_layers is None:
             return self
         size = len(self.validation_scores)
-        most = size if _checks.is_traced(self.n_layers) else int(self.n_layers)
-        n_layers = _checks.traceable_int("n_layers", n_layers, 0, most)
-        size = size if _checks.is_traced(n_layers) else int(n_layers)
+        most = size if checks.is_traced(self.n_layers) else int(self.n_layers)
+        n_layers = checks.traceable_int("n_layers", n_layers, 0, most)
+        size = size if checks.is_traced(n_layers) else int(n_layers)
         kept = jnp.clip(n_layers, 0, self.n_layers)
         return dataclasses.replace(
             self,
@@ -105,17 +113,17 @@ def fit_destructor(
             before fitting. `None` infers it.
         validation: Held-out rows, like `x`.
     """
-    key = _checks.check_key(key)
+    key = checks.check_key(key)
     if not isinstance(layer, Recipe):
         raise TypeError(f"layer must be a recipe, such as layers.boosted_tree(); got {layer!r}")
-    _checks.check_choice("layer.start", layer.start, ("quantiles", "normal", "smooth"))
+    checks.check_choice("layer.start", layer.start, ("quantiles", "normal", "smooth"))
     if max_layers is not None:
-        max_layers = _checks.static_int("max_layers", max_layers, 0)
+        max_layers = checks.static_int("max_layers", max_layers, 0)
     if n_layers is not None:
         most = 2**31 - 1 if max_layers is None else max_layers
-        n_layers = _checks.traceable_int("n_layers", n_layers, 0, most)
+        n_layers = checks.traceable_int("n_layers", n_layers, 0, most)
     if max_layers is None:
-        is_known = n_layers is not None and not _checks.is_traced(n_layers)
+        is_known = n_layers is not None and not checks.is_traced(n_layers)
         max_layers = int(n_layers) if is_known else layer.max_layers  # pyright: ignore[reportArgumentType]
     data = check_training(x, weights, bounds, resolution)
     held_out = check_validation(validation, data)
@@ -126,8 +134,8 @@ def fit_destructor(
 @on_any_mesh
 def _fit(
     key: Array,
-    data: Training,
-    validation: Training | None,
+    data: TrainingRows,
+    validation: TrainingRows | None,
     recipe: Recipe,
     n_layers: Array | None,
     size: int,
@@ -171,4 +179,4 @@ def _fit(
     for strength in jax.tree.leaves(recipe):
         is_valid &= ~jnp.isnan(strength).any()
     base = jnp.average(log_slope.sum(1), weights=held_out.astype(u.dtype))
-    return DeepDestructor(data.frame, start, stack, is_valid, base + gains)
+    return DeepDestructor(data.centring, start, stack, is_valid, base + gains)

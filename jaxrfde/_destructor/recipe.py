@@ -6,9 +6,9 @@ from typing import Any
 
 from jax import Array
 
+from jaxrfde._core.pytree import pytree, static
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.start import StartKind
-from jaxrfde._pytree import pytree, static
 
 
 @pytree

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._core.shards import Shards
 from jaxrfde._destructor.base import CubeDestructor, Destructor
 from jaxrfde._destructor.recipe import Recipe
-from jaxrfde._pytree import pytree
-from jaxrfde._shards import Shards
 
 _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 
 
+@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row")
 @pytree
 class Stack(CubeDestructor):
     _layers: Destructor  # every array has a leading axis, of which the first `_n_layers` are used
@@ -100,7 +101,7 @@ def fit_stack(
     @jax.jit  # traced once, for its shapes and for the loop
     def fit_layer(u: Array, index: Array) -> Destructor:
         layer = recipe.fit(jax.random.fold_in(key, index), u, weights, index, total=shards.total)
-        if not isinstance(layer, Destructor) or layer._frame.d != u.shape[1]:
+        if not isinstance(layer, Destructor) or layer._centring.d != u.shape[1]:
             raise TypeError(f"a recipe must return a destructor with {u.shape[1]} columns")
         return layer
 

@@ -8,14 +8,16 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 
-from jaxrfde._columns import column_quantiles
-from jaxrfde._destructor.normal import log_normal, normal_scores
-from jaxrfde._domain import Domain
-from jaxrfde._pytree import pytree, select
+from jaxrfde._core.arrays import select
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._data.columns import column_quantiles
+from jaxrfde._data.domain import Domain
+from jaxrfde._destructor.layers.normal import log_normal, normal_scores
 
 StartKind = Literal["quantiles", "normal", "smooth"]
 
 
+@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale")
 @pytree
 class Curves:
     """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm."""
@@ -41,6 +43,7 @@ class Curves:
         )
 
 
+@saved_as("start", domain="domain", curves="curves", is_smooth="is_smooth")
 @pytree
 class Start:
     """Each column has a piecewise-linear CDF, or if it has no bounds, perhaps a smooth curve."""

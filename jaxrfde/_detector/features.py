@@ -4,13 +4,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._columns import column_quantiles
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._data.columns import column_quantiles
 from jaxrfde._destructor.start import Curves
-from jaxrfde._pytree import pytree
 
 _RIDGE = 0.01  # keeps the whitening from blowing up rounding errors
 
 
+@saved_as(
+    "detector_features", middle="middle", unit="unit", whitening="whitening", lo="lo", span="span"
+)
 @pytree
 class Features:
     middle: Array  # (d,)

@@ -8,26 +8,38 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
-from jaxrfde._blocks import map_rows, map_stack, mean_trees
+from jaxrfde._core import checks
+from jaxrfde._core.arrays import count_below
+from jaxrfde._core.batches import by_rows
+from jaxrfde._core.blocks import map_rows, map_stack, mean_trees
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.model import check_model
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._data.training import TrainingRows, check_training, representative_rows
 from jaxrfde._detector.features import Features, fit_features
 from jaxrfde._detector.trees import CountingTree, fit_tree, random_cuts
-from jaxrfde._frame import Frame, Rows
-from jaxrfde._model import check_model
-from jaxrfde._pytree import count_below, pytree
-from jaxrfde._shards import by_rows, on_any_mesh
-from jaxrfde._training import Training, check_training, representative_rows
 
 _MOST_ROWS = 2**14
 _MOST_COLUMNS = 2**12  # the whitening is a d × d matrix
 _ROUNDING = 1e-5  # scores closer than this are tied
 
 
+@saved_as(
+    "detector",
+    centring="_centring",
+    features="_features",
+    trees="_trees",
+    fingerprints="_fingerprints",
+    own="_own",
+    scores="_scores",
+    pvalues="_pvalues",
+)
 @pytree
 class Detector:
     """An anomaly detector, made by `fit_detector`."""
 
-    _frame: Frame
+    _centring: Centring
     _features: Features
     _trees: CountingTree  # stacked
     _fingerprints: Array  # of the training rows, sorted
@@ -38,7 +50,11 @@ class Detector:
     @property
     def row_shape(self) -> tuple[int, ...]:
         """`(d,)`, or `()` for scalar rows."""
-        return self._frame.row_shape
+        return self._centring.row_shape
+
+    @property
+    def _block(self) -> int:
+        return 4096
 
 
 def fit_detector(
@@ -52,10 +68,10 @@ def fit_detector(
         n_trees: Static.
         weights: `(n,)` frequencies; weight 0 drops a row.
     """
-    key, n_trees = _checks.check_key(key), _checks.static_int("n_trees", n_trees, 1)
+    key, n_trees = checks.check_key(key), checks.static_int("n_trees", n_trees, 1)
     data = check_training(x, weights, None, None)
-    if data.frame.d > _MOST_COLUMNS:
-        raise ValueError(f"x may have at most {_MOST_COLUMNS} columns; got {data.frame.d}")
+    if data.centring.d > _MOST_COLUMNS:
+        raise ValueError(f"x may have at most {_MOST_COLUMNS} columns; got {data.centring.d}")
     return _fit(key, data, n_trees)
 
 
@@ -65,7 +81,7 @@ def anomaly_score(detector: Detector, x: ArrayLike) -> Array:
     A row with a NaN gives NaN.
     """
     check_model("detector", detector, Detector)
-    return by_rows(_anomaly_score, detector, detector._frame.admit("x", x))
+    return by_rows(_anomaly_score, detector, detector._centring.admit("x", x))
 
 
 def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
@@ -74,12 +90,12 @@ def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
     It is about uniform on new rows like the training rows, so p < 0.01 flags about 1% of them.
     """
     check_model("detector", detector, Detector)
-    return by_rows(_anomaly_pvalue, detector, detector._frame.admit("x", x))
+    return by_rows(_anomaly_pvalue, detector, detector._centring.admit("x", x))
 
 
 @functools.partial(jax.jit, static_argnames="n_trees")
 @on_any_mesh
-def _fit(key: Array, data: Training, n_trees: int) -> Detector:
+def _fit(key: Array, data: TrainingRows, n_trees: int) -> Detector:
     picked, shares = representative_rows(data.x, data.weights, _MOST_ROWS)
     x, shares = data.shards.whole((data.x[picked], shares))
     weights = jnp.ones(len(x), x.dtype) if shares is None else shares.astype(x.dtype)
@@ -96,11 +112,11 @@ def _fit(key: Array, data: Training, n_trees: int) -> Detector:
     as_strange = jnp.pad(jax.lax.cumsum(weights, reverse=True), (0, 1))
     pvalues = jnp.where(data.is_valid(), (1 + as_strange) / (1 + as_strange[0]), jnp.nan)
     fingerprints, own = jax.lax.sort((_fingerprint(x), -own), num_keys=2)
-    return Detector(data.frame, features, trees, fingerprints, -own, scores, pvalues)
+    return Detector(data.centring, features, trees, fingerprints, -own, scores, pvalues)
 
 
 @jax.jit
-def _anomaly_score(detector: Detector, rows: Rows) -> Array:
+def _anomaly_score(detector: Detector, x: Array) -> Array:
     def block(x: Array) -> Array:
         fingerprint = _fingerprint(x)
         i = jnp.minimum(count_below(detector._fingerprints, fingerprint), len(detector._own) - 1)
@@ -114,14 +130,12 @@ def _anomaly_score(detector: Detector, rows: Rows) -> Array:
         score = jnp.where(jnp.isinf(x).any(1), jnp.inf, score)
         return jnp.where(jnp.isnan(x).any(1) | jnp.isnan(detector._pvalues[0]), jnp.nan, score)
 
-    x = detector._frame.centre(rows)
-    scores = map_rows(block, x, 2**13) if len(x) else jnp.zeros(0, x.dtype)
-    return scores.reshape(detector._frame.batch_shape(rows.values))
+    return map_rows(block, x, detector._block)
 
 
 @jax.jit
-def _anomaly_pvalue(detector: Detector, rows: Rows) -> Array:
-    scores = _anomaly_score(detector, rows)
+def _anomaly_pvalue(detector: Detector, x: Array) -> Array:
+    scores = _anomaly_score(detector, x)
     pvalues = detector._pvalues[count_below(detector._scores, scores - _ROUNDING)]
     return jnp.where(jnp.isnan(scores), jnp.nan, pvalues)
 

@@ -5,14 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._pytree import add_at, count_below, pytree, take
+from jaxrfde._core.arrays import add_at, count_below, take
+from jaxrfde._core.pytree import pytree, saved_as
 
 _DEPTH = 32
 _COUNTED_DEPTHS = range(4, _DEPTH + 1, 4)
 
 
+@saved_as("detector_cuts", view="view", columns="columns", shares="shares")
 @pytree
-class Cuts:
+class LevelCuts:
     view: Array  # 0 for the plain columns, or 1 for the whitened ones
     columns: Array  # (depth,)
     shares: Array  # (depth,)
@@ -35,9 +37,10 @@ class Cuts:
         return lax.scan(level, start, cuts)[0][1]
 
 
+@saved_as("detector_tree", cuts="cuts", codes="codes", counts="counts")
 @pytree
 class CountingTree:
-    cuts: Cuts
+    cuts: LevelCuts
     codes: Array  # (n,), of the training rows, sorted
     counts: Array  # (counted depths, n): the weight in each one's cell
 
@@ -55,15 +58,17 @@ class CountingTree:
         return total / len(_COUNTED_DEPTHS)
 
 
-def random_cuts(key: Array, view: Array, odds: Array) -> Cuts:
+def random_cuts(key: Array, view: Array, odds: Array) -> LevelCuts:
     """`odds` is `(2, d)`: those of a cut on each feature."""
     draws = jax.random.uniform(key, (2, _DEPTH), jnp.float32).astype(odds.dtype)
     running = jnp.cumsum(odds[view])
     columns = (running[:-1, None] <= draws[0] * running[-1]).sum(0, dtype=jnp.int32)
-    return Cuts(view, columns, 0.02 + 0.96 * draws[1])
+    return LevelCuts(view, columns, 0.02 + 0.96 * draws[1])
 
 
-def fit_tree(cuts: Cuts, places: Array, weights: Array, own: Array) -> tuple[CountingTree, Array]:
+def fit_tree(
+    cuts: LevelCuts, places: Array, weights: Array, own: Array
+) -> tuple[CountingTree, Array]:
     """Also returns the training rows' crowding, each without itself."""
     codes = cuts.codes(places)
     ordered = jnp.sort(codes)

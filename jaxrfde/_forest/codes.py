@@ -1,132 +1,174 @@
 """The code of the cell that holds each row: its path from the root, one bit a level.
 
-A code is `(words, n)` uint32, the root's bit first and left-aligned, so that sorted codes list the
-leaves from left to right. This is the hot loop of fitting and of scoring. Where it can be, it is
-unrolled with neither branches nor gathers, so XLA fuses a whole descent into one vector kernel.
+A code is one or two uint32 words, the root's bit first and left-aligned, so that sorted codes list
+the leaves from left to right. This is the hot loop of fitting and of scoring. Where it can be, it
+is unrolled with neither branches nor gathers, so XLA fuses a whole descent into one vector kernel.
 """
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._blocks import map_rows, rows_per_block
-from jaxrfde._partition import GRID_BITS, Cell, Partition, child_draw, descend, drawn_column, root
+from jaxrfde._core.arrays import unfused
+from jaxrfde._core.blocks import map_rows
+from jaxrfde._forest import partition as cells
+from jaxrfde._forest.partition import GRID_BITS, WALK_BLOCK, Cell, Chooser, Partition
 
-# Words of bit planes; or the columns, for level splits; or else the points themselves.
-Packed = list[Array] | Array
+Codes = tuple[Array, ...]  # the words, each with an entry for every row
+
+# Given the column that a level draws and those drawn before it, the bit of each row's code.
 _Reader = Callable[[Array, list[Array]], Array]
+_MOST_UNROLLED = 1600  # words × levels; a longer kernel is no faster than the loop
 
 
 def n_words(depth: int) -> int:
     return 1 if depth <= 32 else 2
 
 
-def bit_at(code: Array | list[Array], level: Array) -> Array:
-    """Whether a `(words,)` code goes right at a level."""
-    word = code[0] if len(code) == 1 else jnp.where(level < 32, code[0], code[1])
-    return (word << (level & 31).astype(jnp.uint32)) >> 31 == 1
+def bit_at(codes: Codes, level: Array | int) -> Array:
+    """Whether each code goes right at a level."""
+    word = codes[0] if len(codes) == 1 else jnp.where(level < 32, codes[0], codes[1])
+    return (word << jnp.asarray(level & 31, jnp.uint32)) >> 31 == 1
 
 
-def prefix_mask(length: Array | int, words: int) -> Array:
-    """`(words, ...)` masks that keep a code's first `length` bits."""
-    kept = jnp.stack([jnp.clip(jnp.asarray(length) - 32 * i, 0, 32) for i in range(words)])
-    return ~(np.uint32(2**32 - 1) >> kept.astype(jnp.uint32))
+def along(codes: Codes) -> Chooser:
+    return lambda level, _: bit_at(codes, level)
 
 
-def is_unrolled(partition: Partition, depth: int) -> bool:
-    is_narrow = partition.d <= 32 or partition.splits == "level"
-    return partition.cuts == "midpoint" and 0 < depth <= 32 and is_narrow
+def first_below(codes: Codes, level: Array | int) -> Codes:
+    """The least codes that share these ones' nodes at a level."""
+    return tuple(word & ~_bits_from(level - 32 * i) for i, word in enumerate(codes))
 
 
-def pack(partition: Partition, points: Array, depth: int) -> Packed:
+def last_below(codes: Codes, level: Array | int) -> Codes:
+    return tuple(word | _bits_from(level - 32 * i) for i, word in enumerate(codes))
+
+
+def shared_levels(a: Codes, b: Codes) -> Array:
+    """How many of their first bits are the same."""
+    same = [lax.clz(one ^ other).astype(jnp.int32) for one, other in zip(a, b, strict=True)]
+    return same[0] if len(a) == 1 else same[0] + jnp.where(same[0] == 32, same[1], 0)
+
+
+def _bits_from(level: Array | int) -> Array:
+    return np.uint32(2**32 - 1) >> jnp.clip(level, 0, 32).astype(jnp.uint32)
+
+
+def pack(partition: Partition, points: Array, depth: int) -> Array:
     """Lays out `(n, d)` points of the grid for `cell_codes`, once for all trees."""
-    if not is_unrolled(partition, depth):
+    if not _is_unrolled(partition, depth):
         return points
-    aligned = points.astype(jnp.uint32) << (32 - GRID_BITS)
+    aligned = (points.astype(jnp.uint32) << (32 - GRID_BITS)).T
     if partition.splits == "level":
-        return aligned.T
-    d, planes = partition.d, min(depth, GRID_BITS)
-    words = -(-planes // (32 // d))
-
-    # Plane k holds the k-th bit of each column. Planes are dealt to the words in turn, so the
-    # plane that follows any other has the same place in the next word.
-    def word(first: int) -> Array:
-        dealt = enumerate(range(first, planes, words))
-        spread = sum(
-            ((aligned << plane) >> 31 << (slot * d) for slot, plane in dealt), jnp.uint32(0)
-        )
-        return (spread << jnp.arange(d, dtype=jnp.uint32)).sum(1, dtype=jnp.uint32)
-
-    return [word(first) for first in range(words)]
+        return aligned
+    # Plane k holds the k-th bit of each of up to 32 columns. Planes are dealt to the words in turn,
+    # so the plane that follows any other has the same place in the next word.
+    groups, width, words = _plane_layout(partition.d, depth)
+    aligned = jnp.pad(aligned, ((0, groups * width - partition.d), (0, 0)))
+    aligned = unfused(aligned).reshape(groups, 1, width, len(points))
+    first_planes = jnp.arange(words, dtype=jnp.uint32)[:, None, None]
+    slots = range(min(32 // width, GRID_BITS))
+    spread = sum((aligned << (first_planes + i * words)) >> 31 << (i * width) for i in slots)
+    return (spread << jnp.arange(width, dtype=jnp.uint32)[:, None]).sum(2, dtype=jnp.uint32)
 
 
-def cell_codes(partition: Partition, packed: Packed, depth: int) -> Array:
-    """`(words, n)` codes in one tree."""
-    if is_unrolled(partition, depth):
-        return (_unrolled(partition, packed, depth)[0] << (32 - depth))[None]
-    each_row = jax.vmap(lambda point: _looped(partition, point, depth))
-    return map_rows(each_row, packed, rows_per_block(4 * partition.d)).T
+def cell_codes(partition: Partition, packed: Array, depth: int) -> Codes:
+    """Each row's code in one tree."""
+    if not _is_unrolled(partition, depth):
+        return map_rows(lambda points: _looped(partition, points, depth), packed, WALK_BLOCK)
+    is_level = partition.splits == "level"
+    read = _column_reader(packed) if is_level else _plane_reader(packed, partition.d, depth)
+    return unfused((_unrolled(partition, read, depth)[0] << (32 - depth),))
 
 
-def halvings(partition: Partition, packed: Packed, depth: int) -> Array:
-    """How many of the cuts on each row's path took effect, for an unrolled descent."""
-    columns = _unrolled(partition, packed, depth)[1]
-    idle = [_times_drawn(columns[k], columns[:k]) >= GRID_BITS for k in range(GRID_BITS, depth)]
-    return depth - sum((level.astype(jnp.int32) for level in idle), jnp.int32(0))
+def halvings(partition: Partition, codes: Codes, start: Array, stop: Array, depth: int) -> Array:
+    """How many of the mid-point cuts at levels `start` to `stop` - 1 divide their cell.
+
+    A path's 25th cut of one column doesn't. `depth` is at most 32.
+    """
+    if not may_idle(partition, depth):
+        return stop - start
+    columns = _unrolled(partition, lambda _, done: codes[0] >> (31 - len(done)) & 1, depth)[1]
+    count = stop - start
+    for k in range(GRID_BITS, depth):
+        is_idle = _times_drawn(columns[k], columns[:k]) >= GRID_BITS
+        count -= is_idle & (start <= k) & (k < stop)
+    return unfused(count)
 
 
-def _unrolled(partition: Partition, packed: Packed, depth: int) -> tuple[Array, list[Array]]:
+def may_idle(partition: Partition, depth: int) -> bool:
+    """Whether a path may draw a column 25 times. In 32 draws among 6, the odds are under 1e-12."""
+    return depth > (GRID_BITS if partition.d < 6 else 32)
+
+
+def _is_unrolled(partition: Partition, depth: int) -> bool:
+    if partition.cuts != "midpoint" or not 0 < depth <= 32:
+        return False
+    groups, _, words = _plane_layout(partition.d, depth)
+    return partition.splits == "level" or groups * words * depth <= _MOST_UNROLLED
+
+
+def _plane_layout(d: int, depth: int) -> tuple[int, int, int]:
+    """The number of groups of columns, the columns in each, and the words that hold its planes."""
+    width = min(d, 32)
+    return -(-d // width), width, -(-min(depth, GRID_BITS) // (32 // width))
+
+
+def _unrolled(partition: Partition, read: _Reader, depth: int) -> tuple[Array, list[Array]]:
     """Each row's code, right-aligned, and the column drawn at each level."""
-    by_planes = isinstance(packed, list)
-    next_bit = _plane_reader(packed, partition.d) if by_planes else _column_reader(packed)
     draw, code, columns = partition._seed, jnp.uint32(0), []
     for _ in range(depth):
-        column = drawn_column(draw, partition.d)
-        bit = next_bit(column, columns)
-        code, draw = code + code + bit, child_draw(draw, bit == 1, partition.splits)
+        column = cells.drawn_column(draw, partition.d)
+        bit = read(column, columns)
+        code, draw = code + code + bit, cells.child_draw(draw, bit == 1, partition.splits)
         columns.append(column)
     return code, columns
 
 
-def _plane_reader(packed: list[Array], d: int) -> _Reader:
+def _plane_reader(packed: Array, d: int, depth: int) -> _Reader:
     """Pops a column's next bit from the first plane, and moves its other bits up a plane."""
-    words = list(packed)
-    every_plane = np.uint32(sum(1 << (slot * d) for slot in range(32 // d)))
+    groups, width = [list(words) for words in packed], _plane_layout(d, depth)[1]
+    every_plane = np.uint32(sum(1 << (slot * width) for slot in range(32 // width)))
 
-    def next_bit(column: Array, _: list[Array]) -> Array:
-        bit, mask = (words[0] >> column) & 1, every_plane << column
-        following = [*words[1:], words[0] >> d]
-        words[:] = [a ^ ((a ^ b) & mask) for a, b in zip(words, following, strict=True)]
-        return bit
+    def read(column: Array, _: list[Array]) -> Array:
+        bit = jnp.uint32(0)
+        for i, words in enumerate(groups):
+            place = column - 32 * i  # for another group's column, a shift by this leaves nothing
+            bit, mask = bit | (words[0] >> place), every_plane << place
+            following = [*words[1:], words[0] >> width]
+            words[:] = [a ^ ((a ^ b) & mask) for a, b in zip(words, following, strict=True)]
+        return bit & 1
 
-    return next_bit
+    return read
 
 
 def _column_reader(columns: Array) -> _Reader:
     """All rows cut the same column at a level, so only the columns that are cut get read."""
 
-    def next_bit(column: Array, earlier: list[Array]) -> Array:
+    def read(column: Array, earlier: list[Array]) -> Array:
         values = lax.dynamic_index_in_dim(columns, column, keepdims=False)
         return (values << _times_drawn(column, earlier)) >> 31
 
-    return next_bit
+    return read
 
 
 def _times_drawn(column: Array, earlier: list[Array]) -> Array:
     return sum(((column == other).astype(jnp.uint32) for other in earlier), jnp.uint32(0))
 
 
-def _looped(partition: Partition, point: Array, depth: int) -> Array:
-    def step(_: Array, carry: tuple[Cell, Array]) -> tuple[Cell, Array]:
-        cell, right = descend(partition, carry[0], point)
-        return cell, 2 * carry[1] + right.astype(jnp.uint32)
+def _looped(partition: Partition, points: Array, depth: int) -> Codes:
+    goes_right = cells.towards(points)
 
-    cell, words = root(partition), []
+    def step(level: Array, carry: tuple[Cell, Array]) -> tuple[Cell, Array]:
+        cut = unfused(cells.next_cut(partition, carry[0]))
+        right = unfused(goes_right(level, cut))
+        return cells.child(partition, carry[0], level, cut, right), 2 * carry[1] + right
+
+    cell, words = cells.root(partition, depth, points.shape[:1]), []
     for first in range(0, 32 * n_words(depth), 32):
-        levels = min(32, depth - first)
-        cell, word = lax.fori_loop(0, levels, step, (cell, jnp.uint32(0)))
-        words.append(word << (32 - levels))
-    return jnp.stack(words)
+        stop = min(depth, first + 32)
+        cell, word = lax.fori_loop(first, stop, step, (cell, jnp.zeros_like(cell.draw)))
+        words.append(word << (first + 32 - stop))
+    return tuple(words)

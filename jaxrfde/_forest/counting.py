@@ -1,19 +1,21 @@
 """Counts rows into the cells of every tree."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._blocks import fold_rows, map_stack, rows_per_block
-from jaxrfde._forest.codes import Packed, cell_codes, pack, prefix_mask
+from jaxrfde._core.arrays import add_at
+from jaxrfde._core.blocks import ALIGNMENT, fold_rows, map_rows, map_stack, rows_per_block
+from jaxrfde._core.shards import Shards
+from jaxrfde._forest.codes import cell_codes, first_below, n_words, pack
 from jaxrfde._forest.dense import Dense, leaf_codes, leaf_index
+from jaxrfde._forest.partition import GRID_BITS, Partition
 from jaxrfde._forest.sparse import Sparse, tabulate
 from jaxrfde._forest.steps import ToGrid
-from jaxrfde._forest.trees import Table
-from jaxrfde._partition import GRID_BITS, Partition
-from jaxrfde._pytree import add_at
-from jaxrfde._shards import Shards
+from jaxrfde._forest.trees import Bare
 
 _ALWAYS_DENSE = 12
 _FLOAT_BLOCK = 2**12  # a longer run of float32 additions into one cell would drift
@@ -32,57 +34,59 @@ def count(
     depth: int,
     capacity: int,
     shards: Shards,
-) -> tuple[Table, Array]:
-    """The stacked tables, and whether the cells fit."""
+    finish: Callable[[Sparse], Any] = lambda same: same,
+) -> tuple[Any, Array]:
+    """The stacked tables, and whether the cells fit. `finish` converts each sparse one."""
     if is_dense(depth, capacity):
         total = lambda *arguments: shards.total(_count_dense(*arguments, depth=depth))
-        counts = shards.reduce(total, (x, weights), partitions, to_grid)
-        return Dense(counts, jnp.zeros(counts.shape, x.dtype)), jnp.asarray(True)
+        return Dense(shards.reduce(total, (x, weights), partitions, to_grid)), jnp.asarray(True)
     # Lists of cells would be larger than the rows, so here devices share rows, and divide trees.
-    points, weights = shards.whole((shards.map(lambda x, f: f(x), x, to_grid), weights))
+    to_points = lambda x, f: map_rows(f, x, rows_per_block(x.shape[1]))
+    points, weights = shards.whole((shards.map(to_points, x, to_grid), weights))
 
-    def some_trees(trees: Partition, packed: Packed, weights: Array | None) -> tuple[Sparse, Array]:
-        one_tree = lambda tree: tabulate(cell_codes(tree, packed, depth), weights, capacity)
+    def some_trees(trees: Partition, packed: Array, weights: Array | None) -> tuple[Sparse, Array]:
+        def one_tree(tree: Partition) -> tuple[Sparse, Array]:
+            codes = tuple(word[: len(x)] for word in cell_codes(tree, packed, depth))
+            table, fits = tabulate(codes, weights, capacity)
+            return finish(table), fits
+
         return map_stack(one_tree, trees, 8 * len(x))
 
-    packed = pack(partitions, points, depth)
+    packed = pack(partitions, jnp.pad(points, ((0, -len(x) % ALIGNMENT), (0, 0))), depth)
     tables, fits = shards.whole(shards.map(some_trees, partitions, packed, weights))
     return tables, fits.all()
 
 
-def coarsen(tables: Table, depth: int, dtype: jnp.dtype) -> Table:
+def coarsen(tables: Bare, depth: int) -> Bare:
     """The tables that counting at a smaller depth would have given."""
     n_trees, size = tables.counts.shape
     if isinstance(tables, Dense):
-        counts = tables.counts.reshape(n_trees, 2**depth, -1).sum(2, dtype=tables.counts.dtype)
-        return Dense(counts, jnp.zeros(counts.shape, dtype))
+        return Dense(tables.counts.reshape(n_trees, 2**depth, -1).sum(2, dtype=tables.counts.dtype))
 
-    def one_tree(table: Sparse) -> Table:
+    def one_tree(table: Sparse) -> Bare:
         if is_dense(depth, size):
-            return Dense(_every_count(table, depth), jnp.zeros(2**depth, dtype))
-        codes = table.codes[: 1 if depth <= 32 else 2]
-        return tabulate(codes & prefix_mask(depth, len(codes))[:, None], table.counts, size)[0]
+            return Dense(_every_count(table, depth))
+        return tabulate(first_below(table.codes[: n_words(depth)], depth), table.counts, size)[0]
 
     return map_stack(one_tree, tables, 8 * size)
 
 
-def add_tables(
-    parts: list[Table], depth: int, capacity: int, dtype: jnp.dtype
-) -> tuple[Table, Array]:
+def add_tables(parts: list[Bare], depth: int, capacity: int) -> tuple[Bare, Array]:
     """The stacked tables of all the parts' rows, and whether the cells fit."""
 
-    def one_tree(parts: list[Table]) -> tuple[Table, Array]:
+    def one_tree(parts: list[Bare]) -> tuple[Bare, Array]:
         if is_dense(depth, capacity):
             counts = functools.reduce(jnp.add, [_every_count(part, depth) for part in parts])
-            return Dense(counts, jnp.zeros(2**depth, dtype)), jnp.asarray(True)
+            return Dense(counts), jnp.asarray(True)
         codes = [leaf_codes(depth) if isinstance(part, Dense) else part.codes for part in parts]
-        return tabulate(jnp.hstack(codes), jnp.hstack([part.counts for part in parts]), capacity)
+        joined = tuple(jnp.hstack(words) for words in zip(*codes, strict=True))
+        return tabulate(joined, jnp.hstack([part.counts for part in parts]), capacity)
 
     tables, fits = map_stack(one_tree, parts, 16 * capacity)
     return tables, fits.all()
 
 
-def _every_count(table: Table, depth: int) -> Array:
+def _every_count(table: Bare, depth: int) -> Array:
     if isinstance(table, Dense):
         return table.counts
     zeros = jnp.zeros(2**depth, table.counts.dtype)

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._pytree import pytree, take
+from jaxrfde._core.arrays import take
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._forest.codes import Codes
 
 
 class DenseNode(NamedTuple):
@@ -28,10 +30,15 @@ class Heap:
         return DenseNode(take(self.totals, slot, self.tree), slot)
 
 
+@saved_as("dense_counts", counts="counts")
 @pytree
 class Dense:
     counts: Array  # (2^max_depth,)
-    densities: Array  # the same shape: the tree's density in the cube, so scoring is one look-up
+    densities: Array | None = None  # of each cell in the cube, so that scoring is one look-up
+
+    @property
+    def capacity(self) -> int:
+        return self.counts.shape[-1]
 
     def walker(self) -> Heap:
         levels = [self.counts]
@@ -40,9 +47,9 @@ class Dense:
         return Heap(jnp.concatenate([levels[-1], *reversed(levels)]))
 
 
-def leaf_index(codes: Array, depth: int) -> Array:
+def leaf_index(codes: Codes, depth: int) -> Array:
     return (codes[0] >> (32 - depth)).astype(jnp.int32)
 
 
-def leaf_codes(depth: int) -> Array:
-    return (jnp.arange(2**depth, dtype=jnp.uint32) << (32 - depth))[None]
+def leaf_codes(depth: int) -> Codes:
+    return (jnp.arange(2**depth, dtype=jnp.uint32) << (32 - depth),)

@@ -1,6 +1,8 @@
 """Fits a forest: map the rows to the cube, draw partitions, count, choose the settings."""
 
+import dataclasses
 import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,19 +10,29 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
-from jaxrfde._columns import fit_columns
-from jaxrfde._domain import box
+from jaxrfde._core import checks
+from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._core.threads import cores, in_threads, on_cpu
+from jaxrfde._data.columns import fit_columns
+from jaxrfde._data.domain import box
+from jaxrfde._data.training import TrainingRows, check_training, representative_rows
 from jaxrfde._forest import selection
 from jaxrfde._forest.counting import count
 from jaxrfde._forest.model import Forest, clamp_settings
+from jaxrfde._forest.partition import MAX_DEPTH, Cuts, Partition, Splits, random_partition
 from jaxrfde._forest.steps import ToGrid, fit_steps
-from jaxrfde._forest.trees import Trees, ready_to_score, with_forks
-from jaxrfde._partition import MAX_DEPTH, Cuts, Partition, Splits, random_partition
-from jaxrfde._shards import on_any_mesh
-from jaxrfde._training import Training, check_training, representative_rows
+from jaxrfde._forest.trees import Counts, Trees, ready_to_score
+from jaxrfde._forest.trie import make_trie
 
 _DEFAULT_MAX_DEPTH = 32
+
+
+class _Layout(NamedTuple):
+    n_trees: int
+    cuts: Cuts
+    splits: Splits
+    max_depth: int
+    has_steps: bool
 
 
 def fit_forest(
@@ -62,53 +74,76 @@ def fit_forest(
         capacity: How many occupied cells a deep tree can hold; static. With it, `update` and
             `merge` keep the forest's shapes; without it, a deep forest grows.
     """
-    key = _checks.check_key(key)
-    n_trees = _checks.static_int("n_trees", n_trees, 1)
-    _checks.check_choice("cuts", cuts, ("midpoint", "random"))
-    _checks.check_choice("splits", splits, ("node", "level"))
-    if max_depth is None and _checks.is_traced(depth):
+    key = checks.check_key(key)
+    n_trees = checks.static_int("n_trees", n_trees, 1)
+    checks.check_choice("cuts", cuts, ("midpoint", "random"))
+    checks.check_choice("splits", splits, ("node", "level"))
+    if max_depth is None and checks.is_traced(depth):
         raise ValueError("a traced depth needs max_depth, which fixes the forest's shapes")
     if max_depth is not None:
-        max_depth = _checks.static_int("max_depth", max_depth, 0, MAX_DEPTH)
+        max_depth = checks.static_int("max_depth", max_depth, 0, MAX_DEPTH)
     if depth is not None:
-        depth = _checks.traceable_int("depth", depth, 0, MAX_DEPTH)
+        depth = checks.traceable_int("depth", depth, 0, MAX_DEPTH)
     if max_depth is None:
         max_depth = _DEFAULT_MAX_DEPTH if depth is None else int(depth)
-    elif depth is not None and not _checks.is_traced(depth) and depth > max_depth:
+    elif depth is not None and not checks.is_traced(depth) and depth > max_depth:
         raise ValueError(f"depth must be at most max_depth, {max_depth}; got {depth}")
     if smoothing is not None:
-        smoothing = _checks.non_negative("smoothing", smoothing)
+        smoothing = checks.non_negative("smoothing", smoothing)
     if capacity is not None:
-        capacity = _checks.static_int("capacity", capacity, 1)
+        capacity = checks.static_int("capacity", capacity, 1)
     data = check_training(x, weights, bounds, resolution)
 
     if data.resolution is None:
         has_steps = not (data.is_box and depth is not None)
     else:
-        has_steps = _checks.is_traced(data.resolution) or bool(np.any(data.resolution))
-    forest, fits = _fit(
-        key, data, depth, smoothing, n_trees, cuts, splits, max_depth, capacity, has_steps
-    )
-    if capacity is not None and not _checks.is_traced(fits) and not fits:
+        has_steps = checks.is_traced(data.resolution) or bool(np.any(data.resolution))
+    layout = _Layout(n_trees, cuts, splits, max_depth, has_steps)
+    forest, fits = _fit(key, data, depth, smoothing, layout, capacity)
+    if capacity is not None and not checks.is_traced(fits) and not fits:
         raise ValueError(f"a tree has more occupied cells than capacity, {capacity}; raise it")
     return forest
 
 
-@functools.partial(jax.jit, static_argnums=range(4, 10))
-@on_any_mesh
 def _fit(
     key: Array,
-    data: Training,
+    data: TrainingRows,
+    depth: Any,
+    smoothing: Any,
+    layout: _Layout,
+    capacity: int | None,
+) -> tuple[Forest, Array]:
+    """Sorts and scatters run on one core, so on a CPU each core takes a group of the trees."""
+    most = cores() if on_cpu(key, data, depth, smoothing) else 1
+    n_groups = max(k for k in range(1, most + 1) if layout.n_trees % k == 0)
+    groups, to_grid, trial, is_valid = _prepare(key, data, depth, smoothing, layout, n_groups)
+
+    def count_group(trees: Trees) -> tuple[Trees, Array]:
+        tables, fits = _count(trees, to_grid, data, capacity or len(data.rows.values))
+        return dataclasses.replace(trees, tables=tables), fits
+
+    groups, fits = zip(*in_threads(count_group, groups), strict=True)
+    if trial is not None:
+        densities = in_threads(lambda trees: selection.trial_densities(trees, trial), groups)
+        given = None if depth is None else groups[0].depth
+        depth, smoothing = selection.best_settings(densities, trial, given)
+        groups = [dataclasses.replace(trees, depth=depth, smoothing=smoothing) for trees in groups]
+    trees, fits, is_valid = _join(in_threads(ready_to_score, groups), fits, is_valid)
+    return Forest(data.centring, to_grid.domain, trees, is_valid, capacity), fits
+
+
+@functools.partial(jax.jit, static_argnames=("layout", "n_groups"))
+@on_any_mesh
+def _prepare(
+    key: Array,
+    data: TrainingRows,
     depth: Array | None,
     smoothing: Array | None,
-    n_trees: int,
-    cuts: Cuts,
-    splits: Splits,
-    max_depth: int,
-    capacity: int | None,
-    has_steps: bool,
-) -> tuple[Forest, Array]:
-    x = data.x
+    layout: _Layout,
+    n_groups: int,
+) -> tuple[list[Trees], ToGrid, selection.Trial | None, Array]:
+    """Groups of trees that have no counts yet, and all that they share."""
+    x, (n_trees, cuts, splits, max_depth, has_steps) = data.x, layout
     if data.is_box and not has_steps:
         domain, steps = box(jnp.asarray(data.lo), jnp.asarray(data.hi)), None
     else:
@@ -120,18 +155,13 @@ def _fit(
     to_grid = ToGrid(domain, steps)
 
     def draw(t: Array) -> Partition:
-        return random_partition(
-            jax.random.fold_in(key, t), max_depth, x.shape[1], cuts=cuts, splits=splits
-        )
+        tree_key = jax.random.fold_in(key, t)
+        return random_partition(tree_key, max_depth, x.shape[1], cuts=cuts, splits=splits)
 
     partitions = jax.vmap(draw)(jnp.arange(n_trees, dtype=jnp.uint32))
-    weights = None if data.weights is None else jnp.asarray(data.weights)
-    tables, fits = count(
-        partitions, to_grid, x, weights, max_depth, capacity or len(x), data.shards
-    )
     trees = Trees(
         partitions,
-        tables,
+        None,  # pyright: ignore[reportArgumentType]
         steps,
         jnp.int32(max_depth) if depth is None else depth,
         jnp.zeros((), x.dtype) if smoothing is None else smoothing,
@@ -139,19 +169,34 @@ def _fit(
         max_depth,
     )
     trees, is_valid = clamp_settings(trees)
+    trial = None
     if depth is None or smoothing is None:
-        weights = data.shards.whole(weights)
+        weights = data.shards.whole(data.weights)
         picked, shares = representative_rows(x, weights, selection.ROWS)
         ones = jnp.ones(len(picked), jnp.int32)
-        trees = selection.choose(
-            with_forks(trees),
-            to_grid(data.shards.whole(x[picked])),
-            ones if weights is None else weights[picked],
-            ones if shares is None else shares,
-            depth=depth is None,
-            smoothing=smoothing is None,
+        own = ones if weights is None else jnp.minimum(jnp.asarray(weights)[picked], 1)
+        points = to_grid(data.shards.whole(x[picked]))
+        trial = selection.make_trial(
+            points, own, (ones if shares is None else shares).astype(x.dtype), smoothing
         )
-        trees = ready_to_score(trees, has_forks=True)
-    else:
-        trees = ready_to_score(trees)
-    return Forest(data.frame, domain, trees, is_valid & fits & data.is_valid(), capacity), fits
+    group = lambda i: jax.tree.map(lambda a: a.reshape(n_groups, -1)[i], partitions)
+    groups = [dataclasses.replace(trees, partitions=group(i)) for i in range(n_groups)]
+    return groups, to_grid, trial, is_valid & data.is_valid()
+
+
+@functools.partial(jax.jit, static_argnames="capacity")
+@on_any_mesh
+def _count(
+    trees: Trees, to_grid: ToGrid, data: TrainingRows, capacity: int
+) -> tuple[Counts, Array]:
+    weights = None if data.weights is None else jnp.asarray(data.weights)
+    sizes = trees.max_depth, capacity, data.shards
+    return count(trees.partitions, to_grid, data.x, weights, *sizes, make_trie)
+
+
+@jax.jit
+def _join(groups: list[Trees], fits: tuple[Array], is_valid: Array) -> tuple[Trees, Array, Array]:
+    partitions, tables = jax.tree.map(lambda *a: jnp.concatenate(a), *(g.each for g in groups))
+    all_fit = jnp.stack(fits).all()
+    trees = dataclasses.replace(groups[0], partitions=partitions, tables=tables)
+    return trees, all_fit, is_valid & all_fit

@@ -9,27 +9,37 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
-from jaxrfde._blocks import map_rows, rows_per_block
-from jaxrfde._domain import Domain
-from jaxrfde._forest import conditioning, density
+from jaxrfde._core import checks
+from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
+from jaxrfde._core.blocks import map_rows, rows_per_block
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.model import Model, check_model
+from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._data.domain import Domain
+from jaxrfde._data.training import check_weights
+from jaxrfde._forest import density, marginals
 from jaxrfde._forest.counting import coarsen
+from jaxrfde._forest.dense import Dense
+from jaxrfde._forest.partition import Partition
 from jaxrfde._forest.sampling import sample_cube
 from jaxrfde._forest.steps import grid_points
-from jaxrfde._forest.trees import Trees, ready_to_score, ready_to_walk
-from jaxrfde._frame import Frame, Rows
-from jaxrfde._model import Model, check_model
-from jaxrfde._partition import Partition
-from jaxrfde._pytree import pytree, static
-from jaxrfde._shards import by_rows
-from jaxrfde._training import check_weights
+from jaxrfde._forest.trees import Trees, bare, ready_to_score, ready_to_walk
+from jaxrfde._forest.trie import Trie
 
 
+@saved_as(
+    "forest",
+    centring="_centring",
+    domain="_domain",
+    trees="_trees",
+    is_valid="_is_valid",
+    capacity="_capacity",
+)
 @pytree
 class Forest(Model):
     """A random forest density estimate, made by `fit_forest`."""
 
-    _frame: Frame
+    _centring: Centring
     _domain: Domain
     _trees: Trees
     _is_valid: Array  # false after bad input that was traced, and so could not raise
@@ -66,24 +76,34 @@ class Forest(Model):
     def _bounds(self) -> tuple[Array, Array]:
         return self._domain.bounds
 
+    @property
+    def _block(self) -> int:
+        """A batch reads every tree's table, and a large table takes many rows to repay."""
+        return min(2**14, power_of_two(self._trees.tables.capacity // 8, 4096))
+
+    @jax.jit
     def _log_prob(self, x: Array) -> Array:
         def block(x: Array) -> Array:
             points, log_slope = self._locate(x)
             return density.log_density(lax.stop_gradient(self._trees), points) + log_slope
 
-        return map_rows(block, x, rows_per_block(self._frame.d))
+        return map_rows(block, x, rows_per_block(self._centring.d))
 
-    def _sample(self, key: Array, n: int) -> Array:
-        x = self._domain.from_cube(sample_cube(key, self._trees, n))
+    def _noise(self, key: Array, n: int) -> RowKeys:
+        return row_keys(key, n)
+
+    @jax.jit
+    def _from_noise(self, noise: RowKeys) -> Array:
+        x = self._domain.from_cube(sample_cube(noise.keys, self._trees))
         return jnp.where(self._is_valid, x, jnp.nan)
 
     def _log_marginal(self, x: Array, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
-        return conditioning.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det
+        return marginals.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det
 
     def _draw_hidden(self, key: Array, x: Array, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
-        u = conditioning.draw_hidden(jax.random.split(key, len(x)), self._trees, points, observed)
+        u = marginals.draw_hidden(jax.random.split(key, len(x)), self._trees, points, observed)
         is_possible = (log_det > -jnp.inf)[:, None] & ~jnp.isnan(u)
         return jnp.where(is_possible, self._domain.from_cube(u), jnp.nan)
 
@@ -101,31 +121,37 @@ class Forest(Model):
         trees = self._trees
         new_depth, new_size = trees.max_depth, len(trees.partitions.depth)
         if depth is not None:
-            depth = _checks.traceable_int("depth", depth, 0, trees.max_depth)
-            new_depth = new_depth if _checks.is_traced(depth) else int(depth)
+            depth = checks.traceable_int("depth", depth, 0, trees.max_depth)
+            new_depth = new_depth if checks.is_traced(depth) else int(depth)
         if n_trees is not None:
-            n_trees = _checks.traceable_int("n_trees", n_trees, 1, new_size)
-            new_size = new_size if _checks.is_traced(n_trees) else int(n_trees)
+            n_trees = checks.traceable_int("n_trees", n_trees, 1, new_size)
+            new_size = new_size if checks.is_traced(n_trees) else int(n_trees)
         if smoothing is not None:
-            smoothing = _checks.non_negative("smoothing", smoothing)
-        return _truncate(self, depth, n_trees, smoothing, new_depth, new_size)
+            smoothing = checks.non_negative("smoothing", smoothing)
+        # A grid of smoothings would otherwise hold a copy of the gains for each one.
+        walks = isinstance(trees.tables, Trie) and checks.is_traced(smoothing)
+        return _truncate(self, depth, n_trees, smoothing, new_depth, new_size, walks)
 
 
-@functools.partial(jax.jit, static_argnames=("max_depth", "size"))
+@functools.partial(jax.jit, static_argnames=("max_depth", "size", "walks"))
 def _truncate(
-    forest: Forest, depth: Any, n_trees: Any, smoothing: Any, max_depth: int, size: int
+    forest: Forest, depth: Any, n_trees: Any, smoothing: Any, max_depth: int, size: int, walks: bool
 ) -> Forest:
     old = forest._trees
     partitions, tables = jax.tree.map(lambda a: a[:size], old.each)
     if max_depth < old.max_depth:
-        tables = coarsen(tables, max_depth, old.smoothing.dtype)
+        tables = ready_to_walk(coarsen(bare(tables), max_depth))
     given = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing}
     settings = {name: value for name, value in given.items() if value is not None}
     trees = dataclasses.replace(
         old, partitions=partitions, tables=tables, max_depth=max_depth, **settings
     )
     trees, is_valid = clamp_settings(trees)
-    if depth is not None or smoothing is not None:
+    if max_depth < old.max_depth:
+        trees = ready_to_score(trees)
+    elif walks:
+        trees = dataclasses.replace(trees, has_old_gains=True)
+    elif smoothing is not None or (depth is not None and isinstance(tables, Dense)):
         trees = ready_to_score(trees)
     return dataclasses.replace(forest, _trees=trees, _is_valid=forest._is_valid & is_valid)
 
@@ -149,16 +175,14 @@ def loo_log_prob(forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = No
         weights: Their weights, if it was given any. A row takes min(weight, 1) from its cells.
     """
     check_model("forest", forest, Forest)
-    rows = forest._frame.admit("x", x)
-    weights = check_weights(weights, rows.values.size // forest._frame.d)
+    rows = forest._centring.admit("x", x)
+    weights = check_weights(weights, rows.values.size // forest._centring.d)
     return by_rows(_loo_log_prob, forest, rows, weights)
 
 
 @jax.jit
-def _loo_log_prob(forest: Forest, rows: Rows, weights: Array | None) -> Array:
-    x = forest._frame.centre(rows)
+def _loo_log_prob(forest: Forest, x: Array, weights: Array | None) -> Array:
     weights = jnp.ones(len(x), jnp.int32) if weights is None else weights
     points, log_det = forest._locate(x)
-    trees = lax.stop_gradient(ready_to_walk(forest._trees))
-    scores = density.walk(trees, points, jnp.minimum(weights, 1)) + log_det
-    return jnp.where(weights >= 0, scores, jnp.nan).reshape(forest._frame.batch_shape(rows.values))
+    scores = density.walk(lax.stop_gradient(forest._trees), points, jnp.minimum(weights, 1))
+    return jnp.where(weights >= 0, scores + log_det, jnp.nan)

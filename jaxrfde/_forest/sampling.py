@@ -7,29 +7,36 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._blocks import map_rows, rows_per_block
+from jaxrfde._core.arrays import unfused
+from jaxrfde._core.blocks import map_rows, rows_per_block
+from jaxrfde._forest.partition import WALK_BLOCK, corners
 from jaxrfde._forest.steps import in_cube
-from jaxrfde._forest.trees import Trees, ready_to_walk
+from jaxrfde._forest.trees import Trees
 from jaxrfde._forest.walk import Place, Tree
-from jaxrfde._partition import corners
 
 
-def sample_cube(key: Array, trees: Trees, n: int) -> Array:
-    trees = ready_to_walk(trees)
-    pick_tree = tree_picker(trees)
+def sample_cube(keys: Array, trees: Trees) -> Array:
+    """A row for each key."""
+    pick_tree, dtype, d = tree_picker(trees), trees.smoothing.dtype, trees.partitions.d
 
-    def one_row(key: Array) -> Array:
+    def draw(key: Array) -> tuple[Array, Array, Array]:
         tree_key, leaf_key, point_key = jax.random.split(key, 3)
-        tree = pick_tree(jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32))
-        return point_in(point_key, tree, _draw_leaf(leaf_key, tree, trees), trees.smoothing.dtype)
+        return (
+            jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32),
+            jax.random.uniform(leaf_key, (max(1, trees.max_depth),), dtype),
+            jax.random.uniform(point_key, (d,), dtype),
+        )
 
-    return map_rows(
-        jax.vmap(one_row), jax.random.split(key, n), rows_per_block(4 * trees.partitions.d)
-    )
+    def block(keys: Array) -> Array:
+        t, turns, place = jax.vmap(draw, out_axes=-1)(keys)
+        tree = pick_tree(t)
+        return point_in(tree, _draw_leaf(turns, tree, trees), place).T
+
+    return map_rows(block, keys, min(WALK_BLOCK, rows_per_block(4 * d)))
 
 
 def tree_picker(trees: Trees) -> Callable[[Array], Tree]:
-    """Gives each row a tree of its own under `vmap`, without a copy of that tree's counts."""
+    """Gives each row a tree of its own, without a copy of that tree's counts."""
     walkers = jax.vmap(lambda table: table.walker())(trees.tables)
 
     def pick(t: Array) -> Tree:
@@ -39,24 +46,23 @@ def tree_picker(trees: Trees) -> Callable[[Array], Tree]:
     return pick
 
 
-def _draw_leaf(key: Array, tree: Tree, trees: Trees) -> Place:
-    dtype = trees.smoothing.dtype
-    uniforms = jax.random.uniform(key, (max(1, trees.max_depth),), dtype)
-
+def _draw_leaf(uniforms: Array, tree: Tree, trees: Trees) -> Place:
     def step(level: Array, place: Place) -> Place:
-        cut = tree.cut(place)
+        cut = unfused(tree.cut(place))
 
         def mass(right: Array) -> Array:
             count = tree.counts.child(place.node, level, right).total
-            return count + 2 * trees.smoothing * tree.volume_share(cut, right, dtype)
+            return count + 2 * trees.smoothing * tree.volume_share(cut, right, uniforms.dtype)
 
         left, right = mass(jnp.asarray(False)), mass(jnp.asarray(True))
-        return tree.child(place, level, cut, uniforms[level] >= left / (left + right))
+        return tree.child(place, level, cut, unfused(uniforms[level] >= left / (left + right)))
 
-    return lax.fori_loop(0, trees.depth, step, tree.root())
+    return lax.fori_loop(0, trees.depth, step, tree.root(uniforms.shape[1:]))
 
 
-def point_in(key: Array, tree: Tree, place: Place, dtype: jnp.dtype) -> Array:
-    columns = jnp.arange(tree.partition.d, dtype=jnp.int32)
-    lo, hi = (in_cube(tree.steps, columns, corner, dtype) for corner in corners(place.cell))
-    return jnp.minimum(jax.random.uniform(key, lo.shape, dtype, lo, hi), jnp.nextafter(hi, lo))
+def point_in(tree: Tree, place: Place, uniforms: Array) -> Array:
+    """The point at these `(d, ...)` shares of the way across a node's box."""
+    columns = lax.broadcasted_iota(jnp.int32, uniforms.shape, 0)
+    box = corners(tree.partition, place.cell)
+    lo, hi = (in_cube(tree.steps, columns, corner, uniforms.dtype) for corner in box)
+    return jnp.minimum(lo + uniforms * (hi - lo), jnp.nextafter(hi, lo))

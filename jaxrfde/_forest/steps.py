@@ -10,15 +10,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._columns import Lattice
-from jaxrfde._domain import Domain, segment
-from jaxrfde._partition import GRID, GRID_BITS, to_grid
-from jaxrfde._pytree import pytree, take
+from jaxrfde._core.arrays import take
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._data.columns import Lattice
+from jaxrfde._data.domain import Domain, segment
+from jaxrfde._forest.partition import GRID, GRID_BITS, to_grid
 
 _BIN_BITS = 12
 _SHIFT = GRID_BITS - _BIN_BITS
 
 
+@saved_as("steps", edges="edges", is_stepped="is_stepped")
 @pytree
 class Steps:
     edges: Array  # (d, 4097), in the cube; a bin that holds no step has no width

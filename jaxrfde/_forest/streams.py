@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde import _checks
+from jaxrfde._core import checks
+from jaxrfde._core.model import check_model
+from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._data.training import MAX_COUNT, TrainingRows, check_more_rows
 from jaxrfde._forest.counting import add_tables, count
 from jaxrfde._forest.dense import Dense
 from jaxrfde._forest.model import Forest
 from jaxrfde._forest.steps import ToGrid
-from jaxrfde._forest.trees import Table, ready_to_score
-from jaxrfde._model import check_model
-from jaxrfde._shards import on_any_mesh
-from jaxrfde._training import MAX_COUNT, Training, check_more_rows
+from jaxrfde._forest.trees import Bare, Counts, bare, ready_to_score, ready_to_walk
 
 _Faults = dict[str, Array]  # by their messages
 
@@ -40,8 +40,8 @@ def update(
     check_model("forest", forest, Forest)
     if not isinstance(reset, bool):
         raise TypeError(f"reset must be True or False; got {reset!r}")
-    with _checks.eagerly_unless_traced(forest):
-        data = check_more_rows("x", x, weights, forest._frame, *forest._bounds)
+    with checks.eagerly_unless_traced(forest):
+        data = check_more_rows("x", x, weights, forest._centring, *forest._bounds)
     n = len(data.rows.values)
     capacity = _capacity(forest, n, reset=reset)
     return _unless_faulty(*_update(forest, data, capacity, reset))
@@ -66,7 +66,7 @@ def merge(a: Forest, b: Forest) -> Forest:
 
 def _fixed(forest: Forest) -> Iterator[tuple[str, Any]]:
     trees = forest._trees
-    yield "the shape of a row", forest._frame.row_shape
+    yield "the shape of a row", forest._centring.row_shape
     yield "precision", trees.smoothing.dtype
     yield "n_trees", len(trees.partitions.depth)
     yield "depth or max_depth", trees.max_depth
@@ -77,7 +77,7 @@ def _fixed(forest: Forest) -> Iterator[tuple[str, Any]]:
 def _fitted(forest: Forest) -> Iterator[tuple[str, Any]]:
     trees = forest._trees
     yield "their partitions, which come from the key", trees.partitions._seed
-    yield "their map to the cube, which comes from bounds", (forest._frame, forest._domain)
+    yield "their map to the cube, which comes from bounds", (forest._centring, forest._domain)
     yield "resolution", trees.steps
     yield "depth", trees.depth
     yield "smoothing", trees.smoothing
@@ -94,40 +94,42 @@ def _difference(name: str) -> str:
 
 def _occupied(forest: Forest) -> int:
     """The most cells in any tree, or under a trace, a bound on that."""
-    counts = forest._trees.tables.counts
-    if _checks.is_traced(counts):
-        return counts.shape[1]
+    tables = forest._trees.tables
+    if checks.is_traced(tables):
+        return tables.capacity
     with jax.ensure_compile_time_eval():
-        return int(_most_cells(counts))
+        return int(_most_cells(tables))
 
 
 @jax.jit
-def _most_cells(counts: Array) -> Array:
-    return (counts > 0).sum(1).max()
+def _most_cells(tables: Counts) -> Array:
+    return (tables.counts > 0).sum(1).max()
 
 
 def _capacity(forest: Forest, more: int, *, reset: bool = False) -> int:
     """Room for `more` cells. It grows by doubling, so a stream compiles only now and then."""
-    size = forest._trees.tables.counts.shape[1]
+    size = forest._trees.tables.capacity
     if forest._capacity is not None or isinstance(forest._trees.tables, Dense):
         return size
     if reset:
         return more
     needed = _occupied(forest) + more
-    if _checks.is_traced(forest):
+    if checks.is_traced(forest):
         return needed
     return size if needed <= size else 2 ** (needed - 1).bit_length()
 
 
 @functools.partial(jax.jit, static_argnames=("capacity", "reset"))
 @on_any_mesh
-def _update(forest: Forest, data: Training, capacity: int, reset: bool) -> tuple[Forest, _Faults]:
+def _update(
+    forest: Forest, data: TrainingRows, capacity: int, reset: bool
+) -> tuple[Forest, _Faults]:
     trees, x = forest._trees, data.x
     weights = None if data.weights is None else jnp.asarray(data.weights)
     room = capacity if isinstance(trees.tables, Dense) else len(x)
     to_grid = ToGrid(forest._domain, trees.steps)
     new = count(trees.partitions, to_grid, x, weights, trees.max_depth, room, data.shards)[0]
-    parts = [new] if reset else [trees.tables, new]
+    parts = [new] if reset else [bare(trees.tables), new]
     return _with_counts(forest, parts, capacity, {}, data.is_valid(may_be_empty=True))
 
 
@@ -139,14 +141,16 @@ def _merge(a: Forest, b: Forest, capacity: int) -> tuple[Forest, _Faults]:
         pairs = zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True)
         differs = jnp.array([(one != other).any() for one, other in pairs], bool).any()
         faults[_difference(name)], is_named = differs & ~is_named, differs | is_named
-    return _with_counts(a, [a._trees.tables, b._trees.tables], capacity, faults, b._is_valid)
+    return _with_counts(
+        a, [bare(a._trees.tables), bare(b._trees.tables)], capacity, faults, b._is_valid
+    )
 
 
 def _with_counts(
-    forest: Forest, parts: list[Table], capacity: int, faults: _Faults, is_valid: Array
+    forest: Forest, parts: list[Bare], capacity: int, faults: _Faults, is_valid: Array
 ) -> tuple[Forest, _Faults]:
     trees = forest._trees
-    tables, fits = add_tables(parts, trees.max_depth, capacity, trees.smoothing.dtype)
+    tables, fits = add_tables(parts, trees.max_depth, capacity)
     faults = faults | {f"a tree has more occupied cells than capacity, {capacity}": ~fits}
     if len(parts) == 2:
         dtype = tables.counts.dtype
@@ -157,12 +161,12 @@ def _with_counts(
             is_lost = ((new > 0) & (old + new == old)) | jnp.isinf(old + new)
             faults[f"{dtype} counts this large can't register the new weights"] = is_lost
     is_valid &= forest._is_valid & ~jnp.array(list(faults.values())).any()
-    trees = ready_to_score(dataclasses.replace(trees, tables=tables))
+    trees = ready_to_score(dataclasses.replace(trees, tables=ready_to_walk(tables)))
     return dataclasses.replace(forest, _trees=trees, _is_valid=is_valid), faults
 
 
 def _unless_faulty(forest: Forest, faults: _Faults) -> Forest:
-    if not _checks.is_traced(faults):
+    if not checks.is_traced(faults):
         for message, is_faulty in faults.items():
             if is_faulty:
                 raise ValueError(message)

@@ -6,78 +6,96 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._blocks import map_rows, map_stack, rows_per_block
-from jaxrfde._forest import sparse
-from jaxrfde._forest.codes import bit_at, is_unrolled
+from jaxrfde._core.blocks import map_rows, map_stack
+from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._forest.codes import Codes, along
 from jaxrfde._forest.dense import Dense, leaf_codes
+from jaxrfde._forest.gains import fork_gains
+from jaxrfde._forest.partition import WALK_BLOCK, Partition
 from jaxrfde._forest.sparse import Sparse
 from jaxrfde._forest.steps import Steps
+from jaxrfde._forest.trie import Trie, make_trie
 from jaxrfde._forest.walk import Tree, density_ratio
-from jaxrfde._partition import Partition
-from jaxrfde._pytree import pytree, static
 
-Table = Dense | Sparse
+Bare = Dense | Sparse  # counts as they are made, added and saved
+Counts = Dense | Trie  # and with what is derived from them
 
 
+@saved_as(
+    "forest_trees",
+    partitions="partitions",
+    tables="tables",
+    steps="steps",
+    depth="depth",
+    smoothing="smoothing",
+    n_trees="n_trees",
+    max_depth="max_depth",
+)
 @pytree
 class Trees:
     partitions: Partition  # stacked
-    tables: Table  # stacked; counted at `max_depth`, whatever `depth` is
+    tables: Counts  # stacked; counted at `max_depth`, whatever `depth` is
     steps: Steps | None
     depth: Array
     smoothing: Array
     n_trees: Array  # the first so many are in use
     max_depth: int = static()
+    has_old_gains: bool = static(default=False)  # those of another smoothing, so rows must walk
 
     @property
-    def each(self) -> tuple[Partition, Table]:
+    def each(self) -> tuple[Partition, Counts]:
         """What to map over."""
         return self.partitions, self.tables
 
-    def tree(self, partition: Partition, table: Table) -> Tree:
+    def tree(self, partition: Partition, table: Counts) -> Tree:
         return Tree(partition, table.walker(), self.steps, self.max_depth)
 
-    @property
-    def may_be_plain(self) -> bool:
-        return self.steps is None and is_unrolled(self.partitions, self.max_depth)
+    def _before_saving(self) -> "Trees":
+        return dataclasses.replace(self, tables=bare(self.tables))
 
-    @property
-    def is_plain(self) -> Array:
-        """The paper's estimator at full depth, which needs nothing but the counts of leaves."""
-        return self.may_be_plain & (self.smoothing == 0) & (self.depth == self.max_depth)
+    def _after_loading(self) -> "Trees":
+        restore = lambda trees: ready_to_score(
+            dataclasses.replace(trees, tables=ready_to_walk(trees.tables))
+        )
+        for _ in range(self.depth.ndim):  # a batch of forests
+            restore = jax.vmap(restore)
+        return restore(self)
 
 
-def ready_to_score(trees: Trees, *, has_forks: bool = False) -> Trees:
+def bare(tables: Counts) -> Bare:
+    """The counts, without what is derived from them."""
+    return (
+        Dense(tables.counts) if isinstance(tables, Dense) else Sparse(tables.codes, tables.counts)
+    )
+
+
+@jax.jit
+def ready_to_walk(tables: Bare) -> Counts:
+    if isinstance(tables, Dense):
+        return tables
+    return map_stack(make_trie, tables, 8 * tables.counts.shape[1])
+
+
+def ready_to_score(trees: Trees) -> Trees:
     """Derives what scoring needs. Call it after any change to the counts or the settings."""
     if isinstance(trees.tables, Dense):
         tables = Dense(trees.tables.counts, _leaf_densities(trees))
-        return dataclasses.replace(trees, tables=tables)
-    if has_forks:
-        return trees
-    return _add_forks(trees, ~trees.is_plain) if trees.may_be_plain else with_forks(trees)
+    else:
+        tables = dataclasses.replace(trees.tables, gains=_gains(trees))
+    return dataclasses.replace(trees, tables=tables, has_old_gains=False)
 
 
-def ready_to_walk(trees: Trees) -> Trees:
-    """Adds the forks that a plain forest's fit left out."""
-    lacks_forks = isinstance(trees.tables, Sparse) and trees.may_be_plain
-    return _add_forks(trees, trees.is_plain) if lacks_forks else trees
+@jax.jit
+def _gains(trees: Trees) -> Array:
+    one_tree = lambda each: fork_gains(trees.tree(*each), each[1], trees.smoothing)
+    return map_stack(one_tree, trees.each, 16 * trees.tables.capacity)
 
 
-def with_forks(trees: Trees) -> Trees:
-    if isinstance(trees.tables, Dense):
-        return trees
-    tables = map_stack(sparse.with_forks, trees.tables, 8 * trees.tables.counts.shape[1])
-    return dataclasses.replace(trees, tables=tables)
-
-
-def _add_forks(trees: Trees, needed: Array) -> Trees:
-    return lax.cond(needed, with_forks, lambda same: same, trees)
-
-
+@jax.jit
 def _leaf_densities(trees: Trees) -> Array:
     dtype, counts = trees.smoothing.dtype, trees.tables.counts
 
-    def by_halves(table: Table) -> Array:
+    def by_halves(table: Dense) -> Array:
         totals, density = table.walker().totals.astype(dtype), jnp.ones(1, dtype)
         for level in range(trees.max_depth):
             parents = totals[2**level : 2 ** (level + 1), None]
@@ -86,18 +104,17 @@ def _leaf_densities(trees: Trees) -> Array:
             density = (density[:, None] * jnp.where(level < trees.depth, ratio, 1)).ravel()
         return density
 
-    def by_walking(each: tuple[Partition, Table]) -> Array:
+    def by_walking(each: tuple[Partition, Dense]) -> Array:
         tree = trees.tree(*each)
 
-        def leaf(code: Array) -> Array:
-            follow = lambda level, _: bit_at(code, level)
-            return jnp.exp(tree.log_density(follow, trees.depth, trees.smoothing))
+        def leaves(codes: Codes) -> Array:
+            n = len(codes[0])
+            return jnp.exp(tree.log_density(along(codes), n, trees.depth, trees.smoothing))
 
-        codes = leaf_codes(trees.max_depth).T
-        return map_rows(jax.vmap(leaf), codes, rows_per_block(4 * trees.partitions.d))
+        return map_rows(leaves, leaf_codes(trees.max_depth), WALK_BLOCK)
 
     if trees.steps is not None or trees.partitions.cuts == "random":
-        return map_stack(by_walking, trees.each, counts.shape[1] * trees.partitions.d)
+        return map_stack(by_walking, trees.each, counts.shape[1] * trees.max_depth)
     return lax.cond(
         (trees.smoothing == 0) & (trees.depth == trees.max_depth),
         lambda: (

@@ -5,7 +5,7 @@ import sys
 
 import jax
 
-from jaxrfde._extras import needs_extra
+from jaxrfde._core.extras import needs_extra
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import jaxrfde as rf
-from jaxrfde._storage import FORMAT_VERSION
+from jaxrfde._storage.migrations import FORMAT_VERSION
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(200, 2)) @ [[1, 0.8], [0, 0.6]]

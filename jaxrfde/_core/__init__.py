@@ -1,0 +1,1 @@
+"""What every model stands on: pytrees, argument checks, and how work is divided."""

@@ -1,0 +1,80 @@
+"""The few array idioms that every module shares."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+def take(table: Array, index: Array, row: Array | None = None) -> Array:
+    """`table[index]` or `table[row, index]`, known to be in range, which spares wraps and masks."""
+    place = index if row is None else (row, index)
+    return jnp.asarray(table).at[place].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def add_at(table: Array, index: Array, values: Array) -> Array:
+    """`table.at[index].add(values)` for an index known to be in range."""
+    return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def count_below(
+    ordered: Array | Sequence[Array],
+    values: Array | Sequence[Array],
+    *,
+    or_equal: Array | bool = False,
+) -> Array:
+    """`jnp.searchsorted`, in one kernel. Lists of arrays compare as words, the first highest."""
+    if not isinstance(ordered, list | tuple):
+        ordered, values = [ordered], [values]  # pyright: ignore[reportAssignmentType]
+    n = len(ordered[0])
+    top = 2 ** (n.bit_length() - 1)
+
+    def halve(k: Array, count: Array) -> Array:
+        step, is_below = (top >> k).astype(jnp.uint32), or_equal
+        for word, value in zip(ordered[::-1], values[::-1], strict=True):
+            probed = take(word, count + (step - 1))
+            is_below = (probed < value) | ((probed == value) & is_below)
+        # The first jump leaves exactly top - 1 candidates, so no later probe passes the end.
+        return jnp.where(is_below, count + jnp.where(k == 0, n - top + 1, step), count)
+
+    counts = lax.fori_loop(0, n.bit_length(), halve, jnp.zeros_like(values[0], jnp.uint32))
+    return counts.astype(jnp.int32)
+
+
+def unfused(arrays: T) -> T:
+    """The same arrays, written to memory, so that what made them is a kernel apart from their use.
+
+    XLA fuses a gather into the arithmetic around it, and on processors with slow gathers the whole
+    kernel then runs one row at a time. `optimization_barrier` doesn't stop that, but passing
+    through a loop does, even one that never turns.
+    """
+    turn = lambda carry: (carry[0] - 1, jax.tree.map(lambda a: a * a, carry[1]))
+    turns = lax.optimization_barrier(jnp.int32(0))
+    return lax.while_loop(lambda carry: carry[0] > 0, turn, (turns, arrays))[1]
+
+
+def sortable(x: Array) -> Array:
+    """Integers in the order of these floats, which XLA sorts several times faster."""
+    return _flip(lax.bitcast_convert_type(x, jnp.dtype(f"int{8 * x.dtype.itemsize}")))
+
+
+def from_sortable(i: Array) -> Array:
+    return lax.bitcast_convert_type(_flip(i), jnp.dtype(f"float{8 * i.dtype.itemsize}"))
+
+
+def _flip(i: Array) -> Array:
+    return jnp.where(i < 0, i ^ jnp.iinfo(i.dtype).max, i)
+
+
+def select(condition: Array, yes: T, no: T) -> T:
+    """`jnp.where` on every leaf."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def below_one(dtype: Any) -> float:
+    """The largest number below 1."""
+    return 1 - float(jnp.finfo(dtype).epsneg)

@@ -1,0 +1,132 @@
+"""Loops over blocks of rows and of trees, which keep scratch memory small and in cache.
+
+The mathematics elsewhere is written for one tree; this file decides how much runs at once.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+# An accelerator takes as many trees at once as make this many numbers. A CPU takes one tree:
+# there XLA vectorises a plain loop over rows, but not a sum across trees.
+_ACCELERATOR_BLOCK = 2**25
+_LEAST_BLOCK = 2**8
+ALIGNMENT = 64  # rows
+
+
+def rows_per_block(width: int) -> int:
+    """How many rows of `width` numbers to work on at once."""
+    return min(2**16, max(_LEAST_BLOCK, 2**19 // width))
+
+
+def _length(arrays: Any) -> int:
+    leaves = jax.tree.leaves(arrays)
+    chex.assert_equal_shape_prefix(leaves, 1)  # a slice of a shorter one would clamp silently
+    return len(leaves[0])
+
+
+def _block_size(n: int, most: int) -> int:
+    """Equal blocks, each a whole number of vectors.
+
+    XLA divides a long kernel among threads. If their shares are unequal it checks each row's
+    index, which stops vectorisation, and makes the kernel many times slower.
+    """
+    if most < _LEAST_BLOCK or (n <= most and (n < 4 * _LEAST_BLOCK or n % ALIGNMENT == 0)):
+        return -(-n // -(-n // most))
+    return -(-n // (max(2, -(-n // most)) * ALIGNMENT)) * ALIGNMENT
+
+
+def _loop_rows(step: Callable[[T, Any, Array, Array], T], init: T, rows: Any, most: int) -> T:
+    n = _length(rows)
+    size = _block_size(n, most)
+    n_blocks = -(-n // size)
+
+    def body(i: Array, carry: T) -> T:
+        # The last block overlaps the one before it, since padding would copy all the rows.
+        start = jnp.minimum(i * size, n - size)
+        block = jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), rows)
+        return step(carry, block, start, start + jnp.arange(size) >= i * size)
+
+    return lax.fori_loop(0, n_blocks, body, init)
+
+
+def fold_rows(step: Callable[[T, Any, Array], T], init: T, rows: Any, most: int) -> T:
+    """Folds `step(carry, block, is_new)` over blocks. `is_new` is false for a row seen before."""
+    return _loop_rows(lambda carry, block, _, new: step(carry, block, new), init, rows, most)
+
+
+def map_rows(f: Callable[[Any], T], rows: Any, most: int) -> T:
+    """`f(rows)`, computed on about `most` rows at a time."""
+    n = _length(rows)
+    size = _block_size(n, most) if n else n
+    if size == n:
+        return f(rows)
+
+    def step(out: T, block: Any, start: Array, _: Array) -> T:
+        write = lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0)
+        return jax.tree.map(write, out, f(block))
+
+    f = jax.jit(f)  # traced once, for its shapes and for the loop
+    shapes = jax.eval_shape(f, jax.tree.map(lambda a: a[:size], rows))
+    out = jax.tree.map(lambda s: jnp.zeros((n, *s.shape[1:]), s.dtype), shapes)
+    return _loop_rows(step, out, rows, most)
+
+
+def _trees_at_once(trees: Any, work: int) -> int:
+    n_trees = _length(trees)
+    most = max(1, min(n_trees, _ACCELERATOR_BLOCK // max(work, 1)))
+    return next(size for size in range(most, 0, -1) if n_trees % size == 0)
+
+
+def map_stack(f: Callable[[Any], T], stack: Any, work: int) -> T:
+    """`vmap(f)(stack)` over trees or columns, each needing about `work` numbers of scratch."""
+    f = jax.jit(f)
+    return lax.platform_dependent(
+        cpu=lambda: lax.map(f, stack),
+        default=lambda: lax.map(f, stack, batch_size=_trees_at_once(stack, work)),
+    )
+
+
+def sum_stack(add: Callable[[Array, Any], Array], zeros: Array, stack: Any) -> Array:
+    """The sum of `add(zeros, tree)` over trees. On a CPU, `add` updates one total in place."""
+    add = jax.jit(add)
+    return lax.platform_dependent(
+        cpu=lambda: lax.scan(lambda total, tree: (add(total, tree), None), zeros, stack)[0],
+        default=lambda: (
+            _length(stack)
+            * mean_trees(
+                lambda tree: add(zeros, tree), stack, jnp.int32(_length(stack)), zeros.size
+            )
+        ),
+    )
+
+
+def mean_trees(
+    f: Callable[[Any], Array], trees: Any, n_trees: Array, work: int, *, log: bool = False
+) -> Array:
+    """The mean of `f(tree)` over the first `n_trees`. With `log`, values and mean are logs."""
+    f = jax.jit(f)
+    shape = jax.eval_shape(f, jax.tree.map(lambda a: a[0], trees))
+    zero, add, total = (-jnp.inf, jnp.logaddexp, jax.nn.logsumexp) if log else (0, jnp.add, jnp.sum)
+    init = jnp.full(shape.shape, zero, shape.dtype)
+
+    def one_by_one() -> Array:
+        pick = lambda t: jax.tree.map(lambda a: a[t], trees)
+        return lax.fori_loop(0, n_trees, lambda t, so_far: add(so_far, f(pick(t))), init)
+
+    def many_at_once() -> Array:
+        size = _trees_at_once(trees, work)
+        masked = jax.vmap(lambda tree, used: jnp.where(used, f(tree), zero))
+        inputs = trees, jnp.arange(_length(trees)) < n_trees
+        blocks = jax.tree.map(lambda a: a.reshape(len(a) // size, size, *a.shape[1:]), inputs)
+        return lax.scan(lambda s, b: (add(s, total(masked(*b), axis=0)), None), init, blocks)[0]
+
+    result = lax.platform_dependent(cpu=one_by_one, default=many_at_once)
+    count = n_trees.astype(result.dtype)
+    return result - jnp.log(count) if log else result / count

@@ -1,0 +1,42 @@
+"""Frozen dataclasses that are pytrees, and the names under which they are saved."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
+
+import jax
+
+T = TypeVar("T")
+
+
+def static(**options: Any) -> Any:
+    """Marks a field that fixes shapes or code paths, and so is never traced."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+class SavedType(NamedTuple):
+    tag: str
+    attributes: dict[str, str]  # by the names that they have in a file
+
+
+SAVED_TYPES: dict[type, SavedType] = {}
+
+
+def saved_as(tag: str, /, **attributes: str) -> Callable[[type[T]], type[T]]:
+    """Lets a pytree be saved. Each keyword is a name in the file, and its value is the attribute.
+
+    Tags and keywords belong to the format, so they never change; classes and attributes may. An
+    attribute that is left out takes its default when loaded. To store less than it holds, a class
+    defines `_before_saving` and `_after_loading`, each of which returns a changed copy.
+    """
+
+    def register(cls: type[T]) -> type[T]:
+        SAVED_TYPES[cls] = SavedType(tag, attributes)
+        return cls
+
+    return register

@@ -1,0 +1,84 @@
+"""Runs compiled programs side by side.
+
+XLA gives a loop of small kernels one core of a CPU, and can't be interrupted inside it. So on
+concrete arrays, work is cut into short programs that threads dispatch. Under a caller's `jit` or
+`vmap`, on a mesh and on an accelerator, the same functions compose into one program instead.
+"""
+
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import jax
+
+from jaxrfde._core.checks import is_traced
+from jaxrfde._core.shards import mesh_of
+
+T = TypeVar("T")
+
+# A `with` block sets these for its own thread alone, so workers must be told.
+_SETTINGS: list[Any] = [
+    jax.debug_infs,
+    jax.debug_nans,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.enable_x64,
+    jax.numpy_dtype_promotion,
+    jax.numpy_rank_promotion,
+    jax.threefry_partitionable,
+]
+_abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
+    "abandoned", default=()
+)
+_probe = jax.jit(lambda: 0)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_eager(*arrays: Any) -> bool:
+    """Whether these are concrete, on no mesh, and used outside any `jit`."""
+    if is_traced(arrays) or mesh_of(arrays) or not jax.sharding.get_abstract_mesh().empty:
+        return False
+    return not is_traced(_probe())
+
+
+def on_cpu(*arrays: Any) -> bool:
+    """Whether a program called on these would run now, on a CPU."""
+    if not is_eager(arrays):
+        return False
+    held = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
+    return all(device.platform == "cpu" for a in (*held, _probe()) for device in a.devices())
+
+
+def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`[f(item) for item in items]`. After an error or Ctrl-C, no more work is started."""
+    if len(items) == 1:
+        return [f(items[0])]
+    settings = [(setting, setting.value) for setting in _SETTINGS]
+    events = (*_abandoned.get(), threading.Event())
+
+    def work(item: Any) -> T:
+        _abandoned.set(events)
+        stop_if_abandoned()
+        with contextlib.ExitStack() as stack:
+            for setting, value in settings:
+                stack.enter_context(setting(value))
+            return jax.block_until_ready(f(item))
+
+    with ThreadPoolExecutor(min(cores(), len(items))) as pool:
+        try:
+            return list(pool.map(work, items))
+        finally:
+            events[-1].set()
+
+
+def stop_if_abandoned() -> None:
+    """Ends a worker whose result nobody awaits any more."""
+    if any(event.is_set() for event in _abandoned.get()):
+        raise CancelledError

@@ -1,0 +1,1 @@
+"""From the caller's table to the prepared rows on which every model starts."""

@@ -1,0 +1,162 @@
+"""Fits the map to the cube, and finds the step to which each column was recorded."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrfde._core.arrays import count_below, from_sortable, select, sortable
+from jaxrfde._data.domain import TAIL_POWER, Domain, box, from_knots, segment
+from jaxrfde._data.training import TrainingRows, representative_rows
+
+_SAMPLE_ROWS = 2**15
+_MAX_SEGMENTS = 256
+_TIED_SHARE = 0.01  # fewer repeats than this are accidents of rounding
+
+
+class Lattice(NamedTuple):
+    """Recorded values are `(k + phase) · step` for whole k. A step of 0 means a continuum."""
+
+    step: Array
+    phase: Array
+
+    def position(self, x: Array) -> Array:
+        return x / jnp.where(self.step > 0, self.step, 1) - self.phase
+
+    def value(self, position: Array) -> Array:
+        return (position + self.phase) * self.step
+
+
+class _Column(NamedTuple):
+    """A sorted sample of one column. Padding sorts last, as infinity."""
+
+    values: Array
+    running: Array  # the weight of the rows before each one, then of all
+
+    def quantile(self, p: Array) -> Array:
+        last = jnp.isfinite(self.values).sum() - 1
+        i = count_below(self.running, p * self.running[-1], or_equal=True) - 1
+        return self.values[jnp.clip(i, 0, last)]
+
+
+def fit_columns(data: TrainingRows, *, fill_box: bool = True) -> tuple[Domain, Lattice]:
+    """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
+    x = data.x
+    picked, weights = representative_rows(x, data.shards.whole(data.weights), _SAMPLE_ROWS)
+    columns = jax.vmap(_sort, (1, None))(data.shards.whole(x[picked]), weights)
+    resolution = None if data.resolution is None else jnp.asarray(data.resolution)
+    lattice, unit = jax.vmap(_lattice)(columns, resolution)
+    lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
+    if fill_box and data.is_box:
+        return box(lo, hi), lattice
+    fitted = jax.vmap(_knots)(columns, lattice, unit, lo, hi)
+    if fill_box:  # traced bounds may yet be finite
+        linear = box(lo, hi)
+        pad = lambda a: jnp.pad(a, ((0, 0), (0, fitted[0].shape[1] - 2)), mode="edge")
+        padded = pad(linear.knots), pad(linear.cdf), linear.tail_scale
+        fitted = select(jnp.isfinite(hi - lo).all(), padded, fitted)
+    return from_knots(*fitted), lattice
+
+
+def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
+    """`(d, levels)` values of the columns."""
+    picked, shares = representative_rows(x, weights, _SAMPLE_ROWS // 4)
+    return jax.vmap(lambda values: _sort(values, shares).quantile(levels), 1)(x[picked])
+
+
+def _sorted(values: Array) -> Array:
+    return from_sortable(jnp.sort(sortable(values)))
+
+
+def _sort(values: Array, weights: Array | None) -> _Column:
+    if weights is None:
+        return _Column(_sorted(values), jnp.arange(len(values) + 1, dtype=values.dtype))
+    weights = weights.astype(values.dtype)
+    # Weights with a mean below 1, such as probabilities, still stand for as many rows.
+    weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())
+    values, weights = lax.sort((jnp.where(weights > 0, values, jnp.inf), weights), num_keys=1)
+    return _Column(values, jnp.pad(jnp.cumsum(weights), (1, 0)))
+
+
+def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]:
+    """The lattice, and a positive length on the scale of the gaps between values."""
+    gaps = jnp.diff(column.values, append=jnp.inf)
+    is_gap = (gaps > 0) & jnp.isfinite(gaps)
+    n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(jnp.asarray(0.5))
+    # The lower quartile is one step even where most values lie in a sparse tail.
+    gap = _sorted(jnp.where(is_gap, gaps, jnp.inf))[n_gaps // 4]
+    # Averaging over runs of single steps cancels the rounding in each.
+    single = is_gap & (abs(gaps - gap) < gap / 4)
+    gap = jnp.where(single, gaps, 0).sum() / single.sum()
+    # A constant has no scale but its size. The more rows agree on it, the narrower it is.
+    narrow = jnp.where(middle == 0, 1, abs(middle)) / jnp.minimum(total, 1e4)
+    unit = jnp.where(n_gaps > 0, gap, narrow)
+    if resolution is None:
+        resolution = jnp.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
+    # Rounded, so that shards of one table agree on it.
+    position = Lattice(resolution, jnp.zeros_like(unit)).position(middle)
+    phase = jnp.round(position % 1 * 16) % 16 / 16
+    return Lattice(resolution, jnp.where(resolution > 0, phase, 0)), unit
+
+
+def _knots(
+    column: _Column, lattice: Lattice, unit: Array, lo: Array, hi: Array
+) -> tuple[Array, Array, Array]:
+    """Knots near quantiles, but always between recorded values, so a tie fills its whole step."""
+    rows = jnp.minimum(column.running[-1], _SAMPLE_ROWS)
+    n_segments = jnp.clip(jnp.round(jnp.maximum(2 * jnp.cbrt(rows), rows / 128)), 3, _MAX_SEGMENTS)
+    open_lo, open_hi = jnp.isinf(lo), jnp.isinf(hi)
+    # An open side stops a few rows short of the extreme, so that an outlier falls in the tail,
+    # and its knots crowd together as the density falls.
+    i = jnp.clip(jnp.arange(_MAX_SEGMENTS + 1, dtype=lo.dtype), open_lo, n_segments - open_hi)
+    t = i / n_segments
+    p = jnp.where(jnp.where(t < 0.5, open_lo, open_hi), jnp.sin(jnp.pi / 2 * t) ** 2, t)
+
+    (left, weight_left), (right, weight_right) = _edges(column, lattice, unit, p)
+    is_nearer = p * column.running[-1] < (weight_left + weight_right) / 2 + 1e-3
+    go_left = (i == i[0]) | (is_nearer & (i < i[-1]))
+    knots = lax.cummax(jnp.clip(jnp.where(go_left, left, right), lo, hi))
+    below = lax.cummax(jnp.where(go_left, weight_left, weight_right)) / column.running[-1] * rows
+
+    # A bound that the rows all but reach replaces the knot beside it; a distant one is added.
+    outer = segment(knots, knots[jnp.array([0, -1])])
+    width, weight = jnp.diff(knots)[outer], jnp.diff(below)[outer]
+    knots = jnp.where(
+        knots - lo < width[0] / 4, lo, jnp.where(hi - knots < width[1] / 4, hi, knots)
+    )
+    ends = jnp.where(open_lo, knots[0], lo), jnp.where(open_hi, knots[-1], hi)
+    knots = jnp.hstack([ends[0], knots, ends[1]])
+
+    # Half a row more in each piece, so that no place has zero density.
+    mass = jnp.where(jnp.diff(knots) > 0, jnp.pad(jnp.diff(below), 1) + 0.5, 0)
+    is_open = jnp.stack([open_lo, open_hi])
+    tails = jnp.where(is_open, jnp.stack([below[0], rows - below[-1]]) + 0.5, 0)
+    running = lax.cummax(jnp.cumsum(jnp.hstack([tails[0], mass])))
+    cdf = jnp.where(~open_hi & (knots == hi), 1, running / (running[-1] + tails[1]))
+    # A tail starts at half the density of the segment beside it, and reaches over several steps.
+    scale = jnp.maximum(2 * TAIL_POWER * tails * width / (weight + 0.5), 2 * lattice.step)
+    return knots, cdf, jnp.where(is_open, scale, 0)
+
+
+def _edges(
+    column: _Column, lattice: Lattice, unit: Array, p: Array
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    """Both edges of the value at each quantile `p`, each with the weight of the rows below it."""
+    on_lattice = lattice.step > 0
+    values = jnp.where(on_lattice, jnp.round(lattice.position(column.values)), column.values)
+    value = column._replace(values=values).quantile(p)
+    first, stop = count_below(values, value), count_below(values, value, or_equal=True)
+    padded = jnp.pad(values, 1, constant_values=jnp.inf)
+
+    def edge(neighbour: Array, sign: int) -> Array:
+        # At least a few floats wide, or both edges of a lone value would round to it.
+        reach = jnp.maximum(unit, 4 * jnp.finfo(unit.dtype).eps * abs(value))
+        halfway = jnp.where(
+            jnp.isinf(neighbour), value + sign * reach / 2, value / 2 + neighbour / 2
+        )
+        half_step = jnp.maximum(0.5, 2 * jnp.finfo(unit.dtype).eps * abs(value))
+        return jnp.where(on_lattice, lattice.value(value + sign * half_step), halfway)
+
+    lower = edge(padded[first], -1), column.running[first]
+    return lower, (edge(padded[stop + 1], 1), column.running[stop])

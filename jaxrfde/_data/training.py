@@ -1,0 +1,241 @@
+"""The arguments that every fit shares, checked once: rows, weights, bounds and resolution."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde._core import checks
+from jaxrfde._core.arrays import count_below
+from jaxrfde._core.centring import Centring, Rows, has_more_digits, two_floats
+from jaxrfde._core.checks import MAX_COLUMNS, AnyArray, is_traced
+from jaxrfde._core.pytree import pytree, static
+from jaxrfde._core.shards import Shards, find_shards, on_any_mesh
+
+MAX_COUNT = 2**31 - 1
+
+
+@pytree
+class TrainingRows:
+    """Training rows, with bounds in the same centred coordinates."""
+
+    centring: Centring
+    rows: Rows
+    weights: AnyArray | None  # int32 if they were given as integers
+    lo: AnyArray
+    hi: AnyArray
+    resolution: AnyArray | None
+    is_box: bool = static()  # all the bounds are known, before tracing, to be finite
+    shards: Shards = static()
+
+    @property
+    def x(self) -> Array:
+        """`(n, d)`. A row of weight 0 is padding, and may hold anything."""
+        return self.centring.centre(self.rows)
+
+    def is_valid(self, *, may_be_empty: bool = False) -> Array:
+        """What `check_training` would have raised on, had the values been concrete."""
+        valid = ~_bad_cells(self).any() & jnp.all(self.lo < self.hi)
+        if self.resolution is not None:
+            valid &= jnp.all((self.resolution >= 0) & jnp.isfinite(self.resolution))
+        if self.weights is not None:
+            total = self.weights.sum(dtype=self.centring.offset.dtype)
+            valid &= jnp.all(self.weights >= 0) & ((total > 0) | may_be_empty) & jnp.isfinite(total)
+            if self.weights.dtype == jnp.int32:
+                # The float sum is too coarse at the limit, but just past it the int sum wraps.
+                valid &= (total < 1.5 * MAX_COUNT) & (self.weights.sum(dtype=jnp.int32) >= 0)
+        return jnp.asarray(valid)
+
+
+def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> TrainingRows:
+    x = checks.real_array("x", x)
+    if x.ndim not in (1, 2) or x.size == 0:
+        raise ValueError(f"x must have shape (n, d) or (n,), and not be empty; got shape {x.shape}")
+    n, d = len(x), x.size // len(x)
+    if n > MAX_COUNT or d > MAX_COLUMNS:
+        raise ValueError(
+            f"x may have at most {MAX_COUNT} rows and {MAX_COLUMNS} columns; got shape {x.shape}"
+        )
+    dtype = checks.working_dtype()
+    weights = check_weights(weights, n)
+    if isinstance(weights, np.ndarray) and not weights.any():
+        raise ValueError("weights are all 0, which leaves no rows to fit")
+    lo, hi = _check_bounds(bounds, d)
+    is_box = not is_traced(lo, hi) and bool(np.isfinite([lo, hi]).all())
+    if is_box:
+        offset = _offset(np.asarray(lo), np.asarray(hi - lo), dtype)
+    elif has_more_digits(x, dtype):
+        offset = _offset(*_middle_and_spread(np.reshape(x, (n, d)), weights), dtype)
+    else:
+        offset = np.zeros(d)
+    centring = Centring(np.stack(two_floats(offset, dtype)), x.ndim == 1)
+    lo, hi = ((end - np.asarray(centring.offset, float).sum(0)).astype(dtype) for end in (lo, hi))
+    resolution = _check_resolution(resolution, d)
+    data = TrainingRows(
+        centring, centring.admit("x", x), weights, lo, hi, resolution, is_box, find_shards(x)
+    )
+    return _check_rows("x", x, data, may_be_empty=False)
+
+
+def check_more_rows(
+    name: str, x: Any, weights: Any, centring: Centring, lo: AnyArray, hi: AnyArray
+) -> TrainingRows:
+    """Further rows, which must have the centring's columns and lie within the centred bounds."""
+    x = centring.check_shape(name, x)
+    if len(centring.batch_shape(x)) != 1 or x.size == 0:
+        raise ValueError(f"{name} must be a table of one or more rows; got shape {x.shape}")
+    rows, weights = centring.admit(name, x), check_weights(weights, len(x))
+    data = TrainingRows(centring, rows, weights, lo, hi, None, False, find_shards(x))
+    return _check_rows(name, x, data, may_be_empty=True)
+
+
+def check_validation(validation: Any, data: TrainingRows) -> TrainingRows | None:
+    if validation is None:
+        return None
+    return check_more_rows("validation", validation, None, data.centring, data.lo, data.hi)
+
+
+def check_weights(weights: Any, n: int) -> AnyArray | None:
+    if weights is None:
+        return None
+    weights = checks.real_array("weights", weights)
+    if weights.shape != (n,):
+        raise ValueError(f"weights must have shape ({n},), one per row; got shape {weights.shape}")
+    whole = not jnp.issubdtype(weights.dtype, jnp.floating)
+    dtype = np.dtype(np.int32) if whole else checks.working_dtype()
+    if is_traced(weights) or find_shards(weights).axes:  # `is_valid` checks these where they lie
+        too_wide = whole and weights.dtype.itemsize > 4
+        return (jnp.where(weights > MAX_COUNT, -1, weights) if too_wide else weights).astype(dtype)
+    weights = np.asarray(weights)
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        raise ValueError(
+            f"weights must be finite and not negative; row {bad[0]} has {weights[bad[0]]}"
+        )
+    total, limit = weights.sum(dtype=float), MAX_COUNT if whole else float(jnp.finfo(dtype).max)
+    if total > limit:
+        raise ValueError(f"weights sum to {total:.10g}, but {dtype} counts hold at most {limit}")
+    return weights.astype(dtype)
+
+
+def representative_rows(x: Array, weights: Any, most: int) -> tuple[Array, Array | None]:
+    """Picks all the rows, or if there are more than `most`, that many.
+
+    Returns indices, and their weights if these differ. Rows are picked in proportion to weight,
+    one from each of `most` stretches, at an irrational phase so that no cycle in the rows aliases.
+    """
+    n = len(x)
+    if n <= most:
+        return jnp.arange(n), weights
+    place = (np.arange(most) + np.arange(1, most + 1) * (5**0.5 - 1) / 2 % 1) / most
+    if weights is None:
+        return jnp.asarray((place * n).astype(np.int32)), None
+    return rows_at(weights.astype(x.dtype), jnp.asarray(place, x.dtype)), None
+
+
+def rows_at(weights: Array, place: Array) -> Array:
+    """The rows at places in (0, 1], if each takes up a stretch as long as its share of weight."""
+    # Rounding in the running sum must not let a row of weight 0 be picked.
+    running = jax.lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
+    return count_below(running, place * running[-1])
+
+
+def _check_bounds(bounds: Any, d: int) -> tuple[AnyArray, AnyArray]:
+    try:
+        lo, hi = (-np.inf, np.inf) if bounds is None else bounds
+    except (TypeError, ValueError):
+        raise ValueError(f"bounds must be a pair (lo, hi); got {bounds!r}") from None
+    lo, hi = (checks.per_column("each side of bounds", end, d) for end in (lo, hi))
+    if not is_traced(lo, hi) and not (lo < hi).all():
+        j = np.argmin(lo < hi)
+        raise ValueError(f"bounds must have lo < hi; column {j} has ({lo[j]}, {hi[j]})")
+    largest = float(np.finfo(checks.working_dtype()).max) / 2
+    for end in (lo, hi):
+        if not is_traced(end) and (np.isfinite(end) & (abs(end) > largest)).any():
+            raise ValueError(f"bounds must be infinite or within ±{largest:.2g}; got {end}")
+    return lo, hi
+
+
+def _check_resolution(resolution: Any, d: int) -> AnyArray | None:
+    if resolution is None:
+        return None
+    resolution = checks.per_column("resolution", resolution, d)
+    if not is_traced(resolution) and not (np.isfinite(resolution) & (resolution >= 0)).all():
+        raise ValueError(f"resolution must be finite and at least 0; got {resolution}")
+    return resolution.astype(checks.working_dtype())
+
+
+def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column's distinct values, so that neither ties nor outliers decide."""
+    used = np.arange(len(x)) if not isinstance(weights, np.ndarray) else np.flatnonzero(weights)
+    sample = x[np.random.default_rng(0).choice(used, min(len(used), 2048), replace=False)]
+    middle, spread = np.zeros((2, x.shape[1]))
+    for j, column in enumerate(sample.T.astype(float)):
+        values = np.unique(column[np.isfinite(column)])
+        if len(values):
+            middle[j] = values[len(values) // 2]
+            spread[j] = values[len(values) * 3 // 4] - values[(len(values) - 1) // 4]
+    return middle, spread
+
+
+def _offset(middle: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Columns that keep their digits get no offset, so NumPy and JAX inputs agree on them."""
+    limits = np.finfo(dtype)
+    too_fine = (spread > 0) & (spread < limits.tiny / limits.eps)
+    if too_fine.any():
+        raise ValueError(
+            f"column {too_fine.argmax()} of x varies by about {spread[too_fine][0]:.1e}, which "
+            f"{dtype} cannot resolve; rescale it"
+        )
+    needed = (spread > 0) & (abs(middle) > 64 * spread) & (abs(middle) < limits.max)
+    return np.where(needed & (dtype == np.float32), middle, 0.0)
+
+
+def _bad_cells(data: TrainingRows) -> Array:
+    x = data.x
+    bad = ~(jnp.isfinite(x) & (x >= data.lo) & (x <= data.hi))
+    return bad if data.weights is None else bad & (data.weights != 0)[:, None]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+@on_any_mesh
+def _is_valid(data: TrainingRows, may_be_empty: bool) -> Array:
+    return data.is_valid(may_be_empty=may_be_empty)
+
+
+@jax.jit
+@on_any_mesh
+def _first_bad_cell(data: TrainingRows) -> tuple[Array, Array, Array, Array]:
+    """Whether there is one; its row and column; and its value before centring."""
+    bad = _bad_cells(data)
+    row = bad.any(1).argmax()
+    column = bad[row].argmax()
+    return bad.any(), row, column, data.rows.values.reshape(bad.shape)[row, column]
+
+
+def _check_rows(name: str, x: AnyArray, data: TrainingRows, *, may_be_empty: bool) -> TrainingRows:
+    if is_traced(data):
+        return data
+    with jax.ensure_compile_time_eval():
+        if _is_valid(data, may_be_empty):
+            return data
+        is_found, row, column, value = (figure.item() for figure in _first_bad_cell(data))
+    if not is_found:
+        raise ValueError(
+            f"weights must be finite, not negative and not all 0; integers may sum to {MAX_COUNT}"
+        )
+    if isinstance(x, np.ndarray):
+        value = float(x[row] if x.ndim == 1 else x[row, column])
+    dtype = data.centring.offset.dtype
+    if not np.isfinite(value):
+        problem = "but training rows must be finite"
+    elif abs(value) > float(np.finfo(dtype).max):
+        problem = f"which is too large for {dtype}"
+    else:
+        offset = np.asarray(data.centring.offset, float).sum(0)[column]
+        lo, hi = (float(end[column]) + offset for end in (data.lo, data.hi))
+        problem = f"which is outside bounds [{lo:.8g}, {hi:.8g}]"
+    raise ValueError(f"{name} has {float(value)} at row {row}, column {column}, {problem}")

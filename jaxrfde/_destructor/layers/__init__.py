@@ -1,0 +1,1 @@
+"""The layers that a deep destructor stacks, and how each is fitted."""

@@ -1,0 +1,1 @@
+"""`fit`: a mean of members, each a triangular destructor and then boosted trees."""

@@ -1,0 +1,1 @@
+"""What a model says about a row when some of its columns are hidden."""

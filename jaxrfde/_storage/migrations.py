@@ -1,0 +1,68 @@
+"""Rewrites what an older format describes, one version at a time, as today's format would."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._storage.format import Arrays
+
+FORMAT_VERSION = 2
+
+# Format 1 named each node by its class, and each part by its attribute.
+_FORMAT_1_TAGS = {
+    "Chain": "chain",
+    "ColumnCdfs": "column_cdfs",
+    "CountingTree": "detector_tree",
+    "CubeViews": "cube_views",
+    "Curves": "curves",
+    "Cuts": "detector_cuts",
+    "DataViews": "data_views",
+    "DeepDestructor": "deep_destructor",
+    "Dense": "dense_counts",
+    "Detector": "detector",
+    "Domain": "column_maps",
+    "Ensemble": "ensemble",
+    "Features": "detector_features",
+    "Forest": "forest",
+    "Frame": "centring",
+    "LeafCdfs": "leaf_cdfs",
+    "NormalCdfs": "normal_cdfs",
+    "PairRotations": "pair_rotations",
+    "Partition": "partition",
+    "Regression": "regression",
+    "Rotation": "rotation",
+    "Sparse": "sparse_counts",
+    "SphericalMixture": "spherical_mixture",
+    "Stack": "stack",
+    "Start": "start",
+    "Steps": "steps",
+    "TreeDestructor": "tree_destructor",
+    "Trees": "forest_trees",
+    "Triangular": "triangular",
+    "Wiring": "wiring",
+}
+
+
+def migrate(version: int, description: Any, arrays: Arrays) -> Any:
+    """The description in the current format. New arrays are added to `arrays`."""
+    for step in (_from_format_1,)[version - 1 :]:
+        description = step(description, arrays)
+    return description
+
+
+def _from_format_1(node: Any, arrays: Arrays) -> Any:
+    """Parts that format 2 derives are left in place: `build` ignores them."""
+    if isinstance(node, list):
+        return [_from_format_1(part, arrays) for part in node]
+    if not isinstance(node, dict):
+        return node
+    rename = lambda name: "centring" if name == "_frame" else name.lstrip("_")
+    tag = _FORMAT_1_TAGS[node["class"]]
+    settings = {rename(name): value for name, value in node["static"].items()}
+    parts = {rename(name): _from_format_1(part, arrays) for name, part in node["fields"].items()}
+    if tag == "sparse_counts":  # its words were one array
+        name = parts["codes"]
+        words = {f"{name}.{i}": word for i, word in enumerate(np.moveaxis(arrays[name], -2, 0))}
+        arrays.update(words)
+        parts["codes"] = list(words)
+    return {"type": tag, "settings": settings, "parts": parts}
