@@ -8,10 +8,10 @@ from jaxrfde._destructor.layers.recipes import (
     gaussian_mixture,
     random_linear,
     random_tree,
-    triangular,
 )
 from jaxrfde._destructor.layers.rotation import rotation
 from jaxrfde._destructor.recipe import Recipe
+from jaxrfde._triangular.recipe import triangular
 
 __all__ = [
     "Recipe",

@@ -1,6 +1,6 @@
 """The few array idioms that every module shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -30,19 +30,28 @@ def count_below(
     """`jnp.searchsorted`, in one kernel. Lists of arrays compare as words, the first highest."""
     if not isinstance(ordered, list | tuple):
         ordered, values = [ordered], [values]  # pyright: ignore[reportAssignmentType]
-    n = len(ordered[0])
+
+    def is_below(index: Array) -> Array:
+        below = or_equal
+        for word, value in zip(ordered[::-1], values[::-1], strict=True):
+            probed = take(word, index)
+            below = (probed < value) | ((probed == value) & below)
+        return jnp.asarray(below)
+
+    return count_while(is_below, len(ordered[0]), jnp.shape(values[0]))
+
+
+def count_while(holds: Callable[[Array], Array], n: int, shape: tuple[int, ...]) -> Array:
+    """A binary search: at how many of the indices below n something holds, if those come first."""
     top = 2 ** (n.bit_length() - 1)
 
     def halve(k: Array, count: Array) -> Array:
-        step, is_below = (top >> k).astype(jnp.uint32), or_equal
-        for word, value in zip(ordered[::-1], values[::-1], strict=True):
-            probed = take(word, count + (step - 1))
-            is_below = (probed < value) | ((probed == value) & is_below)
+        step = (top >> k).astype(jnp.uint32)
         # The first jump leaves exactly top - 1 candidates, so no later probe passes the end.
-        return jnp.where(is_below, count + jnp.where(k == 0, n - top + 1, step), count)
+        jump = jnp.where(k == 0, n - top + 1, step)
+        return jnp.where(holds(count + (step - 1)), count + jump, count)
 
-    counts = lax.fori_loop(0, n.bit_length(), halve, jnp.zeros_like(values[0], jnp.uint32))
-    return counts.astype(jnp.int32)
+    return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros(shape, jnp.uint32)).astype(jnp.int32)
 
 
 def unfused(arrays: T) -> T:

@@ -10,14 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrfde._core.blocks import map_rows
 from jaxrfde._core.centring import Rows
+from jaxrfde._core.fitted import Fitted
+from jaxrfde._core.programs import dispatching, is_dispatching
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_any_mesh
 from jaxrfde._core.threads import in_threads, is_eager, on_cpu
 
 T = TypeVar("T")
-
-_SMALL_BATCHES = 16, 512, 4096
 
 
 @pytree
@@ -37,43 +38,44 @@ def row_keys(key: Array, n: int) -> RowKeys:
     return RowKeys(jax.random.key_data(jax.random.split(key, n)), str(jax.random.key_impl(key)))
 
 
-def by_rows(f: Callable[..., T], model: Any, rows: Rows, *more: Any) -> T:
+def by_rows(f: Callable[..., T], model: Fitted, rows: Rows, *more: Any) -> T:
     """`f(model, x, *more)` for centred `(n, d)` rows, reshaped to the batch that the caller gave.
 
     `f` treats each row alone, and returns arrays that are `(n,)` or `(n, d)`. Each of `more` has a
     leading axis of n, or is None.
     """
-    centring = model._centring
+    model, centring = model._named(None), model._centring
     shape = centring.batch_shape(rows.values)
     if not math.prod(shape) or not is_eager(model, rows, more):
         shards = find_shards(rows.values) if shape and mesh_of(rows) else Shards()
         return _in_one_program(f, shards, model, rows, more)
     is_cpu = on_cpu(model, rows, more)
     x = centring.centre_on_host(rows) if is_cpu else centring.centre(rows)
-    results = in_batches(lambda batch: f(model, *batch), (x, *more), model._block)
+    results = in_batches(lambda batch: f(model, *batch), (x, *more), model._batch_size(len(x)))
     return jax.device_put(_like_the_batch(results, shape, centring.row_shape))
 
 
-def in_batches(f: Callable[[Any], T], rows: Any, most: int) -> T:
+def in_batches(f: Callable[[Any], T], rows: Any, size: int) -> T:
     """`f(rows)` for concrete rows, padded with copies of the last. On a CPU the result is NumPy."""
     n = len(jax.tree.leaves(rows)[0])
-    if not on_cpu(rows):  # an accelerator wants all the rows at once
+    if not (is_dispatching() or on_cpu(rows)):  # an accelerator wants all the rows at once
         padded = jax.tree.map(lambda a: _pad(jnp, a, power_of_two(n)), rows)
         return jax.tree.map(lambda a: a[:n], f(padded))
-    size, rows = _batch_size(n, most), jax.tree.map(np.asarray, rows)
+    rows = jax.tree.map(np.asarray, rows)
     batch = lambda start: jax.tree.map(lambda a: _pad(np, a[start : start + size], size), rows)
-    parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
+    with dispatching():
+        parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n], *parts)
+
+
+def in_blocks(f: Callable[[Any], T], rows: Any, size: int) -> T:
+    """`f(rows)`, a block at a time, within what is dispatched."""
+    return in_batches(f, rows, size) if is_dispatching() else map_rows(f, rows, 8 * size)
 
 
 def power_of_two(n: int, least: int = 16) -> int:
     """The first that is at least both of these."""
     return max(least, 2 ** (n - 1).bit_length())
-
-
-def _batch_size(n: int, most: int) -> int:
-    """The first size of which a few batches hold the rows."""
-    return next((size for size in _SMALL_BATCHES if size < most and n <= 8 * size), most)
 
 
 def _pad(numpy: Any, a: Any, n: int) -> Any:

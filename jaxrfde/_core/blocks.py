@@ -93,6 +93,29 @@ def map_stack(f: Callable[[Any], T], stack: Any, work: int) -> T:
     )
 
 
+def map_first(f: Callable[[Any], T], stack: Any, count: Array | None, work: int) -> T:
+    """`map_stack` for the first `count` entries, or all of them. The other results are zeros."""
+    if count is None:
+        return map_stack(f, stack, work)
+    f, size = jax.jit(f), _length(stack)
+    pick = lambda i: jax.tree.map(lambda a: a[i], stack)
+
+    def one_by_one() -> T:
+        zeros = jax.tree.map(
+            lambda s: jnp.zeros((size, *s.shape), s.dtype), jax.eval_shape(f, pick(0))
+        )
+        write = lambda i, out: jax.tree.map(lambda a, b: a.at[i].set(b), out, f(pick(i)))
+        return lax.fori_loop(0, count, write, zeros)
+
+    def many_at_once() -> T:
+        masked = lambda each: jax.tree.map(lambda a: jnp.where(each[1], a, 0), f(each[0]))
+        return lax.map(
+            masked, (stack, jnp.arange(size) < count), batch_size=_trees_at_once(stack, work)
+        )
+
+    return lax.platform_dependent(cpu=one_by_one, default=many_at_once)
+
+
 def sum_stack(add: Callable[[Array, Any], Array], zeros: Array, stack: Any) -> Array:
     """The sum of `add(zeros, tree)` over trees. On a CPU, `add` updates one total in place."""
     add = jax.jit(add)

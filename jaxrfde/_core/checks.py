@@ -78,6 +78,10 @@ def positive(name: str, value: Any) -> AnyArray:
     return traceable_float(name, value, "finite and above 0", lambda v: (v > 0) & (v < np.inf))
 
 
+def share(name: str, value: Any) -> AnyArray:
+    return traceable_float(name, value, "in (0, 1]", lambda v: (v > 0) & (v <= 1))
+
+
 def positive_array(name: str, value: Any, ndim: int) -> Array:
     value = real_array(name, value)
     if value.ndim != ndim or value.size == 0:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import jax
@@ -13,57 +13,36 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.batches import by_rows, in_batches, power_of_two
-from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.fitted import Fitted, check_model
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import is_eager, on_cpu
 
 
-class Model(abc.ABC):
+class Model(Fitted, abc.ABC):
     """A normalised density, held in a pytree of arrays."""
 
-    _centring: Centring  # centres the `(n, d)` rows on which the private methods work
-
     @property
-    def row_shape(self) -> tuple[int, ...]:
-        """`(d,)`, or `()` for scalar rows."""
-        return self._centring.row_shape
-
-    @property
+    @with_standard_promotion
     def bounds(self) -> tuple[Array, Array]:
         """`(lo, hi)`, each shaped like a row, and infinite on an open side."""
-        check_model("model", self)
+        check_model("model", self, Model)
         with checks.eagerly_unless_traced(self):
-            lo, hi = (jnp.broadcast_to(end, (self._centring.d,)) for end in self._bounds)
-            return self._centring.restore(lo).reshape(self.row_shape), self._centring.restore(
-                hi
-            ).reshape(self.row_shape)
+            ends = (jnp.broadcast_to(end, (self._centring.d,)) for end in self._bounds)
+            lo, hi = (self._centring.restore(end).reshape(self.row_shape) for end in ends)
+            return lo, hi
 
     @property
     @abc.abstractmethod
     def _bounds(self) -> tuple[ArrayLike, ArrayLike]: ...
 
-    @property
-    def _block(self) -> int:
-        """The most rows to score or to draw at once."""
-        return 4096
-
     @abc.abstractmethod
     def _log_prob(self, x: Array) -> Array: ...
 
     @abc.abstractmethod
-    def _noise(self, key: Array, n: int) -> Any:
-        """The random numbers behind n rows. More rows only add to them."""
-
-    @abc.abstractmethod
-    def _from_noise(self, noise: Any) -> Array: ...
-
     def _sample(self, key: Array, n: int) -> AnyArray:
-        if not is_eager(key, self):
-            return self._from_noise(self._noise(key, n))
-        noise = self._noise(key, power_of_two(n, 512))
-        first = lambda a: np.asarray(a)[:n] if on_cpu(a) else a[:n]
-        return in_batches(self._from_noise, jax.tree.map(first, noise), self._block)
+        """n centred rows. More rows only add to them."""
 
     def _truncate(self, **sizes: Any) -> Self:
         raise TypeError(f"truncate needs a forest or a deep destructor; got {type(self).__name__}")
@@ -72,34 +51,40 @@ class Model(abc.ABC):
 M = TypeVar("M", bound=Model)
 
 
-def check_model(name: str, model: Any, kind: type[Any] = Model) -> None:
-    if not isinstance(model, kind):
-        raise TypeError(f"{name} must be a jaxrfde {kind.__name__}; got {type(model).__name__}")
-    if model._centring.offset.ndim != 2:
-        raise ValueError(f"{name} is a batch of models, made by vmap: use it under jax.vmap too")
+def from_noise(
+    model: Model, key: Array, n: int, noise: Callable[[Array, int], Any], turn: Callable[..., Array]
+) -> AnyArray:
+    """`turn(model, noise(key, n))`, which compiles for only a few values of n."""
+    if not is_eager(key, model):
+        return turn(model, noise(key, n))
+    first = lambda a: np.asarray(a)[:n] if on_cpu(a) else a[:n]
+    rows = jax.tree.map(first, noise(key, power_of_two(n, 512)))
+    return in_batches(lambda rows: turn(model, rows), rows, model._batch_size(n))
 
 
+@with_standard_promotion
 def log_prob(model: Model, x: ArrayLike) -> Array:
     """The log density of each row, in the units of the data: `(..., d)` to `(...)`.
 
     A row with a NaN gives NaN, and a row outside the model's bounds gives -inf.
     """
-    check_model("model", model)
-    return by_rows(_log_prob, model, model._centring.admit("x", x))
+    check_model("model", model, Model)
+    return by_rows(_log_prob, model, model._admit("x", x))
 
 
 def _log_prob(model: Model, x: Array) -> Array:
     return model._log_prob(x)
 
 
+@with_standard_promotion
 def sample(key: Array, model: Model, n: int | Sequence[int]) -> Array:
     """Draws `(n, d)` independent rows. `n` is static, and may also be a shape."""
     key = checks.check_key(key)
-    check_model("model", model)
+    check_model("model", model, Model)
     sizes = n if isinstance(n, tuple | list) else (n,)
     shape = tuple(checks.static_int("n", size, 0) for size in sizes)
     draw = _sample if is_eager(key, model) else _sample_in_one_program
-    return jax.device_put(draw(key, model, shape))
+    return jax.device_put(draw(key, model._named(None), shape))
 
 
 def _sample(key: Array, model: Model, shape: tuple[int, ...]) -> AnyArray:
@@ -111,6 +96,7 @@ def _sample(key: Array, model: Model, shape: tuple[int, ...]) -> AnyArray:
 _sample_in_one_program = jax.jit(on_any_mesh(_sample), static_argnums=2)
 
 
+@with_standard_promotion
 def truncate(
     model: M,
     *,
@@ -131,6 +117,7 @@ def truncate(
         smoothing: Replaces a forest's smoothing.
         n_layers: Keeps a deep destructor's first so many layers.
     """
-    check_model("model", model)
+    check_model("model", model, Model)
     sizes = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing, "n_layers": n_layers}
-    return model._truncate(**{name: size for name, size in sizes.items() if size is not None})
+    given = {name: size for name, size in sizes.items() if size is not None}
+    return model._named(None)._truncate(**given)._named(model._names)

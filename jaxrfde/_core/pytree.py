@@ -16,7 +16,9 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    has_repr = cls.__repr__ is not object.__repr__
+    as_dataclass = dataclasses.dataclass(frozen=True, eq=False, repr=not has_repr)
+    return jax.tree_util.register_dataclass(as_dataclass(cls))
 
 
 class SavedType(NamedTuple):

@@ -1,9 +1,4 @@
-"""Runs compiled programs side by side.
-
-XLA gives a loop of small kernels one core of a CPU, and can't be interrupted inside it. So on
-concrete arrays, work is cut into short programs that threads dispatch. Under a caller's `jit` or
-`vmap`, on a mesh and on an accelerator, the same functions compose into one program instead.
-"""
+"""Runs compiled programs side by side, since XLA gives a loop of small kernels one CPU core."""
 
 import contextlib
 import contextvars
@@ -61,7 +56,7 @@ def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     if len(items) == 1:
         return [f(items[0])]
     settings = [(setting, setting.value) for setting in _SETTINGS]
-    events = (*_abandoned.get(), threading.Event())
+    events, context = (*_abandoned.get(), threading.Event()), contextvars.copy_context()
 
     def work(item: Any) -> T:
         _abandoned.set(events)
@@ -73,7 +68,7 @@ def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
 
     with ThreadPoolExecutor(min(cores(), len(items))) as pool:
         try:
-            return list(pool.map(work, items))
+            return list(pool.map(lambda item: context.copy().run(work, item), items))
         finally:
             events[-1].set()
 

@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._core.arrays import count_below, from_sortable, select, sortable
+from jaxrfde._core.arrays import add_at, count_below, from_sortable, select, sortable
 from jaxrfde._data.domain import TAIL_POWER, Domain, box, from_knots, segment
-from jaxrfde._data.training import TrainingRows, representative_rows
+from jaxrfde._data.thinning import thin
+from jaxrfde._data.training import TrainingRows
 
-_SAMPLE_ROWS = 2**15
+SAMPLE_ROWS = 2**15
 _MAX_SEGMENTS = 256
+_FEW_VALUES = 8
 _TIED_SHARE = 0.01  # fewer repeats than this are accidents of rounding
 
 
@@ -32,7 +34,7 @@ class _Column(NamedTuple):
     """A sorted sample of one column. Padding sorts last, as infinity."""
 
     values: Array
-    running: Array  # the weight of the rows before each one, then of all
+    running: Array  # the weight before each row, then of all; the first of a tie has all of its
 
     def quantile(self, p: Array) -> Array:
         last = jnp.isfinite(self.values).sum() - 1
@@ -40,11 +42,33 @@ class _Column(NamedTuple):
         return self.values[jnp.clip(i, 0, last)]
 
 
-def fit_columns(data: TrainingRows, *, fill_box: bool = True) -> tuple[Domain, Lattice]:
+def sort_columns(x: Array, weights: Array) -> _Column:
+    """A stack of them."""
+    return jax.vmap(_sort, (1, None))(x, weights)
+
+
+def entropy(columns: _Column) -> Array:
+    """The sum of the columns' entropies; infinite if one looks like a continuum.
+
+    The rows are distinct. A column is no continuum if it has few values, or even steps, or ties.
+    """
+
+    def of_one(column: _Column) -> Array:
+        gaps, is_gap, usual = _gaps(column)
+        n_gaps, rows = is_gap.sum(), jnp.isfinite(column.values).sum()
+        is_even = 2 * (is_gap & (abs(gaps - usual) < usual / 50)).sum() >= n_gaps
+        shares = jnp.diff(column.running) / column.running[-1]
+        own = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum()
+        return jnp.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, jnp.inf)
+
+    return jax.vmap(of_one)(columns).sum()
+
+
+def fit_columns(
+    columns: _Column, n_observations: Array, data: TrainingRows, fill_box: bool
+) -> tuple[Domain, Lattice]:
     """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
-    x = data.x
-    picked, weights = representative_rows(x, data.shards.whole(data.weights), _SAMPLE_ROWS)
-    columns = jax.vmap(_sort, (1, None))(data.shards.whole(x[picked]), weights)
+    columns = columns._replace(running=columns.running * (n_observations / columns.running[:, -1:]))
     resolution = None if data.resolution is None else jnp.asarray(data.resolution)
     lattice, unit = jax.vmap(_lattice)(columns, resolution)
     lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
@@ -61,31 +85,34 @@ def fit_columns(data: TrainingRows, *, fill_box: bool = True) -> tuple[Domain, L
 
 def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
     """`(d, levels)` values of the columns."""
-    picked, shares = representative_rows(x, weights, _SAMPLE_ROWS // 4)
-    return jax.vmap(lambda values: _sort(values, shares).quantile(levels), 1)(x[picked])
+    picked, shares = thin(weights.astype(x.dtype), SAMPLE_ROWS // 4)
+    return jax.vmap(lambda column: column.quantile(levels))(sort_columns(x[picked], shares))
 
 
 def _sorted(values: Array) -> Array:
     return from_sortable(jnp.sort(sortable(values)))
 
 
-def _sort(values: Array, weights: Array | None) -> _Column:
-    if weights is None:
-        return _Column(_sorted(values), jnp.arange(len(values) + 1, dtype=values.dtype))
-    weights = weights.astype(values.dtype)
-    # Weights with a mean below 1, such as probabilities, still stand for as many rows.
-    weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())
-    values, weights = lax.sort((jnp.where(weights > 0, values, jnp.inf), weights), num_keys=1)
-    return _Column(values, jnp.pad(jnp.cumsum(weights), (1, 0)))
+def _sort(values: Array, weights: Array) -> _Column:
+    """XLA sorts one array several times faster than two, so weights find their values afterwards."""
+    ordered = _sorted(jnp.where(weights > 0, values, jnp.inf))
+    places = jnp.minimum(count_below(ordered, values), len(values) - 1)
+    running = jnp.cumsum(add_at(jnp.zeros_like(weights), places, weights))
+    return _Column(ordered, jnp.pad(running, (1, 0)))
+
+
+def _gaps(column: _Column) -> tuple[Array, Array, Array]:
+    """The gap after each value, whether it parts two distinct ones, and the usual such gap."""
+    gaps = jnp.diff(column.values, append=jnp.inf)
+    is_gap = (gaps > 0) & jnp.isfinite(gaps)
+    # The lower quartile is one step even where most values lie in a sparse tail.
+    return gaps, is_gap, _sorted(jnp.where(is_gap, gaps, jnp.inf))[is_gap.sum() // 4]
 
 
 def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]:
     """The lattice, and a positive length on the scale of the gaps between values."""
-    gaps = jnp.diff(column.values, append=jnp.inf)
-    is_gap = (gaps > 0) & jnp.isfinite(gaps)
+    gaps, is_gap, gap = _gaps(column)
     n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(jnp.asarray(0.5))
-    # The lower quartile is one step even where most values lie in a sparse tail.
-    gap = _sorted(jnp.where(is_gap, gaps, jnp.inf))[n_gaps // 4]
     # Averaging over runs of single steps cancels the rounding in each.
     single = is_gap & (abs(gaps - gap) < gap / 4)
     gap = jnp.where(single, gaps, 0).sum() / single.sum()
@@ -104,7 +131,7 @@ def _knots(
     column: _Column, lattice: Lattice, unit: Array, lo: Array, hi: Array
 ) -> tuple[Array, Array, Array]:
     """Knots near quantiles, but always between recorded values, so a tie fills its whole step."""
-    rows = jnp.minimum(column.running[-1], _SAMPLE_ROWS)
+    rows = jnp.minimum(column.running[-1], SAMPLE_ROWS)
     n_segments = jnp.clip(jnp.round(jnp.maximum(2 * jnp.cbrt(rows), rows / 128)), 3, _MAX_SEGMENTS)
     open_lo, open_hi = jnp.isinf(lo), jnp.isinf(hi)
     # An open side stops a few rows short of the extreme, so that an outlier falls in the tail,

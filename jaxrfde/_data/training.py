@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core import checks
-from jaxrfde._core.arrays import count_below
 from jaxrfde._core.centring import Centring, Rows, has_more_digits, two_floats
 from jaxrfde._core.checks import MAX_COLUMNS, AnyArray, is_traced
+from jaxrfde._core.names import Names, in_order
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, on_any_mesh
+from jaxrfde._core.threads import on_cpu
 
 MAX_COUNT = 2**31 - 1
 
@@ -35,6 +36,14 @@ class TrainingRows:
     def x(self) -> Array:
         """`(n, d)`. A row of weight 0 is padding, and may hold anything."""
         return self.centring.centre(self.rows)
+
+    @property
+    def float_weights(self) -> Array:
+        dtype = self.centring.offset.dtype
+        if self.weights is not None:
+            return jnp.asarray(self.weights, dtype)
+        # Without the barrier XLA sums the ones while compiling: a minute for millions of rows.
+        return jax.lax.optimization_barrier(jnp.ones(len(self.rows.values), dtype))
 
     def is_valid(self, *, may_be_empty: bool = False) -> Array:
         """What `check_training` would have raised on, had the values been concrete."""
@@ -83,7 +92,7 @@ def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> Traini
 def check_more_rows(
     name: str, x: Any, weights: Any, centring: Centring, lo: AnyArray, hi: AnyArray
 ) -> TrainingRows:
-    """Further rows, which must have the centring's columns and lie within the centred bounds."""
+    """Further rows, which must have the same columns and lie within the centred bounds."""
     x = centring.check_shape(name, x)
     if len(centring.batch_shape(x)) != 1 or x.size == 0:
         raise ValueError(f"{name} must be a table of one or more rows; got shape {x.shape}")
@@ -92,9 +101,12 @@ def check_more_rows(
     return _check_rows(name, x, data, may_be_empty=True)
 
 
-def check_validation(validation: Any, data: TrainingRows) -> TrainingRows | None:
+def check_validation(
+    validation: Any, data: TrainingRows, names: Names | None
+) -> TrainingRows | None:
     if validation is None:
         return None
+    validation = in_order("validation", validation, names)
     return check_more_rows("validation", validation, None, data.centring, data.lo, data.hi)
 
 
@@ -119,28 +131,6 @@ def check_weights(weights: Any, n: int) -> AnyArray | None:
     if total > limit:
         raise ValueError(f"weights sum to {total:.10g}, but {dtype} counts hold at most {limit}")
     return weights.astype(dtype)
-
-
-def representative_rows(x: Array, weights: Any, most: int) -> tuple[Array, Array | None]:
-    """Picks all the rows, or if there are more than `most`, that many.
-
-    Returns indices, and their weights if these differ. Rows are picked in proportion to weight,
-    one from each of `most` stretches, at an irrational phase so that no cycle in the rows aliases.
-    """
-    n = len(x)
-    if n <= most:
-        return jnp.arange(n), weights
-    place = (np.arange(most) + np.arange(1, most + 1) * (5**0.5 - 1) / 2 % 1) / most
-    if weights is None:
-        return jnp.asarray((place * n).astype(np.int32)), None
-    return rows_at(weights.astype(x.dtype), jnp.asarray(place, x.dtype)), None
-
-
-def rows_at(weights: Array, place: Array) -> Array:
-    """The rows at places in (0, 1], if each takes up a stretch as long as its share of weight."""
-    # Rounding in the running sum must not let a row of weight 0 be picked.
-    running = jax.lax.cummax(jnp.where(weights > 0, jnp.cumsum(weights), 0))
-    return count_below(running, place * running[-1])
 
 
 def _check_bounds(bounds: Any, d: int) -> tuple[AnyArray, AnyArray]:
@@ -216,8 +206,20 @@ def _first_bad_cell(data: TrainingRows) -> tuple[Array, Array, Array, Array]:
     return bad.any(), row, column, data.rows.values.reshape(bad.shape)[row, column]
 
 
+def _is_plainly_valid(data: TrainingRows) -> bool:
+    """In NumPy, so that a new shape of good rows compiles nothing."""
+    x, lo, hi = data.centring.centre_on_host(data.rows), np.asarray(data.lo), np.asarray(data.hi)
+    x = x if data.weights is None else x[np.asarray(data.weights) > 0]
+    least, most = x.min(initial=np.inf), x.max(initial=-np.inf)
+    if not (np.isfinite([least, most]).all() and (lo < hi).all()):
+        return False
+    return bool((least >= lo.max() or (x >= lo).all()) and (most <= hi.min() or (x <= hi).all()))
+
+
 def _check_rows(name: str, x: AnyArray, data: TrainingRows, *, may_be_empty: bool) -> TrainingRows:
     if is_traced(data):
+        return data
+    if on_cpu(data) and _is_plainly_valid(data):
         return data
     with jax.ensure_compile_time_eval():
         if _is_valid(data, may_be_empty):

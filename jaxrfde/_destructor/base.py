@@ -14,7 +14,10 @@ from jaxrfde._core.arrays import below_one
 from jaxrfde._core.batches import by_rows
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._core.centring import Centring, Rows, no_centring
-from jaxrfde._core.model import Model, check_model
+from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model, from_noise
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 
 
@@ -39,11 +42,11 @@ class Destructor(Model):
     def _log_prob(self, x: Array) -> Array:
         return _log_prob(self, x)
 
-    def _noise(self, key: Array, n: int) -> Array:
-        return open_uniform(key, (n, self._centring.d), self._centring.offset.dtype)
-
-    def _from_noise(self, noise: Array) -> Array:
-        return _from_uniform(self, noise)
+    def _sample(self, key: Array, n: int) -> AnyArray:
+        d, dtype = self._centring.d, self._centring.offset.dtype
+        return from_noise(
+            self, key, n, lambda key, n: open_uniform(key, (n, d), dtype), _from_uniform
+        )
 
     @property
     def _block(self) -> int:
@@ -96,6 +99,7 @@ class Chain(Destructor):
         return jnp.where(chained, jnp.zeros(len(x), x.dtype), jnp.nan)
 
 
+@with_standard_promotion
 def compose(first: Destructor, *others: Destructor) -> Destructor:
     """The destructor that applies `first`, then each of the others in turn.
 
@@ -104,23 +108,24 @@ def compose(first: Destructor, *others: Destructor) -> Destructor:
     for i, part in enumerate((first, *others)):
         check_model(f"destructor {i}", part, Destructor)
         if part._centring.d != first._centring.d:
-            raise ValueError(
-                f"destructor {i} has {part._centring.d} columns, but the first has {first._centring.d}"
-            )
+            counts = f"{part._centring.d} columns, but the first has {first._centring.d}"
+            raise ValueError(f"destructor {i} has {counts}")
         if i and not checks.is_traced(on_cube := _is_on_cube(part)) and not np.all(on_cube):
             raise ValueError(f"destructor {i} must act on the unit cube: fit it with bounds=(0, 1)")
-    return Chain((first, *others))
+    return Chain(tuple(part._named(None) for part in (first, *others)), _names=first._names)
 
 
+@with_standard_promotion
 def forward(destructor: Destructor, x: ArrayLike) -> tuple[Array, Array]:
     """Maps `(..., d)` rows into the unit cube. Returns `u`, and `log_det`, the log density.
 
     A row outside the bounds gets a `log_det` of -inf, and a row with a NaN gets NaN.
     """
     check_model("destructor", destructor, Destructor)
-    return by_rows(_forward, destructor, destructor._centring.admit("x", x))
+    return by_rows(_forward, destructor, destructor._admit("x", x))
 
 
+@with_standard_promotion
 def inverse(destructor: Destructor, u: ArrayLike) -> tuple[Array, Array]:
     """Undoes `forward`. Returns `x`, and minus the forward `log_det`; NaN outside the cube."""
     check_model("destructor", destructor, Destructor)

@@ -11,18 +11,19 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
+from jaxrfde._core.names import names_of
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import Shards, on_any_mesh
-from jaxrfde._data.columns import fit_columns
-from jaxrfde._data.folds import fold_positions, gather_rows, spread_ties
+from jaxrfde._data.columns import SAMPLE_ROWS
+from jaxrfde._data.folds import hold_out
+from jaxrfde._data.prepare import observations, room_for, rows_as_given, survey
 from jaxrfde._data.training import TrainingRows, check_training, check_validation
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.layers.recipes import boosted_tree
 from jaxrfde._destructor.recipe import Recipe
 from jaxrfde._destructor.stack import Stack, fit_stack
 from jaxrfde._destructor.start import Start, fit_start
-
-_HELD_OUT_SHARE = 0.25
 
 
 @saved_as(
@@ -57,6 +58,9 @@ class DeepDestructor(Destructor):
     def _bounds(self) -> tuple[Array, Array]:
         return self._start.domain.bounds
 
+    def _facts(self) -> dict[str, Any]:
+        return {"n_layers": self.n_layers}
+
     def _forward(self, x: Array) -> tuple[Array, Array]:
         u, log_slope = self._start.to_cube(x)
         u, log_det = self._stack._forward(u)
@@ -85,6 +89,7 @@ class DeepDestructor(Destructor):
         )
 
 
+@with_standard_promotion
 def fit_destructor(
     key: Array,
     x: ArrayLike,
@@ -103,7 +108,7 @@ def fit_destructor(
         key: A random key.
         x: `(n, d)` rows, or `(n,)` scalars.
         layer: A recipe from `jaxrfde.layers`, or your own.
-        n_layers: `None` chooses it on `validation`; or without that, on a quarter of the rows,
+        n_layers: `None` chooses it on `validation`; or without that, on rows that it holds out,
             after which the layers are fitted again to all of them.
         max_layers: Static. It defaults to `n_layers`, or if that is `None` or traced, to the
             recipe's `max_layers`.
@@ -126,8 +131,8 @@ def fit_destructor(
         is_known = n_layers is not None and not checks.is_traced(n_layers)
         max_layers = int(n_layers) if is_known else layer.max_layers  # pyright: ignore[reportArgumentType]
     data = check_training(x, weights, bounds, resolution)
-    held_out = check_validation(validation, data)
-    return _fit(key, data, held_out, layer, n_layers, max_layers)
+    held_out = check_validation(validation, data, names_of(x))
+    return _fit(key, data, held_out, layer, n_layers, max_layers)._named(names_of(x))
 
 
 @functools.partial(jax.jit, static_argnames="size")
@@ -140,16 +145,18 @@ def _fit(
     n_layers: Array | None,
     size: int,
 ) -> DeepDestructor:
-    spread_key, fold_key, layer_key = jax.random.split(key, 3)
-    domain, lattice = fit_columns(data)
-    x, weights, is_held = gather_rows(data, validation)
-    x = spread_ties(spread_key, x, lattice.step, data)
-    start = fit_start(recipe.start, domain, x, jnp.where(is_held, 0, weights))
-    u, log_slope = start.to_cube(x)
+    rows_key, layer_key = jax.random.split(key)
     holds_own = n_layers is None and validation is None
-    if holds_own:
-        is_held = fold_positions(fold_key, weights) < _HELD_OUT_SHARE
-    held_out = jnp.where(is_held, weights, 0)
+    if data.shards.axes and not holds_own:
+        found = survey(data, SAMPLE_ROWS)
+        rows = rows_as_given(rows_key, found, data, validation)
+    else:
+        found = survey(data)
+        rows = observations(rows_key, found, data, validation, room_for(data))
+    start, weights = fit_start(recipe.start, found.domain, rows.x, rows.own_weights), rows.weights
+    u, log_slope = start.to_cube(rows.x)
+    held_out = hold_out(weights, rows.folds, is_given=rows.is_given)[1]
+    held_out = held_out if holds_own or validation is not None else jnp.zeros_like(weights)
     most = jnp.int32(size) if n_layers is None else jnp.clip(n_layers, 0, size)
 
     def fit(most: Array, is_search: Array | bool) -> tuple[Stack, Array]:

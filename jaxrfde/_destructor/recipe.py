@@ -6,6 +6,7 @@ from typing import Any
 
 from jax import Array
 
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.start import StartKind
@@ -37,6 +38,7 @@ class Recipe:
     start: StartKind = static(default="quantiles")
     takes_total: bool = static(default=False)
 
+    @with_standard_promotion
     def fit(
         self,
         key: Array,

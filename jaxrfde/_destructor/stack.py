@@ -2,13 +2,17 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._core.programs import array_module
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._core.shards import Shards
 from jaxrfde._destructor.base import CubeDestructor, Destructor
 from jaxrfde._destructor.recipe import Recipe
@@ -16,12 +20,13 @@ from jaxrfde._destructor.recipe import Recipe
 _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 
 
-@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row")
+@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row", room="_room")
 @pytree
 class Stack(CubeDestructor):
-    _layers: Destructor  # every array has a leading axis, of which the first `_n_layers` are used
+    _layers: Any  # every array has a leading axis, of which the first `_n_layers` are used
     _n_layers: Array
     _row: Array
+    _room: int | None = static(default=None)  # in a file, which holds only the layers in use
 
     def _like_a_row(self) -> Array:
         return self._row
@@ -40,6 +45,26 @@ class Stack(CubeDestructor):
         layers = jax.tree.map(lambda a: a[: max(size, 1)], self._layers)
         return dataclasses.replace(self, _layers=layers, _n_layers=n_layers)
 
+    def _is_used(self, room: int) -> np.ndarray:
+        return np.arange(room) < np.asarray(self._n_layers)[..., None]
+
+    def _before_saving(self) -> "Stack":
+        room = jax.tree.leaves(self._layers)[0].shape[self._n_layers.ndim]
+        layers = jax.tree.map(lambda a: np.asarray(a)[self._is_used(room)], self._layers)
+        return dataclasses.replace(self, _layers=layers, _room=room)
+
+    def _after_loading(self) -> "Stack":
+        if self._room is None:
+            return self
+        is_used = self._is_used(self._room)
+
+        def spread(used: np.ndarray) -> np.ndarray:
+            layers = np.zeros(is_used.shape + used.shape[1:], used.dtype)
+            layers[is_used] = used
+            return layers
+
+        return dataclasses.replace(self, _layers=jax.tree.map(spread, self._layers), _room=None)
+
 
 def _step(
     backwards: bool, stack: Stack, i: Array, carry: tuple[Array, Array]
@@ -57,6 +82,7 @@ def _run(backwards: bool, stack: Stack, u: Array) -> tuple[Array, Array]:
 
 
 @_run.defjvp
+@with_standard_promotion
 def _run_jvp(backwards: bool, primals: tuple, tangents: tuple) -> tuple:
     """A loop with a traced bound can't be reversed, so derivatives scan, and skip unused layers."""
 
@@ -72,12 +98,45 @@ def _run_jvp(backwards: bool, primals: tuple, tangents: tuple) -> tuple:
     return jax.jvp(scan, primals, tangents)
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     u: Array
-    layers: Destructor
+    layers: Any
     gains: Array  # the mean held-out log-determinant of the first 0, 1, 2, ... layers
     tried: Array
     last_gain_at: Array
+
+    def is_stale(self, patience: Array | int) -> Array:
+        return self.tried - self.last_gain_at >= patience
+
+
+def start_search(u: Array, empty_layers: Any, size: int) -> Search:
+    gains, zero = np.append(0, np.full(size, np.nan)).astype(u.dtype), np.int32(0)
+    return Search(u, empty_layers, *map(array_module().asarray, (gains, zero, zero)))
+
+
+def add_layers(
+    search: Search,
+    fit_layer: Callable[[Array, Array], tuple[Any, Array, Array]],
+    held_out: Array,
+    most: Array,
+    patience: Array | int,
+    shards: Shards = Shards(),
+) -> Search:
+    """Until there are `most`, or the held-out rows stop gaining.
+
+    `fit_layer(u, index)` returns a layer and its `forward` of the rows.
+    """
+    shares = held_out.astype(search.u.dtype) / shards.total(held_out.sum(dtype=search.u.dtype))
+
+    def add_layer(search: Search) -> Search:
+        i, (layer, u, log_det) = search.tried, fit_layer(search.u, search.tried)
+        gain = search.gains[i] + shards.total(jnp.vdot(shares, log_det, precision="highest"))
+        has_gained = gain > search.gains[search.last_gain_at] + _LEAST_GAIN
+        layers = jax.tree.map(lambda all, one: all.at[i].set(one), search.layers, layer)
+        last_gain_at = jnp.where(has_gained, i + 1, search.last_gain_at)
+        return Search(u, layers, search.gains.at[i + 1].set(gain), i + 1, last_gain_at)
+
+    return lax.while_loop(lambda s: (s.tried < most) & ~s.is_stale(patience), add_layer, search)
 
 
 def fit_stack(
@@ -96,32 +155,17 @@ def fit_stack(
     `held_out` weighs the rows that judge the layers. With `stop_early` the search ends when they
     no longer gain, and the stack uses the best number. With `shards`, the rows are one device's.
     """
-    shares = held_out.astype(u.dtype) / shards.total(held_out.sum(dtype=u.dtype))
 
     @jax.jit  # traced once, for its shapes and for the loop
-    def fit_layer(u: Array, index: Array) -> Destructor:
+    def fit_layer(u: Array, index: Array) -> tuple[Destructor, Array, Array]:
         layer = recipe.fit(jax.random.fold_in(key, index), u, weights, index, total=shards.total)
         if not isinstance(layer, Destructor) or layer._centring.d != u.shape[1]:
             raise TypeError(f"a recipe must return a destructor with {u.shape[1]} columns")
-        return layer
+        return layer, *layer._forward(u)
 
-    def add_layer(search: _Search) -> _Search:
-        i, layer = search.tried, fit_layer(search.u, search.tried)
-        u, log_det = layer._forward(search.u)
-        gain = search.gains[i] + shards.total(jnp.vdot(shares, log_det, precision="highest"))
-        has_gained = gain > search.gains[search.last_gain_at] + _LEAST_GAIN
-        layers = jax.tree.map(lambda all, one: all.at[i].set(one), search.layers, layer)
-        last_gain_at = jnp.where(has_gained, i + 1, search.last_gain_at)
-        return _Search(u, layers, search.gains.at[i + 1].set(gain), i + 1, last_gain_at)
-
-    def goes_on(search: _Search) -> Array:
-        is_stale = search.tried - search.last_gain_at >= recipe.patience
-        return (search.tried < most) & ~(is_stale & stop_early)
-
-    zero = jnp.int32(0)
-    shapes = jax.eval_shape(fit_layer, u, zero)
+    shapes = jax.eval_shape(fit_layer, u, jnp.int32(0))[0]
     layers = jax.tree.map(lambda s: jnp.zeros((max(size, 1), *s.shape), s.dtype), shapes)
-    gains = jnp.full(size + 1, jnp.nan, u.dtype).at[0].set(0)
-    search = lax.while_loop(goes_on, add_layer, _Search(u, layers, gains, zero, zero))
+    patience = jnp.where(stop_early, recipe.patience, size + 1)
+    search = add_layers(start_search(u, layers, size), fit_layer, held_out, most, patience, shards)
     n_layers = jnp.where(stop_early, jnp.nanargmax(search.gains).astype(jnp.int32), search.tried)
     return Stack(search.layers, n_layers, jnp.zeros(u.shape[1], u.dtype)), search.gains[1:]

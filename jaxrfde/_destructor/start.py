@@ -1,5 +1,6 @@
 """The map from data space with which a deep destructor starts."""
 
+import dataclasses
 from typing import Literal
 
 import jax
@@ -17,30 +18,58 @@ from jaxrfde._destructor.layers.normal import log_normal, normal_scores
 StartKind = Literal["quantiles", "normal", "smooth"]
 
 
-@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale")
+_LINEAR_SCORES = 1024  # how far past a fence the curve stays nearly a line
+
+
+@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale", fences="fences")
 @pytree
 class Curves:
-    """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm."""
+    """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm.
+
+    A logarithm would turn a mild tail in z into a wild one in x. So beyond its fences a curve goes
+    on along its tangent, and only far out bends again, to keep every score finite.
+    """
 
     centre: Array
     width: Array
     mean: Array
     scale: Array
+    fences: tuple[Array, Array] | None = None
 
     def scores(self, x: Array) -> tuple[Array, Array]:
         """z and log dz/dx."""
+        if self.fences is None:
+            return self._bent(x)
+        inner = jnp.where(
+            x < self.fences[0], self.fences[0], jnp.where(x > self.fences[1], self.fences[1], x)
+        )
+        z, log_slope = self._bent(inner)
+        # In logs, and halved, since distance / reach overflows for rows that are still finite.
+        half, reach = x / 2 - inner / 2, jnp.minimum(_LINEAR_SCORES / 2 * jnp.exp(-log_slope), 1e38)
+        near = jnp.minimum(abs(half), jnp.minimum(1e15 * reach, 1e38))
+        is_far = abs(half) > near
+        far = jnp.log(jnp.where(is_far, abs(half), 1)) - jnp.log(jnp.where(is_far, near, 1))
+        stretch = jnp.log1p(near / reach) + far
+        return z + jnp.sign(half) * _LINEAR_SCORES * stretch, log_slope - stretch
+
+    def values(self, z: Array) -> Array:
+        most = jnp.finfo(z.dtype).max
+        ends = (z, z) if self.fences is None else [self._bent(end)[0] for end in self.fences]
+        inner = jnp.where(z < ends[0], ends[0], jnp.where(z > ends[1], ends[1], z))
+        bent = self.mean + self.scale * inner
+        x = self.centre + self.width * jnp.sinh(bent)
+        if self.fences is not None:
+            reach = _LINEAR_SCORES * self.width * self.scale * jnp.cosh(bent)
+            x += jnp.sign(z - inner) * reach * jnp.expm1(abs(z - inner) / _LINEAR_SCORES)
+        return jnp.clip(x, -most, most)
+
+    def _bent(self, x: Array) -> tuple[Array, Array]:
         # Past 1e15 widths the curve is a logarithm, whose argument would overflow.
         half, limit = x / 2 - self.centre / 2, jnp.minimum(5e14 * self.width, 1e38)
         excess = jnp.log(jnp.maximum(abs(half), limit)) - jnp.log(limit)
         r = 2 * (jnp.clip(half, -limit, limit) / self.width)
         z = (jnp.arcsinh(r) + jnp.sign(r) * excess - self.mean) / self.scale
         return z, -jnp.log(self.width * self.scale) - 0.5 * jnp.log1p(r**2) - excess
-
-    def values(self, z: Array) -> Array:
-        most = jnp.finfo(z.dtype).max
-        return jnp.clip(
-            self.centre + self.width * jnp.sinh(self.mean + self.scale * z), -most, most
-        )
 
 
 @saved_as("start", domain="domain", curves="curves", is_smooth="is_smooth")
@@ -120,4 +149,6 @@ def most_normal_curves(x: Array, weights: Array, typical_width: Array) -> Curves
             middle + unit * centre[best], unit * width[best], bent[best].mean(), scale[best]
         )
 
-    return jax.vmap(one_column)(quantiles, typical_width)
+    is_real = (weights > 0)[:, None]
+    fences = x.min(0, where=is_real, initial=jnp.inf), x.max(0, where=is_real, initial=-jnp.inf)
+    return dataclasses.replace(jax.vmap(one_column)(quantiles, typical_width), fences=fences)

@@ -1,22 +1,26 @@
 """The detector: how lonely a row is in random trees, and how rarely a training row is as lonely."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
-from jaxrfde._core.arrays import count_below
+from jaxrfde._core.arrays import count_below, unfused
 from jaxrfde._core.batches import by_rows
 from jaxrfde._core.blocks import map_rows, map_stack, mean_trees
 from jaxrfde._core.centring import Centring
-from jaxrfde._core.model import check_model
+from jaxrfde._core.fitted import Fitted, check_model
+from jaxrfde._core.names import names_of
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import on_any_mesh
-from jaxrfde._data.training import TrainingRows, check_training, representative_rows
+from jaxrfde._data.prepare import survey
+from jaxrfde._data.repeats import fingerprints
+from jaxrfde._data.training import TrainingRows, check_training
 from jaxrfde._detector.features import Features, fit_features
 from jaxrfde._detector.trees import CountingTree, fit_tree, random_cuts
 
@@ -36,7 +40,7 @@ _ROUNDING = 1e-5  # scores closer than this are tied
     pvalues="_pvalues",
 )
 @pytree
-class Detector:
+class Detector(Fitted):
     """An anomaly detector, made by `fit_detector`."""
 
     _centring: Centring
@@ -45,18 +49,13 @@ class Detector:
     _fingerprints: Array  # of the training rows, sorted
     _own: Array  # the weight that each of those takes from its own cells
     _scores: Array  # of the training rows, each without itself, sorted
-    _pvalues: Array  # of a score that is above none, one, two, ... of those
+    _pvalues: Array  # entry k is the p-value of a score that exceeds exactly k of those
 
-    @property
-    def row_shape(self) -> tuple[int, ...]:
-        """`(d,)`, or `()` for scalar rows."""
-        return self._centring.row_shape
-
-    @property
-    def _block(self) -> int:
-        return 4096
+    def _facts(self) -> dict[str, Any]:
+        return {"n_trees": self._trees.codes.shape[-2]}
 
 
+@with_standard_promotion
 def fit_detector(
     key: Array, x: ArrayLike, *, n_trees: int = 100, weights: ArrayLike | None = None
 ) -> Detector:
@@ -66,42 +65,40 @@ def fit_detector(
         key: A random key.
         x: `(n, d)` rows, or `(n,)` scalars. Of more than 16,384 rows, that many are used.
         n_trees: Static.
-        weights: `(n,)` frequencies; weight 0 drops a row.
+        weights: `(n,)` frequencies; weight 0 drops a row. In fine data only their ratios matter.
     """
     key, n_trees = checks.check_key(key), checks.static_int("n_trees", n_trees, 1)
     data = check_training(x, weights, None, None)
     if data.centring.d > _MOST_COLUMNS:
         raise ValueError(f"x may have at most {_MOST_COLUMNS} columns; got {data.centring.d}")
-    return _fit(key, data, n_trees)
+    return _fit(key, data, n_trees)._named(names_of(x))
 
 
+@with_standard_promotion
 def anomaly_score(detector: Detector, x: ArrayLike) -> Array:
     """`(..., d)` to `(...)`; higher is stranger. A training row is scored without itself.
 
     A row with a NaN gives NaN.
     """
     check_model("detector", detector, Detector)
-    return by_rows(_anomaly_score, detector, detector._centring.admit("x", x))
+    return by_rows(_anomaly_score, detector, detector._admit("x", x))
 
 
+@with_standard_promotion
 def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
     """The share of training rows that are at least as strange, counting the row itself as one.
 
     It is about uniform on new rows like the training rows, so p < 0.01 flags about 1% of them.
     """
     check_model("detector", detector, Detector)
-    return by_rows(_anomaly_pvalue, detector, detector._centring.admit("x", x))
+    return by_rows(_anomaly_pvalue, detector, detector._admit("x", x))
 
 
 @functools.partial(jax.jit, static_argnames="n_trees")
 @on_any_mesh
 def _fit(key: Array, data: TrainingRows, n_trees: int) -> Detector:
-    picked, shares = representative_rows(data.x, data.weights, _MOST_ROWS)
-    x, shares = data.shards.whole((data.x[picked], shares))
-    weights = jnp.ones(len(x), x.dtype) if shares is None else shares.astype(x.dtype)
-    weights *= jnp.maximum(1, (weights > 0).sum() / weights.sum())  # probabilities count as rows
-    x = jnp.where((weights > 0)[:, None], x, x[weights.argmax()])
-    own = jnp.minimum(weights, 1)
+    found = survey(data, _MOST_ROWS)
+    x, weights, own = found.x, found.repeats.weights, found.repeats.own
     features, odds = fit_features(x, weights)
     places = features.place(x)[0]
 
@@ -111,18 +108,16 @@ def _fit(key: Array, data: TrainingRows, n_trees: int) -> Detector:
     scores, weights = jax.lax.sort((-crowding.mean(0), weights), num_keys=1)
     as_strange = jnp.pad(jax.lax.cumsum(weights, reverse=True), (0, 1))
     pvalues = jnp.where(data.is_valid(), (1 + as_strange) / (1 + as_strange[0]), jnp.nan)
-    fingerprints, own = jax.lax.sort((_fingerprint(x), -own), num_keys=2)
-    return Detector(data.centring, features, trees, fingerprints, -own, scores, pvalues)
+    prints, own = jax.lax.sort((_fingerprints(x), -own), num_keys=2)
+    return Detector(data.centring, features, trees, prints, -own, scores, pvalues)
 
 
 @jax.jit
 def _anomaly_score(detector: Detector, x: Array) -> Array:
     def block(x: Array) -> Array:
-        fingerprint = _fingerprint(x)
-        i = jnp.minimum(count_below(detector._fingerprints, fingerprint), len(detector._own) - 1)
-        own = jnp.where(detector._fingerprints[i] == fingerprint, detector._own[i], 0)
+        own = _own_weight(detector, x)
         places, outside = detector._features.place(jnp.nan_to_num(x))
-        one_tree = lambda tree: tree.crowding(tree.cuts.codes(places), own)
+        one_tree = lambda tree: tree.crowding(unfused(tree.cuts.codes(places)), own)
         n_trees = jnp.int32(len(detector._trees.codes))
         crowding = mean_trees(one_tree, detector._trees, n_trees, 64 * len(x))
         # No tree cuts outside the training rows' box, so there distance takes over.
@@ -135,15 +130,21 @@ def _anomaly_score(detector: Detector, x: Array) -> Array:
 
 @jax.jit
 def _anomaly_pvalue(detector: Detector, x: Array) -> Array:
-    scores = _anomaly_score(detector, x)
+    scores, one_row = _anomaly_score(detector, x), detector._pvalues[-1]
     pvalues = detector._pvalues[count_below(detector._scores, scores - _ROUNDING)]
+    # The table counts a row once as a new one, so a training row takes out its own weight.
+    own = _own_weight(detector, x) * one_row
+    pvalues = jnp.maximum(pvalues - own, one_row) / jnp.maximum(1 - own, one_row)
     return jnp.where(jnp.isnan(scores), jnp.nan, pvalues)
 
 
-def _fingerprint(x: Array) -> Array:
-    """A hash of each row, by which a training row is recognised."""
-    bits = jax.lax.bitcast_convert_type(jnp.where(x == 0, 0, x).astype(jnp.float32), jnp.uint32)
-    bits += np.arange(x.shape[1], dtype=np.uint32) * np.uint32(0x9E3779B1)
-    for factor in (0x85EBCA77, 0xC2B2AE3D):
-        bits = (bits ^ (bits >> 16)) * np.uint32(factor)
-    return (bits ^ (bits >> 16)).sum(1, dtype=jnp.uint32)
+def _own_weight(detector: Detector, x: Array) -> Array:
+    """0 unless the row is recognised as a training row."""
+    prints = _fingerprints(x)
+    i = jnp.minimum(count_below(detector._fingerprints, prints), len(detector._own) - 1)
+    return jnp.where(detector._fingerprints[i] == prints, detector._own[i], 0)
+
+
+def _fingerprints(x: Array) -> Array:
+    """The same in either precision, since a detector may be loaded in the other."""
+    return fingerprints(x.astype(jnp.float32))

@@ -11,11 +11,14 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
+from jaxrfde._core.names import names_of
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import cores, in_threads, on_cpu
-from jaxrfde._data.columns import fit_columns
+from jaxrfde._data.columns import SAMPLE_ROWS
 from jaxrfde._data.domain import box
-from jaxrfde._data.training import TrainingRows, check_training, representative_rows
+from jaxrfde._data.prepare import survey
+from jaxrfde._data.training import TrainingRows, check_training
 from jaxrfde._forest import selection
 from jaxrfde._forest.counting import count
 from jaxrfde._forest.model import Forest, clamp_settings
@@ -35,6 +38,7 @@ class _Layout(NamedTuple):
     has_steps: bool
 
 
+@with_standard_promotion
 def fit_forest(
     key: Array,
     x: ArrayLike,
@@ -102,7 +106,7 @@ def fit_forest(
     forest, fits = _fit(key, data, depth, smoothing, layout, capacity)
     if capacity is not None and not checks.is_traced(fits) and not fits:
         raise ValueError(f"a tree has more occupied cells than capacity, {capacity}; raise it")
-    return forest
+    return forest._named(names_of(x))
 
 
 def _fit(
@@ -144,10 +148,11 @@ def _prepare(
 ) -> tuple[list[Trees], ToGrid, selection.Trial | None, Array]:
     """Groups of trees that have no counts yet, and all that they share."""
     x, (n_trees, cuts, splits, max_depth, has_steps) = data.x, layout
-    if data.is_box and not has_steps:
-        domain, steps = box(jnp.asarray(data.lo), jnp.asarray(data.hi)), None
+    if data.is_box and not has_steps and depth is not None and smoothing is not None:
+        found, domain, steps = None, box(jnp.asarray(data.lo), jnp.asarray(data.hi)), None
     else:
-        domain, lattice = fit_columns(data)
+        found = survey(data, SAMPLE_ROWS)
+        domain, lattice = found.domain, found.lattice
         if depth is not None and data.resolution is None:  # traced bounds may yet be finite
             is_paper = jnp.isfinite(data.hi - data.lo).all()
             lattice = lattice._replace(step=jnp.where(is_paper, 0, lattice.step))
@@ -170,15 +175,8 @@ def _prepare(
     )
     trees, is_valid = clamp_settings(trees)
     trial = None
-    if depth is None or smoothing is None:
-        weights = data.shards.whole(data.weights)
-        picked, shares = representative_rows(x, weights, selection.ROWS)
-        ones = jnp.ones(len(picked), jnp.int32)
-        own = ones if weights is None else jnp.minimum(jnp.asarray(weights)[picked], 1)
-        points = to_grid(data.shards.whole(x[picked]))
-        trial = selection.make_trial(
-            points, own, (ones if shares is None else shares).astype(x.dtype), smoothing
-        )
+    if found is not None and (depth is None or smoothing is None):
+        trial = selection.make_trial(data, found, to_grid, smoothing)
     group = lambda i: jax.tree.map(lambda a: a.reshape(n_groups, -1)[i], partitions)
     groups = [dataclasses.replace(trees, partitions=group(i)) for i in range(n_groups)]
     return groups, to_grid, trial, is_valid & data.is_valid()

@@ -13,7 +13,10 @@ from jaxrfde._core import checks
 from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._core.centring import Centring
-from jaxrfde._core.model import Model, check_model
+from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model, from_noise
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._data.domain import Domain
 from jaxrfde._data.training import check_weights
@@ -81,6 +84,9 @@ class Forest(Model):
         """A batch reads every tree's table, and a large table takes many rows to repay."""
         return min(2**14, power_of_two(self._trees.tables.capacity // 8, 4096))
 
+    def _facts(self) -> dict[str, Any]:
+        return {"n_trees": self.n_trees, "depth": self.depth, "smoothing": self.smoothing}
+
     @jax.jit
     def _log_prob(self, x: Array) -> Array:
         def block(x: Array) -> Array:
@@ -89,8 +95,8 @@ class Forest(Model):
 
         return map_rows(block, x, rows_per_block(self._centring.d))
 
-    def _noise(self, key: Array, n: int) -> RowKeys:
-        return row_keys(key, n)
+    def _sample(self, key: Array, n: int) -> AnyArray:
+        return from_noise(self, key, n, row_keys, Forest._from_noise)
 
     @jax.jit
     def _from_noise(self, noise: RowKeys) -> Array:
@@ -101,9 +107,9 @@ class Forest(Model):
         points, log_det = self._locate(x, observed)
         return marginals.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det
 
-    def _draw_hidden(self, key: Array, x: Array, observed: Array) -> Array:
+    def _draw_hidden(self, keys: Array, x: Array, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
-        u = marginals.draw_hidden(jax.random.split(key, len(x)), self._trees, points, observed)
+        u = marginals.draw_hidden(keys, self._trees, points, observed)
         is_possible = (log_det > -jnp.inf)[:, None] & ~jnp.isnan(u)
         return jnp.where(is_possible, self._domain.from_cube(u), jnp.nan)
 
@@ -164,6 +170,7 @@ def clamp_settings(trees: Trees) -> tuple[Trees, Array]:
     return dataclasses.replace(trees, depth=depth, n_trees=n_trees), is_valid
 
 
+@with_standard_promotion
 def loo_log_prob(forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """The log density of each training row, under the forest that lacks that row.
 
@@ -175,7 +182,7 @@ def loo_log_prob(forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = No
         weights: Their weights, if it was given any. A row takes min(weight, 1) from its cells.
     """
     check_model("forest", forest, Forest)
-    rows = forest._centring.admit("x", x)
+    rows = forest._admit("x", x)
     weights = check_weights(weights, rows.values.size // forest._centring.d)
     return by_rows(_loo_log_prob, forest, rows, weights)
 

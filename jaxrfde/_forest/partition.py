@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from jaxrfde._core import checks
 from jaxrfde._core.arrays import take
 from jaxrfde._core.blocks import map_rows
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as, static
 
 Cuts = Literal["midpoint", "random"]
@@ -68,6 +69,7 @@ class Cut(NamedTuple):
 Chooser = Callable[[Array, Cut], Array]
 
 
+@with_standard_promotion
 def random_partition(
     key: Array, depth: int, d: int, *, cuts: Cuts = "midpoint", splits: Splits = "node"
 ) -> Partition:
@@ -89,6 +91,7 @@ def random_partition(
     return Partition(seed, jnp.asarray(depth, jnp.int32), d, cuts, splits)
 
 
+@with_standard_promotion
 def cell_bounds(partition: Partition, u: ArrayLike) -> tuple[Array, Array]:
     """The box `[lo, hi)` around each row of `u`, which has shape `(..., d)`.
 

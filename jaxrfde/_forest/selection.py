@@ -8,7 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._core.blocks import sum_stack
+from jaxrfde._data.prepare import Survey
+from jaxrfde._data.repeats import fingerprints, weight_of_equals
+from jaxrfde._data.thinning import thin
+from jaxrfde._data.training import TrainingRows
 from jaxrfde._forest.partition import Partition, towards
+from jaxrfde._forest.steps import ToGrid
 from jaxrfde._forest.trees import Counts, Trees
 from jaxrfde._forest.walk import Place
 
@@ -25,10 +30,19 @@ class Trial(NamedTuple):
     smoothings: Array  # the candidates
 
 
-def make_trial(points: Array, own: Array, shares: Array, smoothing: Array | None) -> Trial:
+def make_trial(
+    data: TrainingRows, found: Survey, to_grid: ToGrid, smoothing: Array | None
+) -> Trial:
+    """A row leaves its copies out with it, or they would reward ever deeper trees."""
+    picked, shares = thin(found.repeats.weights, ROWS)
+    x, whole = found.x[picked], data.shards.whole
+    weights = whole(data.float_weights)
+    equals = weight_of_equals(fingerprints(x), whole(fingerprints(data.x)), weights)
+    unit = weights.sum() / found.repeats.weights.sum()  # the weight of one observation
+    own = jnp.where(found.repeats.is_evidence[picked], jnp.minimum(equals, unit), equals)
     # Smoothing is in counts, so the candidates scale with the weight of a typical row.
-    candidates = jnp.asarray(_SMOOTHINGS, shares.dtype) * (own * shares).sum() / shares.sum()
-    return Trial(points, own, shares, candidates if smoothing is None else smoothing[None])
+    candidates = jnp.asarray(_SMOOTHINGS, x.dtype) * (own * shares).sum() / shares.sum()
+    return Trial(to_grid(x), own, shares, candidates if smoothing is None else smoothing[None])
 
 
 @jax.jit
@@ -55,10 +69,7 @@ def trial_densities(trees: Trees, trial: Trial) -> Array:
 @jax.jit
 def best_settings(densities: list[Array], trial: Trial, depth: Array | None) -> tuple[Array, Array]:
     """The depth, unless it is given, and the smoothing. `densities` are of equally many trees."""
-    mean, shares = (
-        functools.reduce(jnp.add, densities) / len(densities),
-        trial.shares,
-    )
+    mean, shares = functools.reduce(jnp.add, densities) / len(densities), trial.shares
     logs = jnp.log(jnp.minimum(mean, jnp.finfo(mean.dtype).max))
     scores = jnp.pad(jnp.where(shares > 0, shares * logs, 0).sum(2), ((1, 0), (0, 0)))
     depth = scores.max(1).argmax().astype(jnp.int32) if depth is None else depth

@@ -12,7 +12,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
-from jaxrfde._core.model import check_model
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.names import in_order
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._data.training import MAX_COUNT, TrainingRows, check_more_rows
 from jaxrfde._forest.counting import add_tables, count
@@ -24,6 +26,7 @@ from jaxrfde._forest.trees import Bare, Counts, bare, ready_to_score, ready_to_w
 _Faults = dict[str, Array]  # by their messages
 
 
+@with_standard_promotion
 def update(
     forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = None, reset: bool = False
 ) -> Forest:
@@ -40,13 +43,17 @@ def update(
     check_model("forest", forest, Forest)
     if not isinstance(reset, bool):
         raise TypeError(f"reset must be True or False; got {reset!r}")
+    x = in_order("x", x, forest._names)
     with checks.eagerly_unless_traced(forest):
         data = check_more_rows("x", x, weights, forest._centring, *forest._bounds)
     n = len(data.rows.values)
     capacity = _capacity(forest, n, reset=reset)
-    return _unless_faulty(*_update(forest, data, capacity, reset))
+    return _unless_faulty(*_update(forest._named(None), data, capacity, reset))._named(
+        forest._names
+    )
 
 
+@with_standard_promotion
 def merge(a: Forest, b: Forest) -> Forest:
     """The forest that has counted the rows of both. It takes the `capacity` of `a`.
 
@@ -61,7 +68,10 @@ def merge(a: Forest, b: Forest) -> Forest:
     for (name, ours), (_, theirs) in zip(_fitted(a), _fitted(b), strict=True):
         if _shapes(ours) != _shapes(theirs):
             raise ValueError(_difference(name))
-    return _unless_faulty(*_merge(a, b, _capacity(a, _occupied(b))))
+    if a._names and b._names and a._names != b._names:
+        raise ValueError(f"the forests differ in their columns: {a._names} and {b._names}")
+    merged = _merge(a._named(None), b._named(None), _capacity(a, _occupied(b)))
+    return _unless_faulty(*merged)._named(a._names or b._names)
 
 
 def _fixed(forest: Forest) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,5 @@
 """Marginals, conditionals and imputation: what a model says when some columns are hidden."""
 
-import functools
 from typing import Any
 
 import jax
@@ -10,16 +9,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
-from jaxrfde._core.batches import by_rows
+from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
 from jaxrfde._core.centring import Rows
 from jaxrfde._core.checks import AnyArray
-from jaxrfde._core.model import Model, check_model, log_prob
-from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model, log_prob
+from jaxrfde._core.names import find_places, in_order
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._forest.model import Forest
 from jaxrfde._questions import resampling
 
 
+@with_standard_promotion
 def marginal_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Array:
     """The exact log density of each row's observed columns: `(..., d)` to `(...)`.
 
@@ -34,10 +36,11 @@ def marginal_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Arra
             "conditional_sample works for every model"
         )
     check_model("forest", forest, Forest)
-    rows = forest._centring.admit("x", x)
-    return by_rows(_marginal_log_prob, forest, rows, _check_mask(forest, rows, observed))
+    rows = forest._admit("x", x)
+    return by_rows(_marginal_log_prob, forest, rows, _check_mask(forest, x, rows, observed))
 
 
+@with_standard_promotion
 def conditional_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Array:
     """The exact log density of each row's other columns, given its observed ones.
 
@@ -47,13 +50,15 @@ def conditional_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> A
     return log_prob(forest, x) - marginal
 
 
+@with_standard_promotion
 def conditional_sample(
     key: Array, model: Model, x: ArrayLike, observed: ArrayLike, *, steps: int = 256
 ) -> Array:
     """`x`, with each row's hidden columns drawn given its observed ones.
 
     Exact for a forest, and approximate for other models. A row is NaN if one of its observed values
-    is, or if they have no density. For several draws of a row, repeat it.
+    is, or if they have no density. For several draws of a row, repeat it. A data frame's columns
+    come back in its own order, without any that the model lacks.
 
     Args:
         key: A random key.
@@ -63,16 +68,37 @@ def conditional_sample(
         steps: How many times the approximation scores each row; static. Forests ignore it.
     """
     key, steps = checks.check_key(key), checks.static_int("steps", steps, 1)
-    check_model("model", model)
-    rows = model._centring.admit("x", x)
-    mask = _check_mask(model, rows, observed)
+    check_model("model", model, Model)
+    rows = model._admit("x", x)
+    mask = _check_mask(model, x, rows, observed)
+    numpy = np if on_cpu(key, model, rows, mask) else jnp
     with np.errstate(over="ignore"):
-        given = model._centring.check_shape("x", x).astype(checks.working_dtype())
-    return _conditional_sample(key, model, rows, given, mask, steps)
+        given = checks.real_array("x", in_order("x", x, model._names)).astype(
+            checks.working_dtype()
+        )
+    if given.size == 0:
+        return jnp.asarray(given)
+    pool_key, rows_key = jax.random.split(key)
+    keys = row_keys(rows_key, power_of_two(len(mask), 512) if numpy is np else len(mask))
+    keys = jax.tree.map(lambda a: numpy.asarray(a)[: len(mask)], keys)
+    if isinstance(model, Forest):
+        drawn = by_rows(_draw_from_forest, model, rows, keys, mask)
+    else:
+        sampler = resampling.make_sampler(pool_key, model._named(None), steps)
+        drawn = by_rows(resampling.draw_hidden, sampler, rows, keys, mask)
+    drawn = model._centring.restore(numpy.asarray(drawn)).reshape(given.shape)
+    filled = numpy.where(mask.reshape(given.shape) & ~numpy.isnan(drawn), given, drawn)
+    places = find_places("x", x, model._names)
+    return jax.device_put(filled if places is None else filled[..., np.argsort(places)])
 
 
-def _check_mask(model: Model, rows: Rows, observed: Any) -> AnyArray:
-    mask = checks.real_array("observed", observed)
+def _check_mask(model: Model, x: Any, rows: Rows, observed: Any) -> AnyArray:
+    """A mask without names has its columns in the order of those of `x`."""
+    mask = checks.real_array("observed", in_order("observed", observed, model._names))
+    places = find_places("x", x, model._names)
+    is_matched = find_places("observed", observed, model._names) is not None
+    if places is not None and not is_matched and mask.shape[-1:] == np.shape(x)[-1:]:
+        mask = mask[..., np.array(places)]
     if mask.dtype != bool:
         raise TypeError(f"observed must be a boolean mask; got dtype {mask.dtype}")
     shapes = model._centring.row_shape, rows.values.shape
@@ -87,17 +113,6 @@ def _marginal_log_prob(forest: Forest, x: Array, observed: Array) -> Array:
     return forest._log_marginal(jnp.where(observed, x, 0), observed)
 
 
-@functools.partial(jax.jit, static_argnames="steps")
-@on_any_mesh
-def _conditional_sample(
-    key: Array, model: Model, rows: Rows, given: Array, observed: Array, steps: int
-) -> Array:
-    if given.size == 0:
-        return given
-    x, mask = jnp.where(observed, model._centring.centre(rows), 0), observed
-    if isinstance(model, Forest):
-        drawn = model._draw_hidden(key, x, mask)
-    else:
-        drawn = resampling.draw_hidden(key, model, x, mask, steps)
-    drawn = model._centring.restore(drawn).reshape(given.shape)
-    return jnp.where(observed.reshape(given.shape) & ~jnp.isnan(drawn), given, drawn)
+@jax.jit
+def _draw_from_forest(forest: Forest, x: Array, keys: RowKeys, observed: Array) -> Array:
+    return forest._draw_hidden(keys.keys, jnp.where(observed, x, 0), observed)

@@ -8,62 +8,142 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from jaxrfde._core.arrays import select
+from jaxrfde._core.batches import RowKeys
 from jaxrfde._core.blocks import map_rows
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.fitted import Fitted
 from jaxrfde._core.model import Model
+from jaxrfde._core.programs import between_programs, dispatch, is_dispatching, program, repeat
+from jaxrfde._core.pytree import pytree, static
 from jaxrfde._data.columns import column_quantiles
 from jaxrfde._destructor.start import Curves, most_normal_curves
 
 _POOL_ROWS = 2048
+_LIGHT = 2**18
 _FREEDOM = 4  # of the proposal, a Student's t, whose tails cover what the normal's would not
 _STEP_RANGE = 0.02, 3.0  # in the normal's conditional deviations
 
 
+@pytree
+class Sampler(Fitted):
+    """A model, with the normal distribution that proposes its hidden columns."""
+
+    model: Model
+    normal: tuple[Curves, Array, Array]
+    steps: int = static()
+
+    @property
+    def _centring(self) -> Centring:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.model._centring
+
+    @property
+    def _block(self) -> int:
+        return max(1, 2**22 // self._centring.d**2)
+
+    def _batch_size(self, n: int) -> int:
+        return min(self.model._batch_size(n), self._block)
+
+
+class _Proposal(NamedTuple):
+    """The normal's conditional for each row."""
+
+    curves: Curves
+    mean: Array
+    keys: RowKeys
+    x: Array
+    observed: Array
+    centre: Array
+    root: Array
+    n_proposing: Array  # steps, after which the rest are Metropolis steps
+
+    def fill(self, z: Array) -> Array:
+        return jnp.where(self.observed, self.x, self.curves.values(self.mean + z))
+
+
 class _Walker(NamedTuple):
+    step: Array
     z: Array
+    rows: Array  # NaN until some draw has had any density
     log_density: Array
     log_total: Array  # of the importance weights so far
 
 
-def draw_hidden(key: Array, model: Model, x: Array, observed: Array, steps: int) -> Array:
+def make_sampler(key: Array, model: Model, steps: int) -> Sampler:
+    n = max(_POOL_ROWS, 4 * model._centring.d)
+    normal = dispatch(_normal_of, key, model, n=n)
+    return Sampler(model, normal, steps)
+
+
+def draw_hidden(sampler: Sampler, x: Array, keys: RowKeys, observed: Array) -> Array:
     """Rows whose hidden columns are drawn; NaN where no draw had any density."""
-    pool_key, rows_key = jax.random.split(key)
-    (n, d), dtype = x.shape, x.dtype
-    curves, mean, precision = _fit_normal(model._sample(pool_key, max(_POOL_ROWS, 4 * d)))
 
-    def block(rows: tuple[Array, Array, Array]) -> Array:
-        keys, x, observed = rows
-        known = jnp.where(observed, curves.scores(x)[0] - mean, 0)
-        centre, root = jax.vmap(_condition, (None, 0, 0))(precision, known, observed)
-        fill = lambda z: jnp.where(observed, x, curves.values(mean + z))
+    def block(rows: tuple[Array, RowKeys, Array]) -> Array:
+        proposal, start = _start(sampler.normal, *rows, np.int32((sampler.steps + 1) // 2))
 
-        def step(i: Array, old: _Walker) -> _Walker:
-            noise, stretch, size, luck = jax.vmap(lambda k: _draws(k, i, d, dtype))(keys)
-            noise, n_hidden = jnp.where(observed, 0, noise), (~observed).sum(1, dtype=dtype)
-            move = (root * noise[:, None]).sum(2)
-            is_proposing = i < (steps + 1) // 2
-            walked = old.z + size[:, None] * move
-            z = jnp.where(is_proposing, centre + stretch[:, None] * move, walked)
-            log_slope = jnp.where(observed, 0, curves.scores(fill(z))[1]).sum(1)
-            log_density = model._log_prob(fill(z)) - log_slope
-            distance = stretch**2 * (noise**2).sum(1)
-            log_weight = log_density + (_FREEDOM + n_hidden) / 2 * jnp.log1p(distance / _FREEDOM)
-            log_total = jnp.logaddexp(old.log_total, log_weight)
-            odds = jnp.where(is_proposing, log_weight - log_total, log_density - old.log_density)
-            is_taken = jnp.log(luck) < odds
-            z = select(is_taken[:, None], z, old.z)
-            return _Walker(z, select(is_taken, log_density, old.log_density), log_total)
+        def step(old: _Walker) -> _Walker:
+            tried, draws = _propose(proposal, old)
+            return _accept(proposal, old, tried, draws, sampler.model._log_prob(tried))
 
-        nothing = jnp.full(len(x), -jnp.inf, dtype)
-        chain = lax.fori_loop(0, steps, step, _Walker(centre, nothing, nothing))
-        return jnp.where((chain.log_density > -jnp.inf)[:, None], fill(chain.z), jnp.nan)
+        return repeat(
+            lambda walker: between_programs(walker.step) < sampler.steps, step, start
+        ).rows
 
-    return map_rows(block, (jax.random.split(rows_key, n), x, observed), max(1, 2**22 // d**2))
+    rows = x, keys, observed
+    return block(rows) if is_dispatching() else map_rows(block, rows, sampler._block)
 
 
+@program(light_below=_LIGHT)
+def _start(
+    normal: tuple[Curves, Array, Array],
+    x: Array,
+    keys: RowKeys,
+    observed: Array,
+    n_proposing: Array,
+) -> tuple[_Proposal, _Walker]:
+    (curves, mean, precision), x = normal, jnp.where(observed, x, 0)
+    known = jnp.where(observed, curves.scores(x)[0] - mean, 0)
+    centre, root = jax.vmap(_condition, (None, 0, 0))(precision, known, observed)
+    nothing = jnp.full(len(x), -jnp.inf, x.dtype)
+    walker = _Walker(jnp.int32(0), centre, jnp.full_like(x, jnp.nan), nothing, nothing)
+    return _Proposal(curves, mean, keys, x, observed, centre, root, n_proposing), walker
+
+
+@program()
+def _propose(proposal: _Proposal, old: _Walker) -> tuple[Array, tuple[Array, Array, Array]]:
+    """New rows; and their scores, minus the log density of proposing them, and a uniform each."""
+    d, dtype, observed = old.z.shape[1], old.z.dtype, proposal.observed
+    draws = jax.vmap(lambda key: _draws(key, old.step, d, dtype))(proposal.keys.keys)
+    noise, stretch, size, luck = jnp.where(observed, 0, draws[0]), *draws[1:]
+    move = (proposal.root * noise[:, None]).sum(2)
+    fresh, walked = proposal.centre + stretch[:, None] * move, old.z + size[:, None] * move
+    z = jnp.where(old.step < proposal.n_proposing, fresh, walked)
+    distance, n_hidden = stretch**2 * (noise**2).sum(1), (~observed).sum(1, dtype=dtype)
+    return proposal.fill(z), (z, (_FREEDOM + n_hidden) / 2 * jnp.log1p(distance / _FREEDOM), luck)
+
+
+@program()
+def _accept(
+    proposal: _Proposal, old: _Walker, rows: Array, draws: tuple[Array, Array, Array], scores: Array
+) -> _Walker:
+    z, surprise, luck = draws
+    log_density = scores - jnp.where(proposal.observed, 0, proposal.curves.scores(rows)[1]).sum(1)
+    log_total = jnp.logaddexp(old.log_total, log_density + surprise)
+    baseline = jnp.where(old.step < proposal.n_proposing, log_total - surprise, old.log_density)
+    is_taken = jnp.log(luck) < log_density - baseline
+    z, rows = select(is_taken[:, None], (z, rows), (old.z, old.rows))
+    return _Walker(old.step + 1, z, rows, select(is_taken, log_density, old.log_density), log_total)
+
+
+def _normal_of(key: Array, model: Model, *, n: int) -> tuple[Curves, Array, Array]:
+    return _fit_normal(model._sample(key, n))
+
+
+@program(light_below=_LIGHT)
 def _fit_normal(pool: Array) -> tuple[Curves, Array, Array]:
     """Each column's smooth scale, and the mean and the precision matrix on it."""
     weights = jnp.ones(len(pool), jnp.int32)

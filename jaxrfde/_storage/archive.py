@@ -1,9 +1,11 @@
 """Saves a model as one `.npz`, and opens it again. docs/saving.md gives the format."""
 
+import errno
 import hashlib
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Sequence
@@ -14,6 +16,7 @@ import numpy as np
 
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._detector.model import Detector
 from jaxrfde._storage.format import Arrays, build, describe
 from jaxrfde._storage.migrations import FORMAT_VERSION, migrate
@@ -27,7 +30,8 @@ def save(
     Args:
         path: By custom, it ends in `.npz`.
         model: With concrete arrays; it may be a batch made by `vmap`.
-        columns: The columns' names, which the command line then matches.
+        columns: The columns' names, by which data frames and files are then matched. By default,
+            those that the model was fitted with.
     """
     if not isinstance(model, Model | Detector):
         raise TypeError(f"model must be a jaxrfde model or detector; got {type(model).__name__}")
@@ -35,6 +39,7 @@ def save(
         raise TypeError("model is traced: return it from jit or vmap, and then save it")
     arrays: Arrays = {"format_version": np.asarray(FORMAT_VERSION)}
     arrays["structure"] = np.asarray(json.dumps(describe(model, "model", arrays)).encode())
+    columns = model._names if columns is None else columns
     if columns is not None:
         if len(set(columns)) != model._centring.d or len(columns) != model._centring.d:
             raise ValueError(f"columns must be {model._centring.d} different names; got {columns}")
@@ -42,9 +47,17 @@ def save(
     arrays["checksum"] = np.asarray(_checksum(arrays))
 
     target = Path(path).resolve()
+    if Path(path).exists() and not Path(path).is_file():
+        raise OSError(
+            errno.EISDIR if target.is_dir() else errno.EINVAL,
+            "It is not a regular file, so it won't be replaced",
+            str(path),
+        )
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            if target.exists():  # before any byte is written, since the old mode may be private
+                shutil.copymode(target, partial)
             np.savez(file, allow_pickle=False, **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -55,6 +68,7 @@ def save(
         partial.unlink(missing_ok=True)
 
 
+@with_standard_promotion
 def load(path: str | os.PathLike[str]) -> Any:
     """Opens the model or detector that `save` wrote, in this version or any earlier one.
 
@@ -68,7 +82,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             with zipfile.ZipFile(file) as archive:
                 arrays = _read(archive, os.fstat(file.fileno()).st_size)
             version, description = int(arrays["format_version"]), arrays["structure"].item()
-            return build(migrate(version, json.loads(description), arrays), arrays)
+            model = build(migrate(version, json.loads(description), arrays), arrays)
+            return model._named(tuple(arrays["columns"].tolist()) if "columns" in arrays else None)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
         except Exception as error:  # what a damaged archive raises has no common base

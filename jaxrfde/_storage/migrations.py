@@ -65,4 +65,42 @@ def _from_format_1(node: Any, arrays: Arrays) -> Any:
         words = {f"{name}.{i}": word for i, word in enumerate(np.moveaxis(arrays[name], -2, 0))}
         arrays.update(words)
         parts["codes"] = list(words)
+    elif tag == "curves":
+        parts["fences"] = None
+    elif tag == "stack":  # it held its unused layers too
+        settings["room"] = None
+    elif tag == "triangular":
+        own = {name: parts[name] for name in ("order", "wiring", "networks")}
+        parts["conditionals"] = _node("conditionals", **own)
+    elif tag == "ensemble":
+        parts |= _format_1_members(parts, arrays)
     return {"type": tag, "settings": settings, "parts": parts}
+
+
+def _format_1_members(ensemble: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    """Each was a chain of a triangular destructor, with a copy of the views, and a stack of trees."""
+    triangular, stack = ensemble["members"]["parts"]["parts"]
+    member_axis = arrays[ensemble["is_valid"]].ndim
+
+    def keep_first(node: Any) -> None:
+        if isinstance(node, str):
+            arrays[node] = arrays[node].take(0, member_axis)
+        elif node is not None:
+            for part in node["parts"].values():
+                keep_first(part)
+
+    keep_first(triangular["parts"]["views"])
+    tree, turn = stack["parts"]["layers"]["parts"]["parts"]
+    heaps = {name: tree["parts"][name] for name in ("feature", "threshold", "left_prob")}
+    left = arrays[tree["parts"]["left"]]
+    is_leaf = left == np.arange(left.shape[-1])
+    arrays[heaps["feature"]] = np.where(is_leaf, -1, arrays[heaps["feature"]])
+    for name in heaps.values():  # the last level holds only leaves
+        arrays[name] = arrays[name][..., : left.shape[-1] // 2]
+    stack["parts"]["layers"] = _node("boosted_layer", **heaps, turn=turn)
+    members = _node("member", conditionals=triangular["parts"]["conditionals"], trees=stack)
+    return {"views": triangular["parts"]["views"], "members": members}
+
+
+def _node(tag: str, **parts: Any) -> dict[str, Any]:
+    return {"type": tag, "settings": {}, "parts": parts}

@@ -8,6 +8,7 @@ layers, and the output. A unit that is always 1 stands in for biases. With one a
 step compiles to a third as many kernels.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -76,7 +77,8 @@ def predict(network: Array, context: Context, precision: str | None = "highest")
     dot = partial(jnp.matmul, precision=precision)
     *first, second, third, last = network
     is_bias = np.arange(len(last))[:, None] == 0
-    h = dot(jnp.hstack(first)[:, : len(context.inputs)], context.inputs)
+    used = min(len(context.inputs), len(first) * len(last))  # any others are padding
+    h = dot(jnp.hstack(first)[:, :used], context.inputs[:used])
     h = jnp.where(is_bias, 1, _activation(h))
     for matrix in (second, third):
         h = jnp.where(is_bias, 1, h + _activation(dot(matrix, h)))
@@ -114,9 +116,16 @@ def log_density(mixture: Mixture, seen: Seen) -> Array:
     return top + jnp.log(terms.sum(0)) - jax.nn.logsumexp(mixture.logit, 0)
 
 
-def cdf(mixture: Mixture, seen: Seen) -> Array:
-    shares = (jax.nn.sigmoid(_standardise(mixture, seen)) - mixture.below) / mixture.within
-    return (jax.nn.softmax(mixture.logit, 0) * shares).sum(0)
+def cdf_of(mixture: Mixture) -> Callable[[Seen], Array]:
+    """With all that doesn't depend on the value worked out once, since a search calls it often."""
+    shares, rate = jax.nn.softmax(mixture.logit, 0) / mixture.within, jnp.exp(-mixture.log_scale)
+
+    def cdf(seen: Seen) -> Array:
+        values = (seen.rank if is_ranked else seen.score for is_ranked in _IS_RANKED[:, 0])
+        parts = zip(values, shares, mixture.centre, rate, mixture.below, strict=True)
+        return sum(w * (jax.nn.sigmoid((x - c) * r) - below) for x, w, c, r, below in parts)  # pyright: ignore[reportReturnType]
+
+    return cdf
 
 
 def _standardise(mixture: Mixture, seen: Seen) -> Array:

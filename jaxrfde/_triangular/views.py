@@ -3,14 +3,26 @@
 Dependence between columns is simplest on a smooth scale, and spikes vanish on the scale of ranks.
 """
 
+import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jaxrfde._core.arrays import count_while, take, unfused
+from jaxrfde._core.programs import pad_to
 from jaxrfde._core.pytree import pytree, saved_as
-from jaxrfde._data.domain import Domain
-from jaxrfde._destructor.layers.normal import inside, is_lost, log_normal, normal_scores
+from jaxrfde._data.domain import Domain, cdf_within, piece_at, segment
+from jaxrfde._destructor.layers.normal import (
+    inside,
+    invert_cdf,
+    is_lost,
+    log_normal,
+    normal_scores,
+    reachable,
+)
 from jaxrfde._destructor.start import Curves
 
 
@@ -55,6 +67,34 @@ class DataViews:
     def is_lost(self, x: Array) -> Array:
         return jnp.zeros(x.shape, bool)
 
+    def solve(self, cdf: Callable[[Seen], Array], u: Array) -> tuple[Array, Array]:
+        """For one column's slice, the values at which `cdf` is `u`, and their scores.
+
+        It finds the segment between two knots first, so that the rest needs no look-up.
+        """
+        domain, target = self.domain, lax.stop_gradient(reachable(u))
+        at_knots = self.curves.scores(domain.knots)[0], domain.cdf
+
+        def is_below(i: Array) -> Array:
+            score, rank = unfused(tuple(take(table, i) for table in at_knots))
+            return cdf(Seen(score, score, rank, rank)) < target
+
+        count = count_while(is_below, len(domain.knots), u.shape)
+        is_open, most = domain.tail_scale > 0, jnp.finfo(u.dtype).max
+        outer = jnp.where(is_open, jnp.array([-most, most]), domain.knots[jnp.array([0, -1])])
+        ends = jnp.concatenate([outer[:1], domain.knots, outer[1:]])
+        lo, hi = take(ends, count), take(ends, count + 1)
+        piece = unfused(piece_at(domain, segment(domain.knots, lo)))
+        see = lambda x: Seen(*self.curves.scores(x), *cdf_within(domain, piece, x))
+        x = invert_cdf(lambda x: cdf(see(x)), u, lo, hi)
+        return x, self.curves.scores(x)[0]
+
+    def resized(self, d: int) -> "DataViews":
+        """With padding added or removed. An added column has no bounds."""
+        views = jax.tree.map(lambda a: pad_to(a[:d], d, mode="edge"), self)
+        tail_scale = pad_to(self.domain.tail_scale[:d], d, constant_values=1)
+        return DataViews(views.curves, dataclasses.replace(views.domain, tail_scale=tail_scale))
+
 
 @saved_as("cube_views", zeros="zeros")
 @pytree
@@ -85,6 +125,10 @@ class CubeViews:
 
     def is_lost(self, x: Array) -> Array:
         return is_lost(x)
+
+    def solve(self, cdf: Callable[[Seen], Array], u: Array) -> tuple[Array, Array]:
+        x = invert_cdf(lambda x: cdf(self.see(x)), u, 0, 1)
+        return x, normal_scores(x)
 
 
 Views = DataViews | CubeViews

@@ -12,7 +12,7 @@ from typer import Argument, Option, Typer
 
 import jaxrfde as rf
 from jaxrfde.cli import _reading
-from jaxrfde.cli._models import draw_rows, open_density, open_model, read_for
+from jaxrfde.cli._models import draw_rows, hold_out, open_density, open_model, read_for
 from jaxrfde.cli._options import Layout, command
 from jaxrfde.cli._writing import console, digits, printable, tell, write_csv
 
@@ -51,7 +51,7 @@ def fit(
     names = _reading.chosen_columns(cells, column)
     x = _reading.complete_rows(_reading.numbers(cells, names), names, drop_missing)
     n_held = min(int(holdout * len(x)), _MOST_HELD_OUT)
-    held, train = np.split(np.random.default_rng(seed).permutation(x), [n_held])
+    held, train = hold_out(x, n_held, seed)
     with Progress(console=console) as bar:
         task = bar.add_task("Compiling and fitting", total=None)
         report = lambda done, total: bar.update(task, completed=done, total=total)
@@ -59,9 +59,9 @@ def fit(
         jax.effects_barrier()
     rf.save(output, model, columns=names)
     tell(f"Fitted {len(train):,} rows of {len(names)} column(s), and saved {output}")
-    if n_held:
+    if len(held):
         mean = rf.log_prob(model, held).mean()
-        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {n_held:,} other rows")
+        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {len(held):,} other rows")
 
 
 @app.command()

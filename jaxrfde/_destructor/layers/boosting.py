@@ -1,6 +1,7 @@
 """Grows the tree of a boosted layer, a whole level from each histogram."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,38 +9,65 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import add_at, take
-from jaxrfde._core.blocks import map_stack
-from jaxrfde._destructor.layers.tree import TreeDestructor, from_heap
+from jaxrfde._core.blocks import map_first
+from jaxrfde._destructor.layers.boosted import BoostedLayer
+from jaxrfde._destructor.layers.rotation import random_pair_rotations
 
 _PRIOR_ROWS = 20.0  # uniform rows added to each node, so that small nodes barely move
+_AXIS_LAYERS = 100  # edges and spikes lie along the columns, so rotations wait until they're gone
 
 
-def grow_boosted_tree(
+class _Boxes(NamedTuple):
+    """Those of one level's nodes."""
+
+    corner: Array  # (nodes, d)
+    size: Array
+
+    def split(self, is_cut: Array, share: Array) -> "_Boxes":
+        """The children of the first so many."""
+        corner, size = self.corner[: len(share)], self.size[: len(share)]
+        left = jnp.where(is_cut, size * share[:, None], 0)
+        pairs = (corner, corner + left), (jnp.where(is_cut, left, size), size - left)
+        return _Boxes(*(jnp.stack(pair, 1).reshape(self.size.shape) for pair in pairs))
+
+
+def grow_layer(
     key: Array,
     u: Array,
     weights: Array,
+    index: Array,
+    *,
+    learning_rate: Array | float,
     depth: int,
-    bins: int,
-    learning_rate: Array,
-    total: Callable[[Array], Array],
-) -> TreeDestructor:
-    """Each node draws its split with probability proportional to the likelihood that it gains.
+    bins: int = 16,
+    rotate_every: Array | int = 10,
+    total: Callable[[Array], Array] = lambda same: same,
+    d: Array | None = None,
+) -> tuple[BoostedLayer, Array, Array]:
+    """A layer, and its `forward` of the rows. If `d` is given, later columns are padding.
 
+    Each node draws its split with probability proportional to the likelihood that it gains.
     Candidates lie on a grid across the node's own box: bin i ends at (i + phase) / (bins − 1) of
     it, for a random phase. The left child's probability moves from its share of volume towards its
     share of rows by `learning_rate`.
     """
-    (n, d), width, dtype = u.shape, 2 ** (depth - 1), u.dtype
-    columns, slots = jnp.arange(d, dtype=jnp.int32), jnp.arange(width)
-    draws = jax.random.uniform(key, (2 * width + depth, d, bins - 1), dtype, minval=1e-7)
+    (n, size), width, dtype = u.shape, 2 ** (depth - 1), u.dtype
+    tree_key, rotation_key = jax.random.split(key)
+    columns, slots = jnp.arange(size, dtype=jnp.int32), jnp.arange(width)
+    draws = jax.random.uniform(tree_key, (2 * width + depth, size, bins - 1), dtype, minval=1e-7)
     gumbels, phases = -jnp.log(-jnp.log(draws[depth:])), 0.05 + 0.9 * draws[:depth, :, :1]
+    if d is not None:
+        gumbels = jnp.where(columns[:, None] < d, gumbels, -jnp.inf)
+    whole_weights, unit = _as_integers(weights, total)
 
-    def level(carry: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-        # Each row's node and its place in that box, by columns; each node's corner and size.
-        node, place, a, size = carry
-        counts = total(_histograms(node, place.reshape(d, n), phases[k], weights, width, bins))
+    def level(carry: tuple, k: Array) -> tuple[tuple, tuple[Array, ...]]:
+        # Each row's node, and its place in that box, by columns; the boxes before and after the map.
+        node, place, boxes, images, is_live = carry
+        counts = total(
+            _histograms(node, place.reshape(size, n), phases[k], whole_weights, width, bins, d)
+        )
         volume = (jnp.arange(bins - 1, dtype=dtype) + phases[k]) / (bins - 1)
-        mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1), volume)
+        mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1) * unit, volume)
         best = _argmax((gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1))
         feature, share = (best // (bins - 1)).astype(jnp.int32), volume.ravel()[best]
         left_prob = share + learning_rate * (mass.reshape(width, -1)[slots, best] - share)
@@ -48,32 +76,50 @@ def grow_boosted_tree(
         value, t = take(place, at), take(share, node)
         moved = jnp.where(value >= t, value - t, value) / jnp.where(value >= t, 1 - t, t)
         place = place.at[at].set(moved, mode="promise_in_bounds", wrap_negative_indices=False)
-        node = (2 * node + (value >= t)) & (width - 1)
 
-        lo, span = a[slots, feature], size[slots, feature]
-        can_cut = span > 1024 * jnp.finfo(dtype).eps * (lo + 1e-6)  # or else it becomes a leaf
-        left_size = jnp.where(feature[:, None] == columns, size * share[:, None], 0)
-        corners = jnp.stack([a, a + left_size], 1)
-        sizes = jnp.stack([jnp.where(left_size > 0, left_size, size), size - left_size], 1)
-        below = node, place, corners.reshape(-1, d)[:width], sizes.reshape(-1, d)[:width]
-        return below, (jnp.where(can_cut, feature, -1), lo + span * share, left_prob)
+        lo, span = boxes.corner[slots, feature], boxes.size[slots, feature]
+        is_live &= span > 1024 * jnp.finfo(dtype).eps * (lo + 1e-6)  # or else it becomes a leaf
+        is_cut = feature[:, None] == columns
+        boxes, images = (
+            boxes.split(is_cut, share),
+            images.split(is_cut, jnp.where(is_live, left_prob, share)),
+        )
+        below = 2 * node + (value >= t), place, boxes, images, is_live.repeat(2)[:width]
+        return below, (jnp.where(is_live, feature, -1), lo + span * share, left_prob)
 
-    root = (
-        jnp.zeros(n, jnp.int32),
-        u.T.ravel(),
-        jnp.zeros((width, d), dtype),
-        jnp.ones((width, d), dtype),
+    cube = _Boxes(jnp.zeros((2 * width, size), dtype), jnp.ones((2 * width, size), dtype))
+    root = jnp.zeros(n, jnp.int32), u.T.ravel(), cube, cube, jnp.ones(width, bool)
+    (leaf, place, boxes, images, _), levels = lax.scan(
+        level, root, jnp.arange(depth, dtype=jnp.int32)
     )
-    levels = lax.scan(level, root, jnp.arange(depth, dtype=jnp.int32))[1]
     in_heap_order = np.concatenate([k * width + np.arange(2**k) for k in range(depth)])
-    feature, threshold, left_prob = (values.ravel()[in_heap_order] for values in levels)
-    return from_heap(feature, threshold, left_prob, d)
+    rotates = (index + 1 >= _AXIS_LAYERS) & ((index + 1) % rotate_every == 0)
+    turn = random_pair_rotations(rotation_key, u[0], size if d is None else d, rotates)
+    layer = BoostedLayer(*(values.ravel()[in_heap_order] for values in levels), turn)  # pyright: ignore[reportCallIssue]
+
+    u = take(images.corner, leaf) + place.reshape(size, n).T * take(images.size, leaf)
+    log_det = take(jnp.log(images.size / boxes.size).sum(1), leaf)
+    return layer, turn._forward(jnp.minimum(u, 1))[0], log_det
+
+
+def _as_integers(weights: Array, total: Callable[[Array], Array]) -> tuple[Array, Array | int]:
+    """Weights in a small unit, and that unit. A GPU adds integers faster, and in any order alike."""
+    if jnp.issubdtype(weights.dtype, jnp.integer):
+        return weights, 1
+    unit = jnp.ldexp(jnp.ones((), weights.dtype), jnp.frexp(1.001 * total(weights.sum()))[1] - 31)
+    return (weights / unit).astype(jnp.int32), unit
 
 
 def _histograms(
-    node: Array, place: Array, phase: Array, weights: Array, width: int, bins: int
+    node: Array,
+    place: Array,
+    phase: Array,
+    weights: Array,
+    width: int,
+    bins: int,
+    real: Array | None,
 ) -> Array:
-    """`(d, width, bins)` counts."""
+    """`(d, width, bins)` counts, of the first `real` columns or of all."""
     (d, n), lead = place.shape, ((1 - phase[:, 0]) * 2**23).astype(jnp.int32)
 
     def count(columns: Array) -> Array:
@@ -86,11 +132,13 @@ def _histograms(
         return add_at(jnp.zeros(width * bins ** len(columns), weights.dtype), index, weights)
 
     if n < width * bins**2:
-        counts = map_stack(count, jnp.arange(d, dtype=jnp.uint32)[:, None], n)
+        counts = map_first(count, jnp.arange(d, dtype=jnp.uint32)[:, None], real, n)
         return counts.reshape(d, width, bins)
     # The scatter is most of the cost, so with enough rows, count two columns at once.
     pairs = jnp.minimum(jnp.arange(d + d % 2, dtype=jnp.uint32), d - 1).reshape(-1, 2)
-    joint = map_stack(count, pairs, n).reshape(-1, width, bins, bins)
+    joint = map_first(count, pairs, None if real is None else (real + 1) // 2, n).reshape(
+        -1, width, bins, bins
+    )
     margins = [joint.sum(axis, dtype=joint.dtype) for axis in (3, 2)]
     return jnp.stack(margins, 1).reshape(-1, width, bins)[:d]
 

@@ -6,6 +6,7 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.arrays import add_at, take
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.base import CubeDestructor
 from jaxrfde._destructor.layers.tree import TreeDestructor, find_leaf, node_maps
@@ -50,6 +51,7 @@ class LeafCdfs(CubeDestructor):
         return _place(share, a, b), log_det
 
 
+@with_standard_promotion
 def column_cdfs(counts: ArrayLike) -> ColumnCdfs:
     """The destructor of a histogram for each column, from positive `(d, bins)` counts."""
     return ColumnCdfs(_cdf(checks.positive_array("counts", counts, ndim=2)))

@@ -7,6 +7,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.layers.normal import OnNormalScores, invert_cdf, log_normal, normal_scores
 
@@ -58,6 +59,7 @@ class SphericalMixture(OnNormalScores):
         return (jax.nn.softmax(log_shares, 0) * own_cdfs).sum(0)
 
 
+@with_standard_promotion
 def spherical_mixture(weights: ArrayLike, means: ArrayLike, scales: ArrayLike) -> SphericalMixture:
     """The destructor of a Gaussian mixture on the normal scores Φ⁻¹(u).
 

@@ -61,6 +61,11 @@ class OnNormalScores(CubeDestructor):
         return keep_ends(u, ndtr(z)), jnp.where(is_lost(u), 0, log_normal(z) - log_density).sum(1)
 
 
+def reachable(u: Array) -> Array:
+    """A sum of rounded shares may never reach 1, and a search would run on to the largest float."""
+    return jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
+
+
 def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:
     """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale."""
 
@@ -69,9 +74,8 @@ def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: Array
         is_low = lax.stop_gradient(cdf(from_sortable(middle)) < target)
         return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
 
-    # A sum of rounded shares may never reach 1, and the search would then run to the largest float.
-    target = jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
-    ends = sortable(jnp.full_like(u, lo)), sortable(jnp.full_like(u, hi))
+    target = reachable(u)
+    ends = tuple(sortable(jnp.full_like(target, lax.stop_gradient(end))) for end in (lo, hi))
     x = from_sortable(lax.fori_loop(0, 8 * u.dtype.itemsize, halve, ends)[1])
     # Adds nothing to the value, but gives it the gradient of the implicit function.
     value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))

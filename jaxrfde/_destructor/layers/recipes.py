@@ -1,29 +1,23 @@
 """The built-in layer recipes. Strengths may be traced; sizes are static."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._core.checks import AnyArray, positive, static_int, traceable_float
-from jaxrfde._data.folds import fold_positions
+from jaxrfde._core.checks import positive, share, static_int, traceable_float
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._destructor.base import Chain, Destructor
-from jaxrfde._destructor.layers.boosting import grow_boosted_tree
+from jaxrfde._destructor.layers.boosting import grow_layer
 from jaxrfde._destructor.layers.growing import grow_density_tree, grow_random_tree
 from jaxrfde._destructor.layers.histogram import fit_column_cdfs, fit_leaf_cdfs
 from jaxrfde._destructor.layers.mixture import fit_mixture
-from jaxrfde._destructor.layers.rotation import Rotation, fit_normal_cdfs, random_pair_rotations
+from jaxrfde._destructor.layers.rotation import Rotation, fit_normal_cdfs
 from jaxrfde._destructor.recipe import Recipe
-from jaxrfde._triangular.network import LEAST_WIDTH
-from jaxrfde._triangular.training import Schedule, fit_triangular
-from jaxrfde._triangular.views import CubeViews
-
-_AXIS_LAYERS = 100  # edges and spikes lie along the columns, so rotations wait until they're gone
 
 
+@with_standard_promotion
 def boosted_tree(
     learning_rate: ArrayLike = 0.1, depth: int = 6, *, bins: int = 16, rotate_every: ArrayLike = 10
 ) -> Recipe:
@@ -37,7 +31,7 @@ def boosted_tree(
             columns. 0 means never.
     """
     strengths = {
-        "learning_rate": _share("learning_rate", learning_rate),
+        "learning_rate": share("learning_rate", learning_rate),
         "rotate_every": traceable_float(
             "rotate_every",
             rotate_every,
@@ -49,6 +43,7 @@ def boosted_tree(
     return Recipe(_boosted_tree, strengths, sizes, patience=50, max_layers=1000, takes_total=True)
 
 
+@with_standard_promotion
 def random_tree(
     pseudocount: ArrayLike = 100.0,
     *,
@@ -66,12 +61,13 @@ def random_tree(
     """
     strengths = {
         "pseudocount": positive("pseudocount", pseudocount),
-        "min_leaf_share": _share("min_leaf_share", min_leaf_share),
+        "min_leaf_share": share("min_leaf_share", min_leaf_share),
     }
     sizes = ("leaves", static_int("leaves", leaves, 1, 1024)), ("bins", static_int("bins", bins, 1))
     return Recipe(_random_tree, strengths, sizes, patience=50, start="normal")
 
 
+@with_standard_promotion
 def density_tree(
     uniform_weight: ArrayLike = 0.9, *, min_leaf_rows: ArrayLike = 10, max_leaves: int = 256
 ) -> Recipe:
@@ -83,13 +79,14 @@ def density_tree(
         max_leaves: Static.
     """
     strengths = {
-        "uniform_weight": _share("uniform_weight", uniform_weight),
+        "uniform_weight": share("uniform_weight", uniform_weight),
         "min_leaf_rows": positive("min_leaf_rows", min_leaf_rows),
     }
     sizes = (("max_leaves", static_int("max_leaves", max_leaves, 1)),)
     return Recipe(_density_tree, strengths, sizes, patience=20, max_layers=200, start="normal")
 
 
+@with_standard_promotion
 def random_linear(pseudocount: ArrayLike = 100.0, *, bins: int = 20) -> Recipe:
     """The paper's RandLin: a random rotation, then a histogram CDF for each column.
 
@@ -107,6 +104,7 @@ def random_linear(pseudocount: ArrayLike = 100.0, *, bins: int = 20) -> Recipe:
     )
 
 
+@with_standard_promotion
 def gaussian_mixture(standard_weight: ArrayLike = 0.5, *, components: int = 20) -> Recipe:
     """The paper's GausMix: the conditional CDFs of a spherical mixture on the normal scores.
 
@@ -128,44 +126,10 @@ def gaussian_mixture(standard_weight: ArrayLike = 0.5, *, components: int = 20) 
     )
 
 
-def triangular(learning_rate: ArrayLike = 0.035, *, steps: int = 1000, width: int = 32) -> Recipe:
-    """Each column's CDF given those before it in a random order, from a small network.
-
-    A tenth of the rows is kept aside, to stop each network's training.
-
-    Args:
-        learning_rate: In (0, 1]: the peak for a column that has 8 or more before it. Earlier
-            columns take up to √8 times as much.
-        steps: At most so many batches of 256 rows for each column; static.
-        width: Of the networks, at least 32; static.
-    """
-    strengths = {"learning_rate": _share("learning_rate", learning_rate)}
-    steps = static_int("steps", steps, 1, 2**16)
-    width = static_int("width", width, LEAST_WIDTH, 512)
-    sizes = ("steps", steps), ("width", width)
-    return Recipe(_triangular, strengths, sizes, patience=1, max_layers=4, start="smooth")
-
-
-def _share(name: str, value: Any) -> AnyArray:
-    return traceable_float(name, value, "in (0, 1]", lambda v: (v > 0) & (v <= 1))
-
-
 def _boosted_tree(
-    key: Array,
-    u: Array,
-    weights: Array,
-    index: Array,
-    *,
-    learning_rate: Array,
-    rotate_every: Array,
-    depth: int,
-    bins: int,
-    total: Callable[[Array], Array],
+    key: Array, u: Array, weights: Array, index: Array, **settings: Any
 ) -> Destructor:
-    tree_key, rotation_key = jax.random.split(key)
-    rotates = (index + 1 >= _AXIS_LAYERS) & ((index + 1) % rotate_every == 0)
-    tree = grow_boosted_tree(tree_key, u, weights, depth, bins, learning_rate, total)
-    return Chain((tree, random_pair_rotations(rotation_key, u.shape[1], u.dtype, rotates)))
+    return grow_layer(key, u, weights, index, **settings)[0]
 
 
 def _random_tree(
@@ -210,16 +174,6 @@ def _gaussian_mixture(
     key: Array, u: Array, weights: Array, _: Array, *, standard_weight: Array, components: int
 ) -> Destructor:
     return fit_mixture(key, u, weights, components, standard_weight)
-
-
-def _triangular(
-    key: Array, u: Array, weights: Array, _: Array, *, learning_rate: Array, steps: int, width: int
-) -> Destructor:
-    order_key, fold_key, network_key = jax.random.split(key, 3)
-    is_held = (fold_positions(fold_key, weights) < 0.1) & ((weights > 0).sum() >= 10)
-    held_out, order = jnp.where(is_held, weights, 0), jax.random.permutation(order_key, u.shape[1])
-    views, schedule = CubeViews(jnp.zeros_like(u[0])), Schedule(width, steps, learning_rate)
-    return fit_triangular(network_key, views, u, order, weights - held_out, held_out, schedule)
 
 
 def _turn(key: Array, u: Array, weights: Array) -> tuple[Destructor, Array]:

@@ -13,6 +13,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.base import CubeDestructor
 from jaxrfde._destructor.layers.normal import OnNormalScores, is_lost, log_normal, normal_scores
@@ -45,6 +46,7 @@ def _rotate(u: Array, matrix: Array) -> tuple[Array, Array]:
     return jnp.where(in_ball[:, None], turned, u), jnp.full(len(u), 0 * matrix[0, 0])
 
 
+@with_standard_promotion
 def rotation(matrix: ArrayLike) -> Rotation:
     """The destructor u ↦ Φ(Φ⁻¹(u) @ matrix), for an orthogonal `(d, d)` matrix."""
     given = checks.real_array("matrix", matrix)
@@ -83,10 +85,14 @@ class PairRotations(CubeDestructor):
         return lax.cond((angle != 0).any(), turn, lambda: u), jnp.zeros(len(u), u.dtype)
 
 
-def random_pair_rotations(key: Array, d: int, dtype: jnp.dtype, active: Array) -> PairRotations:
-    draws = jax.random.uniform(key, (2, d), dtype)
-    order, columns = jnp.argsort(draws[0]).astype(jnp.int32), jnp.arange(d, dtype=jnp.int32)
-    partner = columns.at[order].set(order[jnp.minimum(columns ^ 1, d - 1)])
+def random_pair_rotations(key: Array, row: Array, d: Array | int, active: Array) -> PairRotations:
+    """Of the first d columns of rows like this one."""
+    draws, columns = (
+        jax.random.uniform(key, (2, len(row)), row.dtype),
+        jnp.arange(len(row), dtype=jnp.int32),
+    )
+    order = jnp.argsort(jnp.where(columns < d, draws[0], 1)).astype(jnp.int32)
+    partner = columns.at[order].set(order[jnp.where(columns | 1 < d, columns ^ 1, columns)])
     return PairRotations(partner, jnp.where(active, 2 * jnp.pi * (draws[1] - draws[1, partner]), 0))
 
 

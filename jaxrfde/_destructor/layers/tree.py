@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.arrays import select, take
+from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._destructor.base import CubeDestructor
 
@@ -52,18 +53,39 @@ class TreeDestructor(CubeDestructor):
         return jnp.zeros((*self._threshold.shape[:-1], self._d), self._threshold.dtype)
 
     def _forward(self, x: Array) -> tuple[Array, Array]:
-        maps, leaf = node_maps(self), find_leaf(self, x)
-        u = take(maps.alpha, leaf) * (x - take(maps.a, leaf)) + take(maps.beta, leaf)
-        log_det = jnp.log(maps.alpha).sum(1) + 0 * self._left_prob[0]
-        return u + lax.stop_gradient(jnp.where((x == 1) | (u > 1), 1 - u, 0)), take(log_det, leaf)
+        return self.leaf_maps().apply(x)
 
     def _inverse(self, u: Array) -> tuple[Array, Array]:
+        return self.inverted()._forward(u)
+
+    def leaf_maps(self) -> "LeafMaps":
+        maps = node_maps(self)
+        log_det = jnp.log(maps.alpha).sum(1) + 0 * self._left_prob[0]
+        return LeafMaps(self, jnp.stack([maps.a, maps.alpha, maps.beta], 1), log_det)
+
+    def inverted(self) -> "TreeDestructor":
         """The inverse is a tree destructor too, with the roles of t and t_out exchanged."""
         nodes = jnp.arange(len(self._feature))
         a, b, alpha, beta = (side[nodes, self._feature] for side in node_maps(self))
         t_out = beta + alpha * (b - a) * self._left_prob
         left_prob = (self._threshold - a) / (b - a) + 0 * self._left_prob
-        return dataclasses.replace(self, _threshold=t_out, _left_prob=left_prob)._forward(u)
+        return dataclasses.replace(self, _threshold=t_out, _left_prob=left_prob)
+
+
+@pytree
+class LeafMaps:
+    """A tree with its maps worked out, which is most of the cost of applying it to a few rows."""
+
+    tree: TreeDestructor
+    maps: Array  # (nodes, 3, d): a, alpha and beta
+    log_det: Array
+
+    def apply(self, x: Array) -> tuple[Array, Array]:
+        leaf = find_leaf(self.tree, x)
+        a, alpha, beta = jnp.moveaxis(take(self.maps, leaf), 1, 0)
+        u = alpha * (x - a) + beta
+        u += lax.stop_gradient(jnp.where((x == 1) | (u > 1), 1 - u, 0))
+        return u, take(self.log_det, leaf)
 
 
 def node_maps(tree: TreeDestructor) -> NodeMaps:
@@ -120,6 +142,7 @@ def from_heap(feature: Array, threshold: Array, left_prob: Array, d: int) -> Tre
     return TreeDestructor(jnp.maximum(feature, 0), threshold, left_prob, left, depth, d)
 
 
+@with_standard_promotion
 def tree_destructor(
     feature: ArrayLike, threshold: ArrayLike, left_prob: ArrayLike, d: int
 ) -> TreeDestructor:

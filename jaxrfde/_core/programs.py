@@ -1,0 +1,141 @@
+"""Work that is cut into small compiled programs, with Python between them.
+
+On concrete arrays on a CPU, `dispatch` runs its function as plain Python: each program inside is
+compiled alone, loops run in threads, and NumPy pads and slices between them. So programs are shared
+among tables, use every core, and can be interrupted. Anywhere else the same function is traced
+whole, and its loops become JAX's.
+"""
+
+import contextlib
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrfde._core.blocks import map_stack
+from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# These compile five times as fast, and run two or three times as slowly.
+_LIGHT: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
+if jax.__version_info__ < (0, 11):
+    _LIGHT["xla_cpu_use_fusion_emitters"] = False
+
+_is_dispatching = contextvars.ContextVar("is_dispatching", default=False)
+
+
+def is_dispatching() -> bool:
+    return _is_dispatching.get()
+
+
+@contextlib.contextmanager
+def dispatching(value: bool = True) -> Iterator[None]:
+    token = _is_dispatching.set(value)
+    try:
+        yield
+    finally:
+        _is_dispatching.reset(token)
+
+
+def dispatch(f: Callable[..., T], *arrays: Any, **static: Any) -> T:
+    """`f(*arrays, **static)`, as small programs if that is possible, and otherwise as one."""
+    if not on_cpu(arrays):
+        return _whole(f, tuple(static.items()))(*arrays)
+    with dispatching():
+        return f(*arrays, **static)
+
+
+@functools.lru_cache(maxsize=64)
+def _whole(f: Callable[..., T], static: tuple[tuple[str, Any], ...]) -> Callable[..., T]:
+    return jax.jit(on_any_mesh(lambda *arrays: f(*arrays, **dict(static))))
+
+
+def program(*static: str, light_below: float = 0) -> Callable[[F], F]:
+    """`jax.jit` for a part of what is dispatched. Static arguments are given by keyword.
+
+    With fewer than `light_below` numbers as input, it is compiled with little optimisation, which
+    suits a program that takes longer to compile than to run.
+    """
+
+    def decorate(f: F) -> F:
+        @functools.wraps(f)
+        def traced(*arrays: Any, **settings: Any) -> Any:
+            with dispatching(False):
+                return f(*arrays, **settings)
+
+        full = jax.jit(traced, static_argnames=static)
+        light = jax.jit(traced, static_argnames=static, compiler_options=_LIGHT)
+        locks: dict[Any, threading.Lock] = {}
+        compiled = set()
+
+        @functools.wraps(f)
+        def run(*arrays: Any, **settings: Any) -> Any:
+            if not is_dispatching():
+                return full(*arrays, **settings)
+            stop_if_abandoned()
+            leaves = jax.tree.leaves(arrays)
+            chosen = light if light_below and sum(map(np.size, leaves)) < light_below else full
+            signature = *((a.shape, a.dtype) for a in leaves), *settings.values()
+            if signature in compiled:
+                return chosen(*arrays, **settings)
+            with locks.setdefault(signature, threading.Lock()):  # or each thread would compile it
+                result = chosen(*arrays, **settings)
+            compiled.add(signature)
+            return result
+
+        return run  # pyright: ignore[reportReturnType]
+
+    return decorate
+
+
+def array_module() -> Any:
+    """For work between programs. While dispatching, JAX would compile it for every shape."""
+    return np if is_dispatching() else jnp
+
+
+def between_programs(arrays: T) -> T:
+    """The arrays, as `array_module` wants them."""
+    return jax.tree.map(array_module().asarray, arrays)
+
+
+def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:
+    """Pads the first axes at their ends. `None` leaves an axis alone."""
+    numpy = array_module()
+    ends = [0 if size is None else size - old for size, old in zip(sizes, a.shape, strict=False)]
+    if not any(ends):
+        return numpy.asarray(a)
+    widths = [(0, end) for end in ends] + [(0, 0)] * (a.ndim - len(ends))
+    return numpy.pad(numpy.asarray(a), widths, **how)
+
+
+def stacked(parts: list[T]) -> T:
+    return jax.tree.map(lambda *arrays: array_module().stack(arrays), *parts)
+
+
+def each(f: Callable[[Array], T], count: int, work: int) -> T:
+    """The stack of `f(i)` for i below `count`, each needing about `work` numbers of scratch."""
+    indices = np.arange(count, dtype=np.int32)
+    if is_dispatching():
+        return stacked(in_threads(f, list(indices)))
+    return map_stack(f, jnp.asarray(indices), work)
+
+
+def repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
+    """`lax.while_loop`. `goes_on` should only read the state, or it would be a program too."""
+    if not is_dispatching():
+        return lax.while_loop(goes_on, step, state)
+    while goes_on(state):
+        state = step(state)
+    return state
