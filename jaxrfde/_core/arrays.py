@@ -54,6 +54,7 @@ def count_while(holds: Callable[[Array], Array], n: int, shape: tuple[int, ...])
     return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros(shape, jnp.uint32)).astype(jnp.int32)
 
 
+@jax.custom_jvp
 def unfused(arrays: T) -> T:
     """The same arrays, written to memory, so that what made them is a kernel apart from their use.
 
@@ -64,6 +65,9 @@ def unfused(arrays: T) -> T:
     turn = lambda carry: (carry[0] - 1, jax.tree.map(lambda a: a * a, carry[1]))
     turns = lax.optimization_barrier(jnp.int32(0))
     return lax.while_loop(lambda carry: carry[0] > 0, turn, (turns, arrays))[1]
+
+
+unfused.defjvp(lambda primals, tangents: (unfused(*primals), *tangents))
 
 
 def sortable(x: Array) -> Array:

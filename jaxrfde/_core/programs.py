@@ -25,13 +25,10 @@ from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-# These compile five times as fast, and run two or three times as slowly.
-_LIGHT: dict[str, Any] = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
-if jax.__version_info__ < (0, 11):
-    _LIGHT["xla_cpu_use_fusion_emitters"] = False
+# At level 0 a program compiles five times as fast, and runs several times as slowly.
+_QUICK: dict[str, Any] = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+)
 
 _is_dispatching = contextvars.ContextVar("is_dispatching", default=False)
 
@@ -62,10 +59,10 @@ def _whole(f: Callable[..., T], static: tuple[tuple[str, Any], ...]) -> Callable
     return jax.jit(on_any_mesh(lambda *arrays: f(*arrays, **dict(static))))
 
 
-def program(*static: str, light_below: float = 0) -> Callable[[F], F]:
+def program(*static: str, light_below: float = 0, level: int = 0) -> Callable[[F], F]:
     """`jax.jit` for a part of what is dispatched. Static arguments are given by keyword.
 
-    With fewer than `light_below` numbers as input, it is compiled with little optimisation, which
+    With fewer than `light_below` numbers as input, it is optimised only to `level`, which
     suits a program that takes longer to compile than to run.
     """
 
@@ -76,7 +73,8 @@ def program(*static: str, light_below: float = 0) -> Callable[[F], F]:
                 return f(*arrays, **settings)
 
         full = jax.jit(traced, static_argnames=static)
-        light = jax.jit(traced, static_argnames=static, compiler_options=_LIGHT)
+        options = _QUICK | {"xla_backend_optimization_level": level}
+        light = jax.jit(traced, static_argnames=static, compiler_options=options)
         locks: dict[Any, threading.Lock] = {}
         compiled = set()
 

@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def with_standard_promotion(f: F) -> F:
-    """For every public function, and every derivative rule, which JAX may trace after it returns."""
+    """For every public function; and for derivative rules, which JAX traces later."""
 
     @functools.wraps(f)
     def wrapped(*arguments: Any, **settings: Any) -> Any:

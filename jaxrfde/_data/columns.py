@@ -94,7 +94,7 @@ def _sorted(values: Array) -> Array:
 
 
 def _sort(values: Array, weights: Array) -> _Column:
-    """XLA sorts one array several times faster than two, so weights find their values afterwards."""
+    """XLA sorts one array much faster than two, so weights find their values afterwards."""
     ordered = _sorted(jnp.where(weights > 0, values, jnp.inf))
     places = jnp.minimum(count_below(ordered, values), len(values) - 1)
     running = jnp.cumsum(add_at(jnp.zeros_like(weights), places, weights))

@@ -82,7 +82,7 @@ class Ensemble(Model):
         return _padded[self._members]
 
 
-@program()
+@program(light_below=LIGHT, level=1)
 def _see(views: DataViews, x: Array) -> tuple[Seen, Array]:
     """Also returns what to add to each row's score: 0, or -inf out of bounds, or NaN."""
     lo, hi = views.bounds

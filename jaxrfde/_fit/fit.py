@@ -24,7 +24,7 @@ from jaxrfde._fit.member import Member
 from jaxrfde._fit.plan import Plan, make_plan
 from jaxrfde._fit.progress import Meter
 from jaxrfde._fit.table import SharedTable, share_table
-from jaxrfde._fit.training import fit_member
+from jaxrfde._fit.training import fit_member, rehearse
 
 
 @with_standard_promotion
@@ -64,7 +64,12 @@ def fit(
     plan = make_plan(len(data.rows.values), room_for(data), data.centring.d, float(effort))
     meter = Meter(progress, plan.members, data.centring.d + 1)
     if is_eager(key, data, held_out):
-        return _fit_by_members(key, data, held_out, plan, meter)._named(names)
+        jobs = [lambda: _fit_by_members(key, data, held_out, plan, meter)]
+        if on_cpu(key, data, held_out):
+            jobs.append(
+                lambda: dispatch(rehearse, key, plan=plan, dtype=data.centring.offset.dtype)
+            )
+        return in_threads(lambda job: job(), jobs)[0]._named(names)
     return _fit_in_one_program(key, data, held_out, plan, progress and meter)._named(names)
 
 

@@ -41,7 +41,7 @@ class Member:
 
 
 class PaddedMember:
-    """The same methods as programs that every table shares, with each tree's maps worked out once."""
+    """The same methods, as programs that tables share. Each tree's maps are worked out once."""
 
     def __init__(self, member: Member, columns: int) -> None:
         self._d, self._columns = np.int32(len(member.conditionals.order)), columns
@@ -94,7 +94,7 @@ def _restore(conditionals: Conditionals, views: DataViews, u: Array, d: Array) -
     return conditionals.inverse(views, u, d)
 
 
-@program()
+@program(light_below=2**14, level=1)
 def _work_out_maps(layers: BoostedLayer, count: Array, inverts: Array) -> Stack:
     mapped = map_first(lambda layer: layer.mapped(inverts), layers, count, 0)
     return Stack(mapped, count, layers._like_a_row()[0])

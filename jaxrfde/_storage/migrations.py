@@ -78,7 +78,7 @@ def _from_format_1(node: Any, arrays: Arrays) -> Any:
 
 
 def _format_1_members(ensemble: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
-    """Each was a chain of a triangular destructor, with a copy of the views, and a stack of trees."""
+    """Each chained a triangular destructor, with a copy of the views, to a stack of trees."""
     triangular, stack = ensemble["members"]["parts"]["parts"]
     member_axis = arrays[ensemble["is_valid"]].ndim
 

@@ -9,7 +9,7 @@ step compiles to a third as many kernels.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrfde._core.arrays import unfused
 from jaxrfde._triangular.views import Seen
 
 LEAST_WIDTH = 32
@@ -47,7 +48,7 @@ class Context(NamedTuple):
 class Mixture(NamedTuple):
     """Each is `(components, n)`."""
 
-    logit: Array
+    logit: Array  # the largest is 0
     centre: Array
     log_scale: Array
     below: Array  # the mass that truncation removes from the lower end
@@ -87,6 +88,7 @@ def predict(network: Array, context: Context, precision: str | None = "highest")
         dot(head, h) + start.astype(h.dtype) for head, start in zip(heads, _GAUSSIAN, strict=True)
     )
 
+    logit -= _largest(logit)
     spread = jnp.where(_IS_RANKED, _RANK_SPREAD, context.spread)
     centre = jnp.where(_IS_RANKED, 0.5, context.prediction) + spread * centre
     log_scale = jnp.clip(log_scale, -9, 2.5) + jnp.log(spread)
@@ -111,21 +113,34 @@ def log_density(mixture: Mixture, seen: Seen) -> Array:
     distance = abs(_standardise(mixture, seen))
     log_slope = jnp.where(_IS_RANKED, seen.log_rank_slope, seen.log_score_slope)
     exponent = mixture.logit - distance - mixture.log_scale + log_slope
-    top = lax.stop_gradient(exponent.max(0))
+    top = _largest(exponent)
     terms = jnp.exp(exponent - top) / ((1 + jnp.exp(-distance)) ** 2 * mixture.within)
-    return top + jnp.log(terms.sum(0)) - jax.nn.logsumexp(mixture.logit, 0)
+    return top + jnp.log(_total(terms) / _total(jnp.exp(mixture.logit)))
 
 
 def cdf_of(mixture: Mixture) -> Callable[[Seen], Array]:
     """With all that doesn't depend on the value worked out once, since a search calls it often."""
-    shares, rate = jax.nn.softmax(mixture.logit, 0) / mixture.within, jnp.exp(-mixture.log_scale)
+    odds, rate = jnp.exp(mixture.logit), jnp.exp(-mixture.log_scale)
+    shares = odds / (_total(odds) * mixture.within)
 
     def cdf(seen: Seen) -> Array:
-        values = (seen.rank if is_ranked else seen.score for is_ranked in _IS_RANKED[:, 0])
-        parts = zip(values, shares, mixture.centre, rate, mixture.below, strict=True)
-        return sum(w * (jax.nn.sigmoid((x - c) * r) - below) for x, w, c, r, below in parts)  # pyright: ignore[reportReturnType]
+        standard = (jnp.where(_IS_RANKED, seen.rank, seen.score) - mixture.centre) * rate
+        return _total(shares / (1 + jnp.exp(jnp.minimum(-standard, 80))) - shares * mixture.below)
 
     return cdf
+
+
+def _largest(terms: Array) -> Array:
+    return reduce(jnp.maximum, lax.stop_gradient(terms))
+
+
+@jax.custom_jvp
+def _total(terms: Array) -> Array:
+    """Over the components. On a CPU, plain additions are several times faster than a reduction."""
+    return reduce(jnp.add, unfused(terms))
+
+
+_total.defjvps(lambda tangent, *_: tangent.sum(0))
 
 
 def _standardise(mixture: Mixture, seen: Seen) -> Array:

@@ -52,7 +52,7 @@ def advance(
     score: Callable[[Array], Array],
     pace: Pace,
 ) -> Progress:
-    """Trains up to the next check. If no row is held out, the score is NaN, and `fallback` stands."""
+    """Trains up to the next check. With no held-out rows to judge by, `fallback` stands."""
     i, optimiser, dtype = old.check, _muon(pace), start.dtype
     forgetting = jnp.minimum(30 / pace.steps.astype(dtype), 1)
 

@@ -15,7 +15,7 @@ from jaxrfde._triangular import network, optimiser
 from jaxrfde._triangular.batches import BATCH, Batches, make_batches
 from jaxrfde._triangular.model import MOST_PARENTS, Conditionals, Wiring
 from jaxrfde._triangular.optimiser import Pace, Progress
-from jaxrfde._triangular.regression import fit_regression
+from jaxrfde._triangular.regression import Regression, fit_regression
 from jaxrfde._triangular.views import Seen, Views
 
 _MANY_PARENTS = 8
@@ -82,6 +82,16 @@ def train_conditionals(
     networks = each(train, d, 64 * lesson.uniform.size)
     order, wiring = between_programs((lesson.order, lesson.wiring))
     return Conditionals(order, wiring, pad_to(networks, len(order)))
+
+
+def no_conditionals(d: int, width: int, dtype: np.dtype) -> Conditionals:
+    """Zeros, shaped as `train_conditionals` returns them."""
+    k, zeros = min(d - 1, MOST_PARENTS), lambda *shape: np.zeros(shape, dtype)
+    regression = Regression(zeros(d, d), zeros(d), zeros(d))
+    wiring = Wiring(regression, np.zeros((d, k), np.int32), zeros(d, 2))
+    return Conditionals(
+        np.zeros(d, np.int32), wiring, zeros(d, *network.network_shape(2 * k + 2, width))
+    )
 
 
 def _wire(scores: Array, order: Array, d: Array | int, limits: Array, weights: Array) -> Wiring:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import count_while, take, unfused
@@ -17,6 +18,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._data.domain import Domain, cdf_within, piece_at, segment
 from jaxrfde._destructor.layers.normal import (
     inside,
+    invert_between,
     invert_cdf,
     is_lost,
     log_normal,
@@ -24,6 +26,8 @@ from jaxrfde._destructor.layers.normal import (
     reachable,
 )
 from jaxrfde._destructor.start import Curves
+
+_TAIL_STEPS = 2.0 ** np.arange(-8, 40, 0.5)  # more knots for a search, in units of the tail's scale
 
 
 class Seen(NamedTuple):
@@ -73,20 +77,22 @@ class DataViews:
         It finds the segment between two knots first, so that the rest needs no look-up.
         """
         domain, target = self.domain, lax.stop_gradient(reachable(u))
-        at_knots = self.curves.scores(domain.knots)[0], domain.cdf
+        reaches = jnp.minimum(domain.tail_scale[:, None] * _TAIL_STEPS.astype(u.dtype), 1e37)
+        knots = jnp.hstack(
+            [domain.knots[0] - reaches[0, ::-1], domain.knots, domain.knots[-1] + reaches[1]]
+        )
+        pieces = piece_at(domain, segment(domain.knots, knots))
+        see = lambda piece, x: Seen(*self.curves.scores(x), *cdf_within(domain, piece, x))
+        look_up = lambda tables, i: unfused(jax.tree.map(lambda a: take(a, i), tables))
 
         def is_below(i: Array) -> Array:
-            score, rank = unfused(tuple(take(table, i) for table in at_knots))
+            score, rank = look_up((at_knots.score, at_knots.rank), i)
             return cdf(Seen(score, score, rank, rank)) < target
 
-        count = count_while(is_below, len(domain.knots), u.shape)
-        is_open, most = domain.tail_scale > 0, jnp.finfo(u.dtype).max
-        outer = jnp.where(is_open, jnp.array([-most, most]), domain.knots[jnp.array([0, -1])])
-        ends = jnp.concatenate([outer[:1], domain.knots, outer[1:]])
-        lo, hi = take(ends, count), take(ends, count + 1)
-        piece = unfused(piece_at(domain, segment(domain.knots, lo)))
-        see = lambda x: Seen(*self.curves.scores(x), *cdf_within(domain, piece, x))
-        x = invert_cdf(lambda x: cdf(see(x)), u, lo, hi)
+        at_knots = see(pieces, knots)
+        i = jnp.clip(count_while(is_below, len(knots), u.shape) - 1, 0, len(knots) - 2)
+        piece, lo, hi = look_up((pieces, knots, knots[1:]), i)
+        x = invert_between(lambda x: cdf(see(piece, x)), u, lo, hi)
         return x, self.curves.scores(x)[0]
 
     def resized(self, d: int) -> "DataViews":

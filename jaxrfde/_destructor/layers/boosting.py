@@ -1,34 +1,19 @@
 """Grows the tree of a boosted layer, a whole level from each histogram."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import add_at, take
+from jaxrfde._core.arrays import add_at, take, unfused
 from jaxrfde._core.blocks import map_first
-from jaxrfde._destructor.layers.boosted import BoostedLayer
+from jaxrfde._destructor.layers.boosted import BoostedLayer, Boxes
 from jaxrfde._destructor.layers.rotation import random_pair_rotations
 
 _PRIOR_ROWS = 20.0  # uniform rows added to each node, so that small nodes barely move
 _AXIS_LAYERS = 100  # edges and spikes lie along the columns, so rotations wait until they're gone
-
-
-class _Boxes(NamedTuple):
-    """Those of one level's nodes."""
-
-    corner: Array  # (nodes, d)
-    size: Array
-
-    def split(self, is_cut: Array, share: Array) -> "_Boxes":
-        """The children of the first so many."""
-        corner, size = self.corner[: len(share)], self.size[: len(share)]
-        left = jnp.where(is_cut, size * share[:, None], 0)
-        pairs = (corner, corner + left), (jnp.where(is_cut, left, size), size - left)
-        return _Boxes(*(jnp.stack(pair, 1).reshape(self.size.shape) for pair in pairs))
 
 
 def grow_layer(
@@ -61,7 +46,7 @@ def grow_layer(
     whole_weights, unit = _as_integers(weights, total)
 
     def level(carry: tuple, k: Array) -> tuple[tuple, tuple[Array, ...]]:
-        # Each row's node, and its place in that box, by columns; the boxes before and after the map.
+        # Each row's node, and its place in that box by columns; the nodes' boxes, and their images.
         node, place, boxes, images, is_live = carry
         counts = total(
             _histograms(node, place.reshape(size, n), phases[k], whole_weights, width, bins, d)
@@ -80,14 +65,12 @@ def grow_layer(
         lo, span = boxes.corner[slots, feature], boxes.size[slots, feature]
         is_live &= span > 1024 * jnp.finfo(dtype).eps * (lo + 1e-6)  # or else it becomes a leaf
         is_cut = feature[:, None] == columns
-        boxes, images = (
-            boxes.split(is_cut, share),
-            images.split(is_cut, jnp.where(is_live, left_prob, share)),
-        )
+        left_size = images.size[slots, feature] * jnp.where(is_live, left_prob, share)
+        boxes, images = boxes.split(is_cut, span * share), images.split(is_cut, left_size)
         below = 2 * node + (value >= t), place, boxes, images, is_live.repeat(2)[:width]
         return below, (jnp.where(is_live, feature, -1), lo + span * share, left_prob)
 
-    cube = _Boxes(jnp.zeros((2 * width, size), dtype), jnp.ones((2 * width, size), dtype))
+    cube = Boxes(jnp.zeros((2 * width, size), dtype), jnp.ones((2 * width, size), dtype))
     root = jnp.zeros(n, jnp.int32), u.T.ravel(), cube, cube, jnp.ones(width, bool)
     (leaf, place, boxes, images, _), levels = lax.scan(
         level, root, jnp.arange(depth, dtype=jnp.int32)
@@ -97,13 +80,14 @@ def grow_layer(
     turn = random_pair_rotations(rotation_key, u[0], size if d is None else d, rotates)
     layer = BoostedLayer(*(values.ravel()[in_heap_order] for values in levels), turn)  # pyright: ignore[reportCallIssue]
 
-    u = take(images.corner, leaf) + place.reshape(size, n).T * take(images.size, leaf)
+    corner, span = unfused((take(images.corner, leaf), take(images.size, leaf)))
+    u = corner + place.reshape(size, n).T * span
     log_det = take(jnp.log(images.size / boxes.size).sum(1), leaf)
     return layer, turn._forward(jnp.minimum(u, 1))[0], log_det
 
 
 def _as_integers(weights: Array, total: Callable[[Array], Array]) -> tuple[Array, Array | int]:
-    """Weights in a small unit, and that unit. A GPU adds integers faster, and in any order alike."""
+    """In a small unit, which is returned too. A GPU adds integers faster, and in any order."""
     if jnp.issubdtype(weights.dtype, jnp.integer):
         return weights, 1
     unit = jnp.ldexp(jnp.ones((), weights.dtype), jnp.frexp(1.001 * total(weights.sum()))[1] - 31)

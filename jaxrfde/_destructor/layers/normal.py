@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
-from jaxrfde._core.arrays import below_one, from_sortable, sortable
+from jaxrfde._core.arrays import below_one, from_sortable, select, sortable
 from jaxrfde._destructor.base import CubeDestructor
 
 
@@ -77,7 +77,26 @@ def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: Array
     target = reachable(u)
     ends = tuple(sortable(jnp.full_like(target, lax.stop_gradient(end))) for end in (lo, hi))
     x = from_sortable(lax.fori_loop(0, 8 * u.dtype.itemsize, halve, ends)[1])
-    # Adds nothing to the value, but gives it the gradient of the implicit function.
+    return _as_a_root(cdf, u, x)
+
+
+def invert_between(cdf: Callable[[Array], Array], u: Array, lo: Array, hi: Array) -> Array:
+    """The same, in fewer steps, where the CDF is nearly a line over a small part of [lo, hi]."""
+
+    def halve(_: Array, ends: tuple[Array, ...]) -> tuple[Array, ...]:
+        lo, hi, at_lo, at_hi = ends
+        middle = lo / 2 + hi / 2
+        excess = lax.stop_gradient(cdf(middle) - u)
+        return select(excess < 0, (middle, hi, excess, at_hi), (lo, middle, at_lo, excess))
+
+    start = lax.stop_gradient((lo, hi, jnp.zeros_like(u), jnp.zeros_like(u)))
+    lo, hi, at_lo, at_hi = lax.fori_loop(0, 3 * u.dtype.itemsize, halve, start)
+    share = jnp.where((at_lo < 0) & (at_hi > 0), at_lo / (at_lo - at_hi), 0.5)
+    return _as_a_root(cdf, u, jnp.minimum(lo + share * (hi - lo), hi))
+
+
+def _as_a_root(cdf: Callable[[Array], Array], u: Array, x: Array) -> Array:
+    """x, with the gradient of the implicit function."""
     value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))
     return x + _tangent_only((u - value) / lax.stop_gradient(jnp.maximum(slope, 1e-30)))
 

@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
-from jaxrfde._core.arrays import select, take
+from jaxrfde._core.arrays import select, take, unfused
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._destructor.base import CubeDestructor
@@ -53,39 +53,23 @@ class TreeDestructor(CubeDestructor):
         return jnp.zeros((*self._threshold.shape[:-1], self._d), self._threshold.dtype)
 
     def _forward(self, x: Array) -> tuple[Array, Array]:
-        return self.leaf_maps().apply(x)
+        maps, leaf = node_maps(self), find_leaf(self, x)
+        u = apply_maps(x, *unfused([take(side, leaf) for side in (maps.a, maps.alpha, maps.beta)]))
+        return u, take(jnp.log(maps.alpha).sum(1) + 0 * self._left_prob[0], leaf)
 
     def _inverse(self, u: Array) -> tuple[Array, Array]:
-        return self.inverted()._forward(u)
-
-    def leaf_maps(self) -> "LeafMaps":
-        maps = node_maps(self)
-        log_det = jnp.log(maps.alpha).sum(1) + 0 * self._left_prob[0]
-        return LeafMaps(self, jnp.stack([maps.a, maps.alpha, maps.beta], 1), log_det)
-
-    def inverted(self) -> "TreeDestructor":
         """The inverse is a tree destructor too, with the roles of t and t_out exchanged."""
         nodes = jnp.arange(len(self._feature))
         a, b, alpha, beta = (side[nodes, self._feature] for side in node_maps(self))
         t_out = beta + alpha * (b - a) * self._left_prob
         left_prob = (self._threshold - a) / (b - a) + 0 * self._left_prob
-        return dataclasses.replace(self, _threshold=t_out, _left_prob=left_prob)
+        return dataclasses.replace(self, _threshold=t_out, _left_prob=left_prob)._forward(u)
 
 
-@pytree
-class LeafMaps:
-    """A tree with its maps worked out, which is most of the cost of applying it to a few rows."""
-
-    tree: TreeDestructor
-    maps: Array  # (nodes, 3, d): a, alpha and beta
-    log_det: Array
-
-    def apply(self, x: Array) -> tuple[Array, Array]:
-        leaf = find_leaf(self.tree, x)
-        a, alpha, beta = jnp.moveaxis(take(self.maps, leaf), 1, 0)
-        u = alpha * (x - a) + beta
-        u += lax.stop_gradient(jnp.where((x == 1) | (u > 1), 1 - u, 0))
-        return u, take(self.log_det, leaf)
+def apply_maps(x: Array, a: Array, alpha: Array, beta: Array) -> Array:
+    """Whatever the rounding, 1 stays 1, and nothing passes it."""
+    u = alpha * (x - a) + beta
+    return u + lax.stop_gradient(jnp.where((x == 1) | (u > 1), 1 - u, 0))
 
 
 def node_maps(tree: TreeDestructor) -> NodeMaps:
