@@ -7,14 +7,9 @@ from scipy.stats import multivariate_normal
 
 import jaxrfde as rf
 from experiments.harness import cached, data_file, options, print_table, processor_time
+from experiments.timings import curved_table
 
 KEY = jax.random.key(0)
-
-
-def curved_table(n: int, d: int) -> np.ndarray:
-    t = np.random.default_rng(0).normal(size=(n, d))
-    t[:, 1:] += np.sin(2 * t[:, :-1])
-    return t.astype(np.float32)
 
 
 def cost(n: int, d: int) -> dict[str, float]:

@@ -3,6 +3,8 @@
 import argparse
 import io
 import os
+import platform
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
+
+from experiments.timings import timed
 
 if TYPE_CHECKING:  # the quickstart runs without Matplotlib
     from matplotlib.figure import Figure
@@ -55,10 +59,13 @@ def cached(
         return dict(saved)
 
 
-def timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    start = time.perf_counter()
-    result = jax.block_until_ready(call())
-    return result, time.perf_counter() - start
+def machine() -> str:
+    """The processor, as Linux names it, and what runs on it."""
+    listing = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    name = f"{found[1] if found else platform.processor()}, {os.cpu_count()} cores"
+    flags = os.environ.get("XLA_FLAGS", "no XLA_FLAGS")
+    return f"JAX {jax.__version__} on {jax.devices()[0].device_kind}; {name}; {flags}"
 
 
 def processor_time(call: Callable[[], Any]) -> tuple[Any, float]:

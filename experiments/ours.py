@@ -9,6 +9,7 @@ from jax import Array, lax
 
 import jaxrfde as rf
 from experiments.baselines.densities import Fitted
+from jaxrfde._fit.member import Member
 
 KEY = jax.random.key(0)
 STAGES = ["Column maps, Gaussian", "+ networks", "+ trees", "Mean, no trees"]
@@ -33,12 +34,15 @@ def _fitted(model: rf.Model) -> Fitted:
 def _stages(model: rf.Model, x: Array) -> Array:
     """The mean log density at each of `STAGES`. The first three are those of an average member."""
 
-    def member(chain: rf.Destructor) -> Array:
-        triangular, trees = chain._parts
-        silent = triangular._networks.at[:, -1].set(0)  # which leaves the Gaussian start
-        forward = lambda nets: rf.forward(dataclasses.replace(triangular, _networks=nets), x)
-        u, scores = lax.map(forward, jnp.stack([silent, triangular._networks]))
-        return jnp.vstack([scores, scores[1] + rf.log_prob(trees, u[1])])
+    seen = model._views.see(x)
+
+    def member(member: Member) -> Array:
+        networks = member.conditionals.networks
+        silent = networks.at[:, -1].set(0)  # which leaves the Gaussian start
+        forward = lambda nets: dataclasses.replace(member.conditionals, networks=nets).forward(seen)
+        u, scores = lax.map(forward, jnp.stack([silent, networks]))
+        scores = scores.sum(2)
+        return jnp.vstack([scores, scores[1] + rf.log_prob(member.trees, u[1])])
 
     scores = lax.map(member, model._members)
     mean_of_networks = jax.nn.logsumexp(scores[:, 1], 0, b=1 / len(scores))

@@ -1,31 +1,28 @@
 """Times the library against peers in the same run, and prints the tables of docs/performance.md."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax import Array
 from scipy.stats import gaussian_kde
 from sklearn.ensemble import IsolationForest
 
 import jaxrfde as rf
-from experiments import synthetic
+from experiments import synthetic, versions
 from experiments.baselines import boosting, forests
-from experiments.harness import print_table, race, timed
+from experiments.harness import data_file, machine, print_table, race
+from experiments.timings import skewed_table as table
+from experiments.timings import timed
 
 KEY = jax.random.key(0)
 PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0.0, 1.0)}
 Row = tuple[str, ...]
-
-
-def table(n: int, d: int = 8) -> np.ndarray:
-    """Skewed columns in the unit cube that share a factor, so that there is something to learn."""
-    rng = np.random.default_rng(0)
-    return ((rng.beta(2, 5, (n, d)) + rng.beta(2, 2, (n, 1))) / 2).astype(np.float32)
 
 
 def fit_and_score(x: np.ndarray, **settings: Any) -> Callable[[], Array]:
@@ -40,16 +37,16 @@ def against_peers(shrink: int) -> Iterator[Row]:
 
     x = table(2**20 // shrink)
     in_c = forests.native(x, 100, 12)
-    yield row(f"Vectorised, threaded C, {len(x):,} rows", fit_and_score(x), in_c, "0.7×")
-    yield row('The same, with `splits="level"`', fit_and_score(x, splits="level"), in_c, "3×")
+    yield row(f"Vectorised, threaded C, {len(x):,} rows", fit_and_score(x), in_c, "1.5×")
+    yield row('The same, with `splits="level"`', fit_and_score(x, splits="level"), in_c, "4×")
 
     x = table(100_000 // shrink)
     rows = jnp.asarray(x)
     textbook = lambda: forests.textbook(KEY, rows, 100, 12)
-    yield row(f"Textbook JAX, {len(x):,} rows", fit_and_score(x), textbook, "40×", 3)
+    yield row(f"Textbook JAX, {len(x):,} rows", fit_and_score(x), textbook, "40×", 1)
 
     x = table(20_000 // shrink)
-    peers = {
+    rivals = {
         "`gaussian_kde.logpdf`": (lambda: gaussian_kde(x.T).logpdf(x.T), "500×"),
         "`log(gaussian_kde.pdf)`": (lambda: np.log(gaussian_kde(x.T).pdf(x.T)), "500×"),
         "`IsolationForest(max_samples=1.0, n_jobs=-1)`": (
@@ -57,8 +54,18 @@ def against_peers(shrink: int) -> Iterator[Row]:
             "20×",
         ),
     }
-    for name, (peer, target) in peers.items():
-        yield row(f"{name}, {len(x):,} rows", fit_and_score(x), peer, target, 2)
+    for name, (peer, target) in rivals.items():
+        yield row(f"{name}, {len(x):,} rows", fit_and_score(x), peer, target, 1)
+
+    wide, narrow = (fit_and_score(table(100_000 // shrink, d)) for d in (100, 32))
+    a, b = race(wide, narrow, repeats=3 if shrink == 1 else 1)
+    yield (
+        "Itself, 100 columns against 32",
+        f"{a:.4f}",
+        f"{b:.4f}",
+        f"{a / b:.1f}× the time",
+        "at most 8×",
+    )
 
     x = table(100_000 // shrink)
     for name, other, target in [
@@ -90,16 +97,19 @@ def first_and_later_calls(cases: list[tuple[str, int, int, dict]]) -> Iterator[R
         yield name, f"{n:,}", str(d), *(f"{seconds:.3f}" for seconds in later), compiling
 
 
-def forest(quick: bool) -> None:
+def peers(quick: bool) -> None:
     print_table(
         ["Against", "Ours, s", "Theirs, s", "Ratio", "Target"], against_peers(128 if quick else 1)
     )
     ratio = scratch_over_input(10**7, 1000)
     print(f"Scratch at 10 million rows, 1,000 trees: {ratio:.2f}× the input (target: under 3×)\n")
+
+
+def shapes(quick: bool) -> None:
     cases = [
         (name, n, d, settings)
         for name, settings in [("The paper's", PAPER), ("Self-tuned", {})]
-        for n, d in [(100_000, 8), (100_000, 32), (100_000, 100), (10_000, 1000)]
+        for n, d in [(100_000, 8), (100_000, 100), (10_000, 1000)]
     ]
     header = ["Forest", "Rows", "d", "Fit, s", "Score, s", "Sample, s", "Compiling each, s"]
     print_table(header, first_and_later_calls([("The paper's", 100, 8, PAPER)] if quick else cases))
@@ -126,15 +136,54 @@ def destructors(quick: bool) -> None:
         print(f"RandTree(100) on the circles: {later:.2f} s, or {first:.1f} s with compilation")
 
 
+def row_counts(quick: bool) -> None:
+    """At counts that are not round, on which XLA may divide a kernel unevenly among threads."""
+    rng = np.random.default_rng(0)
+    counts = [1001] if quick else [100_001, *rng.integers(20_000, 600_001, 20).tolist()]
+    base, x = 1000 if quick else 100_000, table(max(counts))
+    usual, ratios = fit_and_score(x[:base]), []
+    for n in counts:
+        seconds = race(fit_and_score(x[:n]), usual, repeats=2)
+        ratios.append(seconds[0] / n / (seconds[1] / base))
+    worst = f"{max(ratios):.2f}×, at {counts[np.argmax(ratios)]:,} rows"
+    print(f"Time a row over that at {base:,}: median {np.median(ratios):.2f}×; worst {worst}\n")
+
+
+def covertype(folder: Path | None) -> None:
+    x = pd.read_csv(data_file(folder, "tabular/covertype.csv.gz")).to_numpy()
+    fitted, first = timed(lambda: rf.fit_forest(KEY, x))
+    first += timed(lambda: rf.log_prob(fitted, x))[1]
+    fit, score = timed(lambda: rf.fit_forest(KEY, x))[1], timed(lambda: rf.log_prob(fitted, x))[1]
+    print(f"Covertype, {x.shape}: {fitted} fits in {fit:.1f} s, and scores in {score:.1f} s;")
+    print(f"the first call of both takes {first:.1f} s\n")
+
+
+def stamina() -> None:
+    print("Ctrl-C stops a fit within {wait:.2f} s".format(**versions.run_job("interrupts")))
+    figures = versions.run_job("many_tables")
+    print("After 25, 50, 75 and 100 tables: {maps} memory maps; {memory} MB\n".format(**figures))
+
+
 def main() -> None:
+    parts = {
+        "peers": lambda: peers(given.quick),
+        "shapes": lambda: shapes(given.quick),
+        "rows": lambda: row_counts(given.quick),
+        "destructors": lambda: destructors(given.quick),
+        "covertype": lambda: covertype(given.data),
+        "tuned": lambda: versions.compare(["tuned_forest"], given.baseline),
+        "fit": lambda: versions.compare(["first_fits", "large_fit"], given.baseline),
+        "stamina": stamina,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
-    parser.add_argument("--only", choices=["forest", "destructors"])
-    arguments = parser.parse_args()
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {os.cpu_count()} cores\n")
-    for part in (forest, destructors):
-        if arguments.only in (None, part.__name__):
-            part(arguments.quick)
+    parser.add_argument("--only", nargs="+", choices=parts)
+    parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
+    parser.add_argument("--baseline", default=versions.BASELINE, help="a commit to compare with")
+    given = parser.parse_args()
+    print(machine(), end="\n\n")
+    for name in given.only or list(parts)[: 4 if given.quick else None]:
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,10 @@ import numpy as np
 from jax import Array
 
 import jaxrfde as rf
+from jaxrfde._core.arrays import below_one
+from jaxrfde._core.checks import is_traced
 from jaxrfde._core.extras import needs_extra
+from jaxrfde._core.promotion import with_standard_promotion
 
 with needs_extra("numpyro"):
     from numpyro.distributions import Distribution, constraints
@@ -71,10 +74,13 @@ class DestructorTransform(Transform):
     def tree_flatten(self) -> tuple:
         return (self.destructor,), (("destructor",), {})
 
+    def eq(self, other: object, static: bool = False) -> Any:
+        return _are_equal(self, other, static)
+
 
 def _support(model: rf.Model) -> constraints.Constraint:
     lo, hi = model.bounds
-    if isinstance(lo, jax.core.Tracer):  # pyright: ignore[reportAttributeAccessIssue]
+    if is_traced(lo):
         return _for_rows(_Between(lo, hi), model)
     is_open = np.isinf([lo, hi])
     if is_open.all():
@@ -92,6 +98,7 @@ class _Between(constraints.Constraint):
     def __init__(self, lo: Array, hi: Array) -> None:
         self.lo, self.hi = lo, hi
 
+    @with_standard_promotion
     def __call__(self, x: Any) -> Array:
         return (x >= self.lo) & (x <= self.hi) & jnp.isfinite(x)
 
@@ -100,6 +107,9 @@ class _Between(constraints.Constraint):
 
     def tree_flatten(self) -> tuple:
         return (self.lo, self.hi), (("lo", "hi"), {})
+
+    def eq(self, other: object, static: bool = False) -> Any:
+        return _are_equal(self, other, static)
 
 
 class _Squash(Transform):
@@ -112,18 +122,31 @@ class _Squash(Transform):
     def codomain(self) -> constraints.Constraint:
         return self.between
 
+    @with_standard_promotion
     def __call__(self, x: Any) -> Array:
         lo, hi, kinds = self._ends()
         step = jnp.exp(jnp.where(kinds[0] | kinds[3], 0, x))
-        return jnp.select(kinds, [lo + (hi - lo) * jax.nn.sigmoid(x), lo + step, hi - step, x])
+        share = jnp.clip(jax.nn.sigmoid(x), jnp.finfo(step.dtype).tiny, below_one(step.dtype))
+        inside = jnp.clip(lo + (hi - lo) * share, _next(lo, hi), _next(hi, lo))
+        return jnp.select(kinds, [inside, lo + step, hi - step, x])
 
+    @with_standard_promotion
     def _inverse(self, y: Any) -> Array:
         lo, hi, kinds = self._ends()
-        above, below = jnp.log(y - lo), jnp.log(hi - y)
+        # The log of an end that isn't there would give a NaN gradient, though it isn't selected.
+        above = jnp.log(jnp.where(kinds[0] | kinds[1], y - lo, 1))
+        below = jnp.log(jnp.where(kinds[0] | kinds[2], hi - y, 1))
         return jnp.select(kinds, [above - below, above, below, y])
 
+    @with_standard_promotion
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
-        return jnp.log(abs(jax.jvp(self.__call__, (x,), (jnp.ones_like(x),))[1]))
+        lo, hi, kinds = self._ends()
+        log_width = jnp.log(jnp.where(kinds[0], hi - lo, 1))
+        two_sided = log_width + jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
+        return jnp.select(kinds, [two_sided, x, x, jnp.zeros_like(x)])
+
+    def eq(self, other: object, static: bool = False) -> Any:
+        return _are_equal(self, other, static)
 
     def _ends(self) -> tuple[Array, Array, list[Array]]:
         """The finite ends, and whether a column has both, the lower, the upper or neither."""
@@ -133,6 +156,23 @@ class _Squash(Transform):
 
     def tree_flatten(self) -> tuple:
         return (self.between,), (("between",), {})
+
+
+def _next(end: Array, towards: Array) -> Array:
+    return jnp.nextafter(*jax.lax.stop_gradient((end, towards)))
+
+
+def _are_equal(ours: Any, theirs: Any, static: bool) -> Any:
+    """As NumPyro's own compare: by value. With `static`, traced arrays must be the same ones."""
+    if type(ours) is not type(theirs):
+        return False
+    (a, structure), (b, other) = jax.tree.flatten(ours), jax.tree.flatten(theirs)
+    if structure != other:
+        return False
+    pairs = [(one, two) for one, two in zip(a, b, strict=True) if one is not two]
+    if not is_traced(pairs):
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    return not static and jnp.stack([jnp.array_equal(*pair, True) for pair in pairs]).all()
 
 
 biject_to.register(_Between, _Squash)

@@ -58,7 +58,11 @@ def four_devices():
     assert_scores(twice, explicit, rf.log_prob(dense(key, X), X))
 
     with jax.set_mesh(explicit(X).sharding.mesh):
-        model = rf.fit(key, explicit(X[:4000]), effort=0.01)
+        calls = []
+        fit = functools.partial(rf.fit, effort=0.01, progress=lambda *call: calls.append(call))
+        model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
+        jax.effects_barrier()
+        assert calls == [(0, 4), (4, 4)]  # one member, though every device is given one
         entropy = 3 * -0.4845  # of Beta(2, 5)
         assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
         assert rf.sample(key, twice, 5).shape == (5, 3)

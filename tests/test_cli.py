@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 import jaxrfde as rf
 from jaxrfde.cli._commands import app
+from jaxrfde.cli._models import hold_out
 
 FOREST = Path(__file__).parent / "saved" / "format1" / "dense.npz"  # of columns a and b
 X = np.array([[0.5, -1.25], [2.5, 1.5], [-0.75, 0.25], [1.5, 1.75], [-2.5, -1.5]])
@@ -46,10 +47,24 @@ def test_from_a_table_to_a_model_and_back(tmp_path):
     assert drawn.equals(table("sample", model, "-n", 30, "--seed", 1))
     drawn.iloc[:, ::-1].to_csv(path, index=False)
     np.testing.assert_allclose(
-        table("score", model, path)["log_prob"], rf.log_prob(rf.load(model), drawn), atol=1e-4
+        table("score", model, path)["log_prob"],
+        rf.log_prob(rf.load(model), drawn.to_numpy()),
+        atol=1e-4,
     )
     filled = table("impute", model, write(tmp_path, "id,=time,size\nx,NA,1.0\ny,1700000000.5,0\n"))
     assert filled["'=time"].tolist() == [pytest.approx(1.7e9 + 58, abs=45), 1700000000.5]
+
+
+def test_no_copy_of_a_held_out_row_is_fitted(tmp_path):
+    x = np.random.default_rng(0).normal(size=(400, 3)) @ [[1, 0.8, 0], [0, 0.6, 0], [0, 0, 1]]
+    pd.DataFrame(np.tile(x, (5, 1)), columns=[*"abc"]).to_csv(tmp_path / "t.csv", index=False)
+    said = run("fit", tmp_path / "t.csv", "-o", tmp_path / "m.npz", "--effort", 0.25).stderr
+    assert float(said.split("likelihood: ")[1].split()[0]) == pytest.approx(-3.75, abs=0.5)
+    held, train = hold_out(np.tile(x, (5, 1)), 200, 0)
+    assert len(held) == 200
+    assert not set(held[:, 0]) & set(train[:, 0])
+    held, train = hold_out(np.tile([[0.0, 0], [1, 1]], (1000, 1)), 200, 0)
+    assert set(held[:, 0]) == set(train[:, 0]) == {0, 1}  # in coarse data, repeats are evidence
 
 
 def test_a_long_sample_has_one_header_and_no_repeats():

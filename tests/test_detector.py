@@ -18,12 +18,13 @@ def padded(ask, detector, rows):
 def test_scores_equal_a_brute_force_count_without_the_row():
     weights = np.arange(N) % 3
     detector = rf.fit_detector(KEY, X, n_trees=2, weights=weights)
+    weights = weights / weights[weights > 0].mean()  # a row and its copies are one observation
     places, outside = detector._features.place(X.astype(np.float32))
     logs = []
     for codes in np.asarray(jax.vmap(lambda cuts: cuts.codes(places))(detector._trees.cuts)):
         for shift in range(0, 32, 4):
             together = codes[:, None] >> shift == codes >> shift
-            logs.append(np.log1p(together @ weights - np.minimum(weights, 1)))
+            logs.append(np.log1p(together @ weights - weights))
     inside = np.asarray(outside) < 1e-6
     scores = np.asarray(rf.anomaly_score(detector, X))
     np.testing.assert_allclose(scores[inside], -np.mean(logs, 0)[inside], atol=1e-4)

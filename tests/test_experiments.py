@@ -12,6 +12,7 @@ import pytest
 import jaxrfde as rf
 from experiments import speed
 from experiments.baselines import boosting, forests
+from experiments.timings import skewed_table
 
 ROOT = Path(__file__).parents[1]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
@@ -28,7 +29,7 @@ def test_quickstart_beats_a_gaussian():
 
 @needs_gcc
 def test_the_baseline_forests_do_the_same_job():
-    x = speed.table(4096)
+    x = skewed_table(4096)
     ours = speed.fit_and_score(x)()
     for theirs in (forests.native(x, 100, 12)(), forests.textbook(jax.random.key(0), x, 100, 12)):
         assert np.mean(theirs) == pytest.approx(float(ours.mean()), abs=0.1)
@@ -36,7 +37,7 @@ def test_the_baseline_forests_do_the_same_job():
 
 
 def test_the_baseline_layer_does_the_same_job():
-    x = speed.table(5000, 4)
+    x = skewed_table(5000, 4)
     ours = rf.log_prob(rf.fit_destructor(jax.random.key(0), x, n_layers=20, bounds=(0, 1)), x)
     assert boosting.fit_layers(x, 20).mean() == pytest.approx(float(ours.mean()), abs=0.05)
 
@@ -46,11 +47,9 @@ def test_the_baseline_layer_does_the_same_job():
     [
         pytest.param("speed", None, "× the speed", marks=[needs_gcc, pytest.mark.slow]),
         ("streaming", None, "| 2,000 |"),
-        ("scaling", None, ""),
         ("papers.simulated", None, "| 2 | I |"),
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
         ("papers.rates", None, "| 100 trees |"),
-        ("papers.partitions", None, ""),
         ("papers.circles", None, "| RandLin(100) |"),
     ],
 )

@@ -1,5 +1,10 @@
 """What `fit` does beyond the laws that every model obeys."""
 
+import dataclasses
+import functools
+import signal
+import threading
+
 import jax
 import numpy as np
 import pytest
@@ -7,9 +12,13 @@ from scipy import stats
 
 import jaxrfde as rf
 from experiments import synthetic
+from experiments.timings import curved_table
 
 KEY = jax.random.key(0)
 QUICK = {"effort": 0.06}
+triangular_layer = functools.partial(
+    rf.fit_destructor, layer=rf.layers.triangular(steps=50), n_layers=1
+)
 
 
 def test_sharp_rings_come_close_to_the_truth():
@@ -25,15 +34,85 @@ def test_a_gaussian_table_loses_little_to_the_gaussian():
     assert rf.log_prob(rf.fit(KEY, train), test).mean() > law.logpdf(test).mean() - 0.03
 
 
-@pytest.mark.slow
-def test_progress_is_reported_and_changes_nothing():
-    x, calls = np.random.default_rng(0).normal(size=(300, 1)), []
+def test_progress_counts_every_column_and_changes_nothing():
+    x, calls = curved_table(300, 3), []
     watched = rf.fit(KEY, x, progress=lambda *call: calls.append(call), **QUICK)
-    jax.effects_barrier()
-    assert calls == [(done, 4) for done in range(5)]
-    np.testing.assert_allclose(
-        rf.log_prob(watched, x), rf.log_prob(rf.fit(KEY, x, **QUICK), x), atol=1e-4
-    )
+    assert calls == [(done, 16) for done in range(17)]  # 4 members, with 3 columns and the trees
+    jax.tree.map(np.testing.assert_array_equal, watched, rf.fit(KEY, x, **QUICK))
+
+
+def test_an_interrupt_stops_the_work():
+    calls = []
+
+    def interrupt(done, total):
+        calls.append(done)
+        if done == 1:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        rf.fit(KEY, curved_table(2000, 8), progress=interrupt)
+    assert calls[-1] < 9  # of 72, so not even one member
+
+
+def test_another_table_compiles_nothing(compilations):
+    def use(n, d):
+        model = rf.fit(KEY, x := curved_table(n, d), effort=0.25)
+        assert model._members.trees._n_layers.any()
+        return rf.log_prob(model, x), rf.sample(KEY, model, 2 * n)
+
+    use(2000, 8)
+    with compilations() as seen:
+        use(1300, 5)
+    assert not seen
+
+
+def test_small_programs_agree_with_one_program():
+    """On sharp rows, which keep enough layers to include rotations."""
+    model = rf.fit(KEY, x := synthetic.circles(np.random.default_rng(0), 2000), effort=0.25)
+    trees = model._members.trees
+    trees = dataclasses.replace(trees, _n_layers=np.full_like(trees._n_layers, 110))
+    assert trees._layers._turn._angle[:, :110].any()
+    model = dataclasses.replace(model, _members=dataclasses.replace(model._members, trees=trees))
+    use = lambda model: (rf.log_prob(model, x), rf.sample(KEY, model, 2000))
+    for parts, whole in zip(use(model), jax.jit(use)(model), strict=True):
+        assert np.mean(abs(parts - whole) < 1e-3) > 0.99
+
+
+def test_a_file_holds_only_the_layers_in_use(tmp_path):
+    rf.save(tmp_path / "m.npz", model := rf.fit(KEY, curved_table(300, 3), **QUICK))
+    with np.load(tmp_path / "m.npz") as arrays:
+        stored = len(arrays["model.members.trees.layers.feature"])
+    assert stored == model._members.trees._n_layers.sum() < 100
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
+def test_samples_of_a_skewed_column_stay_near_it(seed):
+    z = np.random.default_rng(0).normal(size=(4000, 3))[2000:] @ [
+        [1, 0.8, 0],
+        [0, 0.6, 0],
+        [0, 0, 1],
+    ]
+    x = np.c_[np.exp(2 * z[:, 0]), np.exp(z[:, 1]), z[:, 2] > 1]
+    model = rf.fit(jax.random.key(seed), x)
+    rows = np.asarray(rf.sample(jax.random.key(seed), model, 200_000))
+    assert (abs(rows).max(0) < 1000 * x.max(0)).all()
+    assert rows[:, 0].mean() == pytest.approx(np.exp(2), rel=0.4)
+    for sign in (1, -1):
+        scores = rf.log_prob(model, np.c_[sign * np.logspace(4, 38, 18), np.ones(18), np.zeros(18)])
+        assert np.isfinite(scores).all()
+        assert (np.diff(scores) < 0).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fit", [functools.partial(rf.fit, effort=0.25), triangular_layer])
+def test_past_32_columns_each_takes_the_parents_that_matter(fit):
+    x = np.random.default_rng(0).normal(size=(4000, 40))
+    x[:, 20:] = x[:, :20] + 0.2 * x[:, 20:]
+    truth = 40 * stats.norm.entropy() + 20 * np.log(0.2)
+    model = fit(KEY, x[:2000])
+    assert -truth - 2 < rf.log_prob(model, x[2000:]).mean() < -truth + 0.3
+    rows = np.asarray(rf.sample(KEY, model, 1000))
+    np.testing.assert_allclose((rows[:, 20:] - rows[:, :20]).std(0), 0.2, rtol=0.3)
 
 
 @pytest.mark.slow

@@ -30,6 +30,9 @@ def assert_close(actual, expected):
         (3, 7, {"splits": "level"}),
         (3, 6, {"cuts": "random"}),
         (40, 5, {}),
+        (100, 12, {}),
+        (100, 20, {}),
+        (400, 32, {}),
         (1, 28, {}),
         (2, 32, {"splits": "level"}),
         (20, 16, {}),
@@ -44,6 +47,22 @@ def test_densities_equal_a_brute_force_count(d, depth, settings):
         forest = fit(x, depth=depth, smoothing=smoothing, **settings)
         expected = forest_log_density(forest.partitions, x, query, depth, smoothing) if depth else 0
         assert_close(rf.log_prob(forest, query), expected)
+
+
+@pytest.mark.parametrize(("n", "depth"), [(1025, 8), (70_001, 8), (70_001, 20)])
+def test_counts_of_rows_that_fill_no_whole_block(n, depth):
+    x = clumps(n, 2)
+    forest, some = fit(x, depth=depth, n_trees=2), np.r_[:10, n - 10 : n]
+    expected = forest_log_density(forest.partitions, x, x[some], depth)
+    assert_close(np.asarray(rf.log_prob(forest, x))[some], expected)
+    assert_close(np.asarray(jax.jit(rf.log_prob)(forest, x))[some], expected)
+
+
+def test_stored_gains_equal_a_walk_on_stepped_columns():
+    x = np.random.default_rng(0).normal(size=(2, N, 3)).round(1)
+    forest = rf.fit_forest(KEY, x[0], n_trees=3, depth=20, smoothing=0.7, resolution=[0.1, 0, 1])
+    walked = rf.loo_log_prob(forest, x.reshape(-1, 3), weights=np.zeros(2 * N))
+    assert_close(rf.log_prob(forest, x).ravel(), walked)
 
 
 @pytest.mark.parametrize("depth", [6, 20])

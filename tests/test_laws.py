@@ -80,8 +80,6 @@ def test_mass_is_one_and_samples_follow_it(name):
 
 @each(FITS, slow=["random_tree", "density_tree", "random_linear", "gaussian_mixture", "triangular"])
 def test_eager_jit_and_vmap_agree(name, request):
-    if name == "fit" and jax.__version_info__ < (0, 11):
-        pytest.xfail("on JAX 0.10, fit under jit(vmap) can train to another model; cause unknown")
     # Narrow leaves magnify rounding, and each step of training compounds it.
     is_sensitive = name in ("density_tree", "fit")
     if is_sensitive:
@@ -115,6 +113,27 @@ def test_saved_equals_loaded(name, tmp_path):
     rf.save(tmp_path / "m.npz", model := fitted(name))
     for copy in (rf.load(tmp_path / "m.npz"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(rf.log_prob(copy, X), rf.log_prob(model, X))
+
+
+@each_model
+def test_new_batch_sizes_compile_nothing(name, compilations):
+    def use(n):
+        return rf.log_prob(fitted(name), X[:n]), rf.sample(KEY, fitted(name), n)
+
+    first = use(300)
+    with compilations() as seen:
+        later = [use(n) for n in (301, 355, 400)]
+    assert not seen
+    np.testing.assert_allclose(np.asarray(later[-1][1])[:300], first[1], atol=1e-5)
+
+
+@each_model
+def test_the_repr_is_one_short_line(name):
+    model = fitted(name)
+    assert repr(model).startswith(f"{type(model).__name__}(d=2, ")
+    for text in map(repr, (model, jax.tree.map(lambda a: np.stack([a] * 99), model))):
+        assert len(text) < 80
+        assert "\n" not in text
 
 
 @each_model

@@ -65,3 +65,22 @@ def test_each_kind_of_bound_has_its_bijection():
     np.testing.assert_allclose(y := squash(x), [2.5, 4, 0, np.log(3)], atol=1e-5)
     np.testing.assert_allclose(squash.inv(y), x, atol=1e-5)
     np.testing.assert_allclose(np.exp(squash.log_abs_det_jacobian(x, y)), [3 / 8, 3, 3, 1], 1e-5)
+
+
+def test_the_bijection_stays_finite_far_out_and_at_zero():
+    squash = biject_to(_Between(np.array([1, 1, -np.inf, -np.inf]), np.array([3, np.inf] * 2)))
+    for far in (18.0, -18.0, 60.0):
+        x = np.array([far, 1, 1, 0], np.float32)
+        log_det = squash.log_abs_det_jacobian(x, y := squash(x))
+        np.testing.assert_allclose(log_det, [np.log(2) - abs(far), 1, 1, 0], rtol=1e-5)
+        assert np.isfinite(squash.inv(y)).all()
+    slopes = jax.grad(lambda y: squash.inv(y).sum())(np.array([2, 3, 0, 0], np.float32))
+    np.testing.assert_allclose(slopes, [2, 1 / 2, -1 / 3, 1], rtol=1e-5)
+
+
+def test_equal_transforms_compare_equal(deep):
+    copy, other = jax.tree.map(np.array, deep), rf.truncate(deep, n_layers=1)
+    assert DestructorTransform(deep) == DestructorTransform(copy) != DestructorTransform(other)
+    assert DestructorTransform(deep).inv == DestructorTransform(copy).inv
+    assert biject_to(Density(deep).support) == biject_to(Density(copy).support)
+    assert _Between(np.zeros(1), np.ones(1)) != _Between(np.zeros(1), np.full(1, np.inf))

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
-from tests.saved.make import KEY, ROWS, X, score
+from tests.saved.make import KEY, ROWS, X, answers, score
 
 SAVED = Path(__file__).parent / "saved"
 DENSE = SAVED / "format1" / "dense.npz"
@@ -25,6 +25,37 @@ def test_files_of_every_format_score_as_they_did(path, x64):
         scores = score(rf.load(path), np.array(expected["rows"]))
     assert scores.dtype == (np.float64 if x64 and path.stem == "float64" else np.float32)
     np.testing.assert_allclose(scores, expected[path.stem], atol=1e-4)
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_format_answer_as_they_did(path, tmp_path):
+    """A model from `fit` keeps its distribution, but not which rows a key draws."""
+    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    with jax.enable_x64(path.stem == "float64"):
+        rf.save(tmp_path / "again", rf.load(path))
+        actual = answers(path.stem, rf.load(tmp_path / "again"))
+    np.testing.assert_allclose(actual, expected, atol=0.04 if path.stem == "fit" else 1e-4)
+    with np.load(tmp_path / "again") as arrays:
+        assert arrays["columns"].tolist() == ["a", "b"]
+
+
+def test_a_batch_of_models_is_saved_whole(tmp_path):
+    fit = lambda n_layers: rf.fit_destructor(KEY, X, n_layers=n_layers, max_layers=4)
+    rf.save(tmp_path / "m", models := jax.vmap(fit)(np.array([0, 3])))
+    score_all = jax.vmap(lambda model: rf.log_prob(model, ROWS))
+    np.testing.assert_array_equal(score_all(rf.load(tmp_path / "m")), score_all(models))
+
+
+def test_saving_keeps_a_files_mode_and_replaces_no_pipe(tmp_path):
+    (tmp_path / "private").touch(0o600)
+    rf.save(tmp_path / "private", model := rf.load(DENSE))
+    assert (tmp_path / "private").stat().st_mode & 0o777 == 0o600
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("pipe")
+    for name in ("pipe", "link"):
+        with pytest.raises(OSError, match=f"not a regular file.*{name}"):
+            rf.save(tmp_path / name, model)
+    assert (tmp_path / "pipe").is_fifo()
 
 
 @pytest.mark.parametrize("name", ["dense", "sparse", "fit", "destructors"])

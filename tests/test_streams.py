@@ -31,14 +31,14 @@ def test_a_scan_and_a_merge_equal_one_fit(settings):
 
 @pytest.mark.slow
 def test_a_growing_forest_turns_dense_and_compiles_only_when_it_doubles(compilations):
-    forest, compiled = fit(CHUNKS[0], depth=13), []
-    for chunk in [*CHUNKS[1:], *CHUNKS]:
+    forest, compiled, mirrored = fit(CHUNKS[0], depth=13), [], 1 - CHUNKS
+    for chunk in [*CHUNKS[1:], *mirrored, *mirrored]:
         with compilations() as seen:
             forest = rf.update(forest, chunk)
         compiled.append(bool(seen))
     assert not any(compiled[-5:])
+    assert_same(forest, fit(np.r_[X, 1 - X, 1 - X], depth=13))
     twice = fit(X, depth=13, weights=np.full(len(X), 2), capacity=4096)
-    assert_same(forest, twice)
     assert_same(rf.merge(fit(X, depth=13), fit(X, depth=13, capacity=4096)), twice)
 
 

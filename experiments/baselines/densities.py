@@ -1,5 +1,6 @@
 """The estimators that people tune today. Each may stop and select on the validation rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,8 @@ from flowjax.flows import masked_autoregressive_flow
 from jax import Array, lax
 from sklearn.mixture import GaussianMixture
 
-from jaxrfde._data.columns import fit_columns
+from jaxrfde._data.columns import SAMPLE_ROWS
+from jaxrfde._data.prepare import survey
 from jaxrfde._data.training import check_training
 from jaxrfde._destructor.start import Curves, fit_curves
 
@@ -82,8 +84,9 @@ def three_spline_flows(train: np.ndarray, valid: np.ndarray) -> Fitted:
 
     @jax.jit
     def fit_maps(x: Array) -> Curves:
-        domain, _ = fit_columns(check_training(x, None, None, 0.0))
-        return fit_curves(domain, x, jnp.ones(len(x), jnp.int32))
+        domain = survey(check_training(x, None, None, 0.0), SAMPLE_ROWS).domain
+        # A flow has no power-law tail to fall back on, so fences would cost it.
+        return dataclasses.replace(fit_curves(domain, x, jnp.ones(len(x))), fences=None)
 
     curves = fit_maps(train)
     members = flows(curves.scores(train)[0], curves.scores(valid)[0], splines=True, count=3)

@@ -5,6 +5,7 @@ Each fits rows of the unit cube and returns their log densities.
 
 import ctypes
 import functools
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -27,7 +28,10 @@ def native(x: np.ndarray, n_trees: int, depth: int) -> Callable[[], np.ndarray]:
             "-O3",
             "-fschedule-insns",
             "-fsched-pressure",
-            "-march=native",
+            # When XLA is held to AVX2, so is the C.
+            "-march=haswell"
+            if "max_isa=AVX2" in os.environ.get("XLA_FLAGS", "")
+            else "-march=native",
             "-fopenmp",
             "-shared",
             "-fPIC",

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrfde._core.arrays import unfused
+
 T = TypeVar("T")
 
 # An accelerator takes as many trees at once as make this many numbers. A CPU takes one tree:
@@ -104,7 +106,7 @@ def map_first(f: Callable[[Any], T], stack: Any, count: Array | None, work: int)
         zeros = jax.tree.map(
             lambda s: jnp.zeros((size, *s.shape), s.dtype), jax.eval_shape(f, pick(0))
         )
-        write = lambda i, out: jax.tree.map(lambda a, b: a.at[i].set(b), out, f(pick(i)))
+        write = lambda i, out: jax.tree.map(lambda a, b: a.at[i].set(b), out, unfused(f(pick(i))))
         return lax.fori_loop(0, count, write, zeros)
 
     def many_at_once() -> T:

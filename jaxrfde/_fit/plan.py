@@ -40,7 +40,7 @@ def make_plan(n: int, room: int, d: int, effort: float) -> Plan:
     return Plan(
         members=members,
         width=32 if effort < 2 else 48,
-        layers=max(1, round(300 * root * min(1, 32 / columns))),
+        layers=max(1, round(400 * root * min(1, 32 / columns))),
         depth=8 if n > 4096 else 6,
         columns=columns,
         rows=rows,

@@ -131,7 +131,7 @@ def cdf_of(mixture: Mixture) -> Callable[[Seen], Array]:
 
 
 def _largest(terms: Array) -> Array:
-    return reduce(jnp.maximum, lax.stop_gradient(terms))
+    return unfused(reduce(jnp.maximum, unfused(lax.stop_gradient(terms))))
 
 
 @jax.custom_jvp

@@ -21,6 +21,16 @@ def score(model, rows):
     return (rf.anomaly_score if isinstance(model, rf.Detector) else rf.log_prob)(model, rows)
 
 
+def answers(name, model):
+    """P-values, or samples; or for `fit`, deciles of the columns and of their difference."""
+    if name == "detector":
+        return np.asarray(rf.anomaly_pvalue(model, ROWS))
+    if name != "fit":
+        return np.asarray(rf.sample(KEY, model, 5))
+    a, b = np.asarray(rf.sample(KEY, model, 100_000)).T
+    return np.quantile([a, b, a - b], np.arange(1, 10) / 10, axis=1)
+
+
 def models():
     yield "dense", rf.fit_forest(KEY, X, depth=4, n_trees=2, smoothing=0.0, bounds=(-5, 5))
     yield "sparse", rf.fit_forest(KEY, X.round(1), n_trees=2, depth=33, cuts="random", capacity=200)
@@ -44,9 +54,11 @@ def models():
 
 
 if __name__ == "__main__":
-    folder, expected = Path(__file__).parent / f"format{FORMAT_VERSION}", {}
+    folder, expected, answered = Path(__file__).parent / f"format{FORMAT_VERSION}", {}, {}
     folder.mkdir()
     for name, model in models():
         rf.save(folder / f"{name}.npz", model, columns=["a", "b"])
         expected[name] = score(model, ROWS).tolist()
+        answered[name] = answers(name, model).tolist()
+    (folder / "answers.json").write_text(json.dumps(answered) + "\n")
     (folder / "scores.json").write_text(json.dumps({"rows": ROWS.tolist(), **expected}) + "\n")

@@ -1,0 +1,114 @@
+"""Jobs that time whichever jaxrfde is on the path, each in a new process. speed.py runs them.
+
+Run as a script, with a job's name; it prints its figures as JSON.
+"""
+
+import json
+import os
+import resource
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxrfde as rf
+
+KEY = jax.random.key(0)
+Figures = dict[str, Any]
+
+
+def skewed_table(n: int, d: int = 8) -> np.ndarray:
+    """Skewed columns in the unit cube that share a factor, so that there is something to learn."""
+    rng = np.random.default_rng(0)
+    return ((rng.beta(2, 5, (n, d)) + rng.beta(2, 2, (n, 1))) / 2).astype(np.float32)
+
+
+def curved_table(n: int, d: int) -> np.ndarray:
+    t = np.random.default_rng(0).normal(size=(n, d))
+    t[:, 1:] += np.sin(2 * t[:, :-1])
+    return t.astype(np.float32)
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return result, time.perf_counter() - start
+
+
+def _first_and_best(call: Callable[[], Any], repeats: int) -> tuple[Any, float, float]:
+    result, first = timed(call)
+    return result, first, min(timed(call)[1] for _ in range(repeats))
+
+
+def tuned_forest() -> Figures:
+    train, test = np.split(skewed_table(200_000), 2)
+    forest, first_fit, fit = _first_and_best(lambda: rf.fit_forest(KEY, train), 4)
+    scores, first_score, score = _first_and_best(lambda: rf.log_prob(forest, test), 2)
+    size = sum(leaf.nbytes for leaf in jax.tree.leaves(forest)) / 1e6
+    times = {"fit": fit, "score": score, "first": first_fit + first_score}
+    return times | {"log_likelihood": float(np.mean(scores, dtype=float)), "size": size}
+
+
+def first_fits() -> Figures:
+    def use(x: np.ndarray) -> rf.Model:
+        model = rf.fit(KEY, x)
+        jax.block_until_ready((rf.log_prob(model, x), rf.sample(KEY, model, len(x))))
+        return model
+
+    use(curved_table(2000, 8))
+    first = time.time() - float(os.environ["STARTED_AT"])
+    model, second = timed(lambda: use(curved_table(1300, 5)))
+    batches = [curved_table(n, 5) for n in range(301, 400, 10)]
+    new_sizes = timed(lambda: [rf.log_prob(model, x) for x in batches])[1]
+    with tempfile.TemporaryDirectory() as folder:
+        rf.save(path := Path(folder, "model.npz"), model)
+        size = path.stat().st_size / 1e6
+    return {"first": first, "second": second, "new_sizes": new_sizes, "size": size}
+
+
+def large_fit() -> Figures:
+    x = curved_table(20_000, 10)
+    model, first, fit = _first_and_best(lambda: rf.fit(KEY, x), 1)
+    score = _first_and_best(lambda: rf.log_prob(model, x), 10)[2]
+    sample = _first_and_best(lambda: rf.sample(KEY, model, len(x)), 10)[2]
+    return {"first": first, "fit": fit, "score": score, "sample": sample}
+
+
+def interrupts() -> Figures:
+    """The longest wait for Ctrl-C, sent at three points of a compiled fit."""
+    x, waits = curved_table(20_000, 5), []
+    seconds = _first_and_best(lambda: rf.fit(KEY, x), 1)[2]
+    for share in (0.1, 0.4, 0.7):
+        due = time.perf_counter() + share * seconds
+        threading.Timer(share * seconds, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            while True:
+                rf.fit(KEY, x)
+        except KeyboardInterrupt:
+            waits.append(time.perf_counter() - due)
+    return {"wait": max(waits)}
+
+
+def many_tables() -> Figures:
+    """Memory maps and peak megabytes after each 25 of 100 tables. It needs Linux."""
+    rng, figures = np.random.default_rng(0), {"maps": [], "memory": []}
+    for i in range(1, 101):
+        n, d = int(10 ** rng.uniform(2, 3.9)), int(rng.integers(1, 17))
+        model = rf.fit(KEY, curved_table(n, d), effort=0.02)
+        for size in rng.integers(1, 5000, 10):
+            rf.log_prob(model, curved_table(size, d))
+        if i % 25 == 0:
+            figures["maps"].append(len(Path("/proc/self/maps").read_text().splitlines()))
+            figures["memory"].append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+    return figures
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]]()))

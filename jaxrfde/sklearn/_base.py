@@ -1,0 +1,54 @@
+"""What the estimators share."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn import base
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+
+class Estimator(base.BaseEstimator, abc.ABC):
+    random_state: Any
+    _least_rows = 256  # smaller tables are padded, since each shape compiles anew
+
+    @abc.abstractmethod
+    def _fit_model(self, key: jax.Array, x: np.ndarray, **settings: Any) -> Any: ...
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Weights are frequencies; `y` is ignored."""
+        x, weights = self._rows(X, reset=True), _weights(sample_weight)
+        if weights is not None and weights.shape != (len(x),):
+            raise ValueError(f"sample_weight must have shape ({len(x)},); got {weights.shape}")
+        if len(x) < self._least_rows:
+            weights = np.pad(
+                np.ones(len(x)) if weights is None else weights, (0, self._least_rows - len(x))
+            )
+            x = np.resize(x, (self._least_rows, x.shape[1]))
+        settings = self.get_params(deep=False)
+        key = key_of(settings.pop("random_state"))
+        self.model_ = self._fit_model(key, x, weights=weights, **settings)
+        return self
+
+    def _rows(self, X: Any, *, reset: bool = False) -> np.ndarray:
+        return np.asarray(validate_data(self, X, dtype=np.float64, reset=reset))
+
+    def _apply(self, f: Callable[[Any, Any], jax.Array], X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return np.array(f(self.model_, self._rows(X)), float)
+
+
+def key_of(random_state: Any) -> jax.Array:
+    return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _weights(sample_weight: Any) -> np.ndarray | None:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row")
+    return weights.astype(float)

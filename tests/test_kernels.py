@@ -1,0 +1,79 @@
+"""What XLA makes of the hot loops."""
+
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrfde as rf
+from jaxrfde._detector.features import fit_features
+from jaxrfde._triangular.regression import fit_regression
+
+KEY = jax.random.key(0)
+PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0, 1), "n_trees": 2}
+
+
+def kernels_that_descend_and_gather(job, *arguments):
+    """Each level of a descent hashes its draw, and every hash has its own exclusive ors."""
+    text = jax.jit(job).lower(*arguments).compile().as_text()
+    kernels = re.findall(r"^%?fused_computation\S* .*?^}", text, re.MULTILINE | re.DOTALL)
+    assert kernels
+    is_descent = lambda kernel: len(re.findall(r"= u32\[\d+.* xor\(", kernel)) >= 8
+    return [kernel for kernel in kernels if is_descent(kernel) and " gather(" in kernel]
+
+
+def rows(d):
+    return jax.ShapeDtypeStruct((4096, d), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("d", "settings"),
+    [(8, PAPER), (100, PAPER), (8, PAPER | {"depth": 26, "smoothing": 0.5})],
+    ids=["dense", "wide", "sparse"],
+)
+def test_no_descent_shares_a_kernel_with_a_gather(d, settings):
+    def job(x):
+        forest = rf.fit_forest(KEY, x, **settings)
+        return rf.log_prob(forest, x), rf.sample(KEY, forest, 4096)
+
+    assert not kernels_that_descend_and_gather(job, rows(d))
+
+
+def test_the_check_finds_that_fusion_when_nothing_prevents_it(monkeypatch):
+    monkeypatch.setattr("jaxrfde._forest.codes.unfused", lambda same: same)
+    jax.clear_caches()
+    job = lambda x: rf.log_prob(rf.fit_forest(KEY, x, **PAPER), x)
+    assert kernels_that_descend_and_gather(job, rows(8))
+    jax.clear_caches()
+
+
+def test_the_detectors_cuts_share_no_kernel_with_its_search():
+    detector = jax.eval_shape(functools.partial(rf.fit_detector, KEY, n_trees=2), rows(8))
+    text = jax.jit(rf.anomaly_score).lower(detector, rows(8)).compile().as_text()
+    kernels = re.findall(r"^%?fused_computation\S* .*?^}", text, re.MULTILINE | re.DOTALL)
+    cutting = [k for k in kernels if re.search(r"u32\[4096\].* or\(", k) and "direction=GE" in k]
+    assert cutting
+    assert not any(" gather(" in kernel for kernel in cutting)
+
+
+JOBS = {
+    "regression": lambda u, w: fit_regression(u.T, w),
+    "mixture": lambda u, w: rf.layers.gaussian_mixture(components=3).fit(KEY, u, w, 0),
+    "whitening": lambda u, w: fit_features(u, w)[0].place(u),
+}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_long_products_are_right(name):
+    """jaxlib 0.10.2 can miscompute a product and a sum that it fuses, from 32,769 rows."""
+    t = np.sort(
+        np.random.default_rng(0).beta(2, 5, (40_000, 1)), 0
+    )  # so that rows can't be swapped
+    u = jnp.asarray((t + np.random.default_rng(1).beta(2, 2, (40_000, 3))) / 2, jnp.float32)
+    fused = jax.jit(JOBS[name])(u, jnp.ones(len(u)))
+    with jax.disable_jit():
+        one_by_one = JOBS[name](u, jnp.ones(len(u)))
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=2e-4), fused, one_by_one)
