@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
-from experiments import speed
+from experiments import harness, speed
 from experiments.baselines import boosting, forests
 from experiments.timings import skewed_table
 
@@ -61,3 +61,28 @@ def test_quick_runs(name, file, printed, data_file, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert printed in output
     assert "nan" not in output
+
+
+def drawn(name, monkeypatch):
+    """The axes of the figure that a quick run makes."""
+    figures = []
+    monkeypatch.setattr(harness, "save_figure", lambda figure, *_: figures.append(figure))
+    monkeypatch.setattr(sys, "argv", [name, "--quick"])
+    runpy.run_path(str(ROOT / "experiments" / f"{name}.py"), run_name="__main__")
+    return figures[0].axes
+
+
+def test_the_picture_of_partitions_shows_every_cell_and_a_density(monkeypatch):
+    axes = drawn("papers/partitions", monkeypatch)
+    for depth, axis in enumerate(axes[:4], 1):
+        assert [box.get_width() * box.get_height() for box in axis.patches] == [
+            0.5**depth
+        ] * 2**depth
+    assert axes[5].images[0].get_array().mean() == pytest.approx(1, abs=0.05)
+
+
+def test_the_scaling_figure_counts_the_memory_of_the_forest(monkeypatch):
+    ((rows, megabytes),) = drawn("scaling", monkeypatch)[4].lines[0].get_xydata()
+    counts_and_densities = 100 * 2**12 * 8 / 1e6
+    assert rows == 1000
+    assert counts_and_densities < megabytes < 4 * counts_and_densities

@@ -54,7 +54,6 @@ def count_while(holds: Callable[[Array], Array], n: int, shape: tuple[int, ...])
     return lax.fori_loop(0, n.bit_length(), halve, jnp.zeros(shape, jnp.uint32)).astype(jnp.int32)
 
 
-@jax.custom_jvp
 def unfused(arrays: T) -> T:
     """The same arrays, written to memory, so that what made them is a kernel apart from their use.
 
@@ -62,12 +61,17 @@ def unfused(arrays: T) -> T:
     kernel then runs one row at a time. `optimization_barrier` doesn't stop that, but passing
     through a loop does, even one that never turns.
     """
+    return _through_a_loop(arrays)
+
+
+@jax.custom_jvp
+def _through_a_loop(arrays: Any) -> Any:
     turn = lambda carry: (carry[0] - 1, jax.tree.map(lambda a: a * a, carry[1]))
     turns = lax.optimization_barrier(jnp.int32(0))
     return lax.while_loop(lambda carry: carry[0] > 0, turn, (turns, arrays))[1]
 
 
-unfused.defjvp(lambda primals, tangents: (unfused(*primals), *tangents))
+_through_a_loop.defjvp(lambda primals, tangents: (unfused(*primals), *tangents))
 
 
 def sortable(x: Array) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, Self
 
 from jaxrfde._core.centring import Centring, Rows
 from jaxrfde._core.names import Names, in_order
-from jaxrfde._core.pytree import static
 
 _SMALL_BATCHES = 16, 512, 4096
 
@@ -14,7 +13,7 @@ _SMALL_BATCHES = 16, 512, 4096
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class _Named:
     # Taken off before any compiled function sees the model, or each table would compile anew.
-    _names: Names | None = static(default=None, kw_only=True)
+    _names: Names | None = dataclasses.field(default=None, kw_only=True, metadata={"static": True})
 
 
 class Fitted(_Named):

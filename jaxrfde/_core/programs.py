@@ -23,7 +23,6 @@ from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable[..., Any])
 
 # At level 0 a program compiles five times as fast, and runs several times as slowly.
 _QUICK: dict[str, Any] = (
@@ -59,14 +58,16 @@ def _whole(f: Callable[..., T], static: tuple[tuple[str, Any], ...]) -> Callable
     return jax.jit(on_any_mesh(lambda *arrays: f(*arrays, **dict(static))))
 
 
-def program(*static: str, light_below: float = 0, level: int = 0) -> Callable[[F], F]:
+def program(
+    *static: str, light_below: float = 0, level: int = 0
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit` for a part of what is dispatched. Static arguments are given by keyword.
 
     With fewer than `light_below` numbers as input, it is optimised only to `level`, which
     suits a program that takes longer to compile than to run.
     """
 
-    def decorate(f: F) -> F:
+    def decorate(f: Callable[..., T]) -> Callable[..., T]:
         @functools.wraps(f)
         def traced(*arrays: Any, **settings: Any) -> Any:
             with dispatching(False):
@@ -93,7 +94,7 @@ def program(*static: str, light_below: float = 0, level: int = 0) -> Callable[[F
             compiled.add(signature)
             return result
 
-        return run  # pyright: ignore[reportReturnType]
+        return run
 
     return decorate
 

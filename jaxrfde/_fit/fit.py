@@ -64,7 +64,7 @@ def fit(
     plan = make_plan(len(data.rows.values), room_for(data), data.centring.d, float(effort))
     meter = Meter(progress, plan.members, data.centring.d + 1)
     if is_eager(key, data, held_out):
-        jobs = [lambda: _fit_by_members(key, data, held_out, plan, meter)]
+        jobs: list[Callable[[], Any]] = [lambda: _fit_by_members(key, data, held_out, plan, meter)]
         if on_cpu(key, data, held_out):
             jobs.append(
                 lambda: dispatch(rehearse, key, plan=plan, dtype=data.centring.offset.dtype)
@@ -109,7 +109,8 @@ def _fit_in_one_program(
         def one_member(i: Array) -> Member:
             member = fit_member(key, table, i, d=data.centring.d, plan=plan)
             if meter:  # it is passed a result, so that it waits for one
-                jax.debug.callback(lambda i, _: meter.finish(i), i, member.trees._n_layers)
+                finish = meter.finish
+                jax.debug.callback(lambda i, _: finish(i), i, member.trees._n_layers)
             return member
 
         return lax.map(one_member, indices)

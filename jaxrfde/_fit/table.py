@@ -1,7 +1,7 @@
 """The prepared table that the members share, padded so that its programs serve other tables."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.centring import Centring, Rows
 from jaxrfde._core.programs import array_module, between_programs, is_dispatching, pad_to, program
 from jaxrfde._core.shards import Shards
-from jaxrfde._data.prepare import Observations, observations, survey
+from jaxrfde._data.prepare import observations, survey
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 from jaxrfde._destructor.start import fit_curves
@@ -34,7 +34,7 @@ def share_table(
     key: Array, data: TrainingRows, validation: TrainingRows | None, *, plan: Plan
 ) -> tuple[SharedTable, Array]:
     """Also returns whether the input was valid, which only a trace leaves in doubt."""
-    is_valid = np.True_
+    is_valid: Any = np.True_
     if not is_dispatching():
         is_valid = data.is_valid() & (validation is None or validation.is_valid())
     if validation is not None:
@@ -75,8 +75,6 @@ def _thin(weights: Array, *, most: int) -> tuple[Array, Array]:
 @program(light_below=LIGHT // 4)
 def _prepare(key: Array, data: TrainingRows, validation: TrainingRows | None) -> SharedTable:
     found = survey(data, fill_box=False)
-    rows: Observations = observations(
-        jax.random.fold_in(key, 0), found, data, validation, len(found.x)
-    )
+    rows = observations(jax.random.fold_in(key, 0), found, data, validation, len(found.x))
     views = DataViews(fit_curves(found.domain, rows.x, rows.own_weights), found.domain)
     return SharedTable(views, views.see(rows.x), rows.weights, rows.folds, rows.is_given)

@@ -56,7 +56,7 @@ def fit_member(
 @program("width", "tree_rows", light_below=LIGHT)
 def _start(
     key: Array, table: SharedTable, index: Array, sizes: Array, *, width: int, tree_rows: int
-) -> tuple[Lesson, tuple[Array, Array, Array], Array]:
+) -> tuple[Lesson, tuple[Array, ...], Array]:
     """The networks' lesson; the rows for the trees, with their two weights; and the trees' key."""
     d, members, step_scale, most_steps = sizes
     streams = jnp.stack([4 * (index // 2) + 1, 4 * index + 2, 4 * index + 3])
@@ -80,7 +80,7 @@ def _start(
 
 def rehearse(key: Array, plan: Plan, dtype: np.dtype) -> None:
     """Runs the last programs of a member on nothing, so that they compile beside the first ones."""
-    u, none = np.zeros((plan.tree_rows, plan.columns), dtype), np.int32(0)
+    u, none = array_module().zeros((plan.tree_rows, plan.columns), dtype), np.int32(0)
     weights = np.zeros(plan.tree_rows, dtype)
     _grow(key, _no_trees(u, plan)._replace(tried=np.int32(plan.layers)), weights, weights, none)
     seen = Seen(*[u[:BLOCK]] * len(Seen._fields))

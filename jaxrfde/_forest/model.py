@@ -87,8 +87,11 @@ class Forest(Model):
     def _facts(self) -> dict[str, Any]:
         return {"n_trees": self.n_trees, "depth": self.depth, "smoothing": self.smoothing}
 
-    @jax.jit
     def _log_prob(self, x: Array) -> Array:
+        return self._score(x)
+
+    @jax.jit
+    def _score(self, x: Array) -> Array:
         def block(x: Array) -> Array:
             points, log_slope = self._locate(x)
             return density.log_density(lax.stop_gradient(self._trees), points) + log_slope

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import take
-from jaxrfde._core.programs import between_programs, each, pad_to, program, repeat
+from jaxrfde._core.programs import array_module, between_programs, each, pad_to, program, repeat
 from jaxrfde._data.thinning import thin
 from jaxrfde._triangular import network, optimiser
 from jaxrfde._triangular.batches import BATCH, Batches, make_batches
@@ -86,11 +86,14 @@ def train_conditionals(
 
 def no_conditionals(d: int, width: int, dtype: np.dtype) -> Conditionals:
     """Zeros, shaped as `train_conditionals` returns them."""
-    k, zeros = min(d - 1, MOST_PARENTS), lambda *shape: np.zeros(shape, dtype)
+    k, zeros = (
+        min(d - 1, MOST_PARENTS),
+        lambda *shape, kind=None: array_module().zeros(shape, kind or dtype),
+    )
     regression = Regression(zeros(d, d), zeros(d), zeros(d))
-    wiring = Wiring(regression, np.zeros((d, k), np.int32), zeros(d, 2))
+    wiring = Wiring(regression, zeros(d, k, kind=np.int32), zeros(d, 2))
     return Conditionals(
-        np.zeros(d, np.int32), wiring, zeros(d, *network.network_shape(2 * k + 2, width))
+        zeros(d, kind=np.int32), wiring, zeros(d, *network.network_shape(2 * k + 2, width))
     )
 
 

@@ -136,4 +136,4 @@ def no_layers(count: int, depth: int, d: int, dtype: np.dtype) -> BoostedLayer:
     """Room for a stack of them."""
     zeros = lambda size, dtype: array_module().zeros((count, size), dtype)
     heaps = (zeros(2**depth - 1, kind) for kind in (np.int32, dtype, dtype))
-    return BoostedLayer(*heaps, PairRotations(zeros(d, np.int32), zeros(d, dtype)))
+    return BoostedLayer(*heaps, _turn=PairRotations(zeros(d, np.int32), zeros(d, dtype)))
