@@ -57,7 +57,7 @@ def test_an_interrupt_stops_the_work():
 def test_another_table_compiles_nothing(compilations):
     def use(n, d):
         model = rf.fit(KEY, x := curved_table(n, d), effort=0.25)
-        assert model._members.trees._n_layers.any()
+        assert np.asarray(model._members.trees._n_layers).any()
         return rf.log_prob(model, x), rf.sample(KEY, model, 2 * n)
 
     use(2000, 8)

@@ -46,7 +46,7 @@ def count_while(holds: Callable[[Array], Array], n: int, shape: tuple[int, ...])
     top = 2 ** (n.bit_length() - 1)
 
     def halve(k: Array, count: Array) -> Array:
-        step = (top >> k).astype(jnp.uint32)
+        step = jnp.asarray(top >> k, jnp.uint32)
         # The first jump leaves exactly top - 1 candidates, so no later probe passes the end.
         jump = jnp.where(k == 0, n - top + 1, step)
         return jnp.where(holds(count + (step - 1)), count + jump, count)
@@ -72,6 +72,15 @@ def _through_a_loop(arrays: Any) -> Any:
 
 
 _through_a_loop.defjvp(lambda primals, tangents: (unfused(*primals), *tangents))
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b` in full precision, which accelerators don't use by default.
+
+    It is a kernel apart, because jaxlib 0.10.2 miscomputes a long product that it has fused with
+    a sum (jax-ml/jax#39103).
+    """
+    return unfused(jnp.matmul(a, b, precision="highest"))
 
 
 def sortable(x: Array) -> Array:

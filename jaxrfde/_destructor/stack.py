@@ -165,7 +165,7 @@ def fit_stack(
 
     shapes = jax.eval_shape(fit_layer, u, jnp.int32(0))[0]
     layers = jax.tree.map(lambda s: jnp.zeros((max(size, 1), *s.shape), s.dtype), shapes)
-    patience = jnp.where(stop_early, recipe.patience, size + 1)
+    patience = jnp.where(stop_early, recipe.patience, np.iinfo(np.int32).max)
     search = add_layers(start_search(u, layers, size), fit_layer, held_out, most, patience, shards)
     n_layers = jnp.where(stop_early, jnp.nanargmax(search.gains).astype(jnp.int32), search.tried)
     return Stack(search.layers, n_layers, jnp.zeros(u.shape[1], u.dtype)), search.gains[1:]

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrfde._core.arrays import product
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._data.columns import column_quantiles
 from jaxrfde._destructor.start import Curves
@@ -50,10 +51,8 @@ def fit_features(x: Array, weights: Array) -> tuple[Features, Array]:
         return centred / jnp.maximum(deviation, 1e-4), jnp.maximum(deviation, 1e-4)
 
     standard, deviation = standardise(z)
-    variances, axes = jnp.linalg.eigh(
-        jnp.matmul(shares * standard.T, standard, precision="highest")
-    )
-    root = jnp.matmul(axes / jnp.sqrt(variances + _RIDGE), axes.T, precision="highest")
+    variances, axes = jnp.linalg.eigh(product(shares * standard.T, standard))
+    root = product(axes / jnp.sqrt(variances + _RIDGE), axes.T)
     whitening = root / deviation[:, None]
 
     both = _both(z, whitening)
@@ -70,4 +69,4 @@ def _compress(x: Array, middle: Array, unit: Array) -> Array:
 
 
 def _both(z: Array, whitening: Array) -> Array:
-    return jnp.stack([z, jnp.matmul(z, whitening, precision="highest")], 1)
+    return jnp.stack([z, product(z, whitening)], 1)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from jaxrfde._core.arrays import select
+from jaxrfde._core.arrays import product, select
 from jaxrfde._core.batches import RowKeys
 from jaxrfde._core.blocks import map_rows
 from jaxrfde._core.centring import Centring
@@ -152,7 +152,7 @@ def _fit_normal(pool: Array) -> tuple[Curves, Array, Array]:
     curves = most_normal_curves(pool, weights, jnp.maximum(high / 2 - low / 2, least_width))
     z = jnp.clip(curves.scores(pool)[0], -6, 6)
     mean, eye = z.mean(0), jnp.eye(z.shape[1], dtype=z.dtype)
-    covariance = jnp.matmul((z - mean).T, z - mean, precision="highest") / len(z)
+    covariance = product((z - mean).T, z - mean) / len(z)
     ridge = 1e-5 * len(eye) * eye  # keeps dependent columns positive definite in float32
     return curves, mean, cho_solve((jnp.linalg.cholesky(covariance + ridge), True), eye)
 

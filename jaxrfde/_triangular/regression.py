@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxrfde._core.arrays import select
+from jaxrfde._core.arrays import product, select
 from jaxrfde._core.pytree import pytree, saved_as
 
 _RIDGES = [1e6, 1.0, 0.1, 0.01, 1e-4, 3e-7]  # the first means no regression at all
@@ -20,7 +20,7 @@ class Regression:
 
     def predict(self, scores: Array) -> Array:
         """`(d, n)` to `(d, n)`, or for one column's slice of the regression, to `(n,)`."""
-        return jnp.matmul(self.slopes, scores, precision="highest") + self.intercept[..., None]
+        return product(self.slopes, scores) + self.intercept[..., None]
 
 
 def fit_regression(scores: Array, weights: Array) -> Regression:
@@ -33,14 +33,14 @@ def fit_regression(scores: Array, weights: Array) -> Regression:
     z = jnp.clip(scores, -_SCORE_LIMIT, _SCORE_LIMIT)
     mean = (z * share).sum(1)
     z -= mean[:, None]
-    covariance = jnp.matmul(z * share, z.T, precision="highest")
+    covariance = product(z * share, z.T)
     identity = jnp.eye(d, dtype=dtype)
 
     def try_ridge(best: tuple[Array, ...], ridge: Array) -> tuple[tuple[Array, ...], None]:
         factor = jnp.linalg.cholesky(covariance + ridge * identity)
         whiten = solve_triangular(factor, identity, lower=True)
-        white, pivots = jnp.matmul(whiten, z, precision="highest"), jnp.diag(factor)[:, None]
-        earlier = jnp.matmul(jnp.tri(d, k=-1, dtype=dtype), white**2, precision="highest")
+        white, pivots = product(whiten, z), jnp.diag(factor)[:, None]
+        earlier = product(jnp.tri(d, k=-1, dtype=dtype), white**2)
         left_out = white * pivots / jnp.maximum(1 - share * (1 + earlier), 1e-3)
         # With a handful of rows, a small error is luck.
         variance = (share * left_out**2).sum(1, keepdims=True) + jnp.exp(-rows / 4) + 1e-9
@@ -49,5 +49,5 @@ def fit_regression(scores: Array, weights: Array) -> Regression:
 
     worst = jnp.full((d, 1), jnp.inf, dtype), 0 * identity, jnp.ones((d, 1), dtype)
     _, slopes, variance = lax.scan(try_ridge, worst, jnp.asarray(_RIDGES, dtype))[0]
-    intercept = mean - jnp.matmul(slopes, mean, precision="highest")
+    intercept = mean - product(slopes, mean)
     return Regression(slopes, intercept, jnp.sqrt(variance[:, 0]))

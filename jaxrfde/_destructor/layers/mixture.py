@@ -7,6 +7,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
+from jaxrfde._core.arrays import product
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.layers.normal import OnNormalScores, invert_cdf, log_normal, normal_scores
@@ -85,7 +86,7 @@ def fit_mixture(
     lengths = (z**2).sum(1)
 
     def distances(mean: Array) -> Array:
-        cross = jnp.matmul(mean, z.T, precision="highest")
+        cross = product(mean, z.T)
         return jnp.maximum((mean**2).sum(1)[:, None] - 2 * cross + lengths, 0)
 
     def with_standard(mass: Array, mean: Array, scale: Array) -> SphericalMixture:
@@ -100,7 +101,7 @@ def fit_mixture(
         share = jax.nn.softmax(log_joint, 0)[1:] * w
         # A tenth of a standard normal row keeps a component from collapsing.
         mass = share.sum(1) + 0.1
-        mean = jnp.matmul(share, z, precision="highest") / mass[:, None]
+        mean = product(share, z) / mass[:, None]
         return with_standard(
             mass, mean, jnp.sqrt(((share * distances(mean)).sum(1) / d + 0.1) / mass)
         )

@@ -13,6 +13,7 @@ from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
+from jaxrfde._core.arrays import product
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.base import CubeDestructor
@@ -42,7 +43,7 @@ class Rotation(CubeDestructor):
 def _rotate(u: Array, matrix: Array) -> tuple[Array, Array]:
     z = normal_scores(u)
     in_ball = ((z**2).sum(1) < _radius(u.shape[1]) ** 2) & ~is_lost(u).any(1)
-    turned = ndtr(jnp.matmul(z, matrix, precision="highest"))
+    turned = ndtr(product(z, matrix))
     return jnp.where(in_ball[:, None], turned, u), jnp.full(len(u), 0 * matrix[0, 0])
 
 
@@ -54,7 +55,7 @@ def rotation(matrix: ArrayLike) -> Rotation:
         raise ValueError(f"matrix must have shape (d, d); got shape {given.shape}")
     with checks.eagerly_unless_traced(given):
         q = jnp.asarray(given, checks.working_dtype())
-        error = abs(jnp.matmul(q, q.T, precision="highest") - jnp.eye(len(q))).max()
+        error = abs(product(q, q.T) - jnp.eye(len(q))).max()
         return Rotation(checks.require(error < 1e-4, q, "matrix must be orthogonal"))
 
 
