@@ -83,6 +83,7 @@ def large_fit() -> Figures:
 
 def interrupts() -> Figures:
     """The longest wait for Ctrl-C, sent at three points of a compiled fit."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     x, waits = curved_table(20_000, 5), []
     seconds = _first_and_best(lambda: rf.fit(KEY, x), 1)[2]
     for share in (0.1, 0.4, 0.7):

@@ -65,6 +65,8 @@ def four_devices():
         assert calls == [(0, 4), (4, 4)]  # one member, though every device is given one
         entropy = 3 * -0.4845  # of Beta(2, 5)
         assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
+        drawn = rf.conditional_sample(key, twice, explicit(X[:400]), [True, True, False])
+        np.testing.assert_array_equal(np.asarray(drawn)[:, :2], X[:400, :2])
         assert rf.sample(key, twice, 5).shape == (5, 3)
 
 

@@ -38,6 +38,29 @@ def test_two_processes():
     run_together(*(["two_processes", address, rank] for rank in "01"))
 
 
+@pytest.mark.slow
+def test_the_path_of_an_accelerator_gives_a_cpus_results(monkeypatch, compilations, x64):
+    """It runs one program for each member, and takes all its rows in one batch."""
+    key, x, calls = jax.random.key(0), np.random.default_rng(0).normal(size=(300, 2)), []
+
+    def use(n):
+        model = rf.fit(key, x, effort=0.01, progress=lambda *call: calls.append(call))
+        drawn = rf.conditional_sample(key, model, x[:n], [True, False], steps=4)
+        return rf.log_prob(model, x[:n]), rf.sample(key, model, 200), drawn
+
+    expected = use(200)
+    for name, module in list(sys.modules.items()):
+        if name.startswith("jaxrfde") and hasattr(module, "on_cpu"):
+            monkeypatch.setattr(module, "on_cpu", lambda *_: False)
+    calls.clear()
+    for actual, wanted in zip(use(200), expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=1e-4)
+    assert calls == [(0, 6), (3, 6), (6, 6)]
+    with compilations() as seen:
+        use(200)
+    assert not seen
+
+
 FITS = {
     "dense forest": functools.partial(rf.fit_forest, depth=12, smoothing=0.0, bounds=(0, 1)),
     "default forest": rf.fit_forest,

@@ -41,8 +41,12 @@ def test_progress_counts_every_column_and_changes_nothing():
     jax.tree.map(np.testing.assert_array_equal, watched, rf.fit(KEY, x, **QUICK))
 
 
-def test_an_interrupt_stops_the_work():
-    calls = []
+def test_an_interrupt_stops_the_work(request):
+    calls, old = (
+        [],
+        signal.signal(signal.SIGINT, signal.default_int_handler),
+    )  # a shell may ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, old))
 
     def interrupt(done, total):
         calls.append(done)

@@ -86,7 +86,7 @@ def observations(
     else:
         picked, weights = one_row_each(repeats, size)
         x = found.x[picked]
-    return spread_and_fold(key, x, weights, found.lattice, data, validation)
+    return _spread_and_fold(key, x, weights, found.lattice, data, validation)
 
 
 def rows_as_given(
@@ -95,10 +95,10 @@ def rows_as_given(
     """All the rows, with no search for copies, which would send a hash of each to every device."""
     weights = data.float_weights
     x = _without_padding(data.x, weights)
-    return spread_and_fold(key, x, weights, found.lattice, data, validation)
+    return _spread_and_fold(key, x, weights, found.lattice, data, validation)
 
 
-def spread_and_fold(
+def _spread_and_fold(
     key: Array,
     x: Array,
     weights: Array,

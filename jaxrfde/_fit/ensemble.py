@@ -18,10 +18,10 @@ from jaxrfde._core.programs import between_programs, dispatch, each, is_dispatch
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.threads import in_threads
 from jaxrfde._destructor.base import open_uniform
-from jaxrfde._fit.member import Member, PaddedMember
+from jaxrfde._fit.member import Member, PaddedMember, see
 from jaxrfde._fit.plan import BLOCK, padded_columns
 from jaxrfde._fit.table import LIGHT
-from jaxrfde._triangular.views import DataViews, Seen
+from jaxrfde._triangular.views import DataViews
 
 _SMALL_BLOCK = 64
 _NOISE_BLOCK = 4096
@@ -61,7 +61,7 @@ class Ensemble(Model):
         if not is_dispatching():
             return _log_prob(self, x)
         views, members = self._as_programs()
-        seen, excess = _see(views, pad_to(x, None, len(views.curves.centre)))
+        seen, excess = see(views, pad_to(x, None, len(views.curves.centre)))
         scores = np.stack([member.log_prob(seen) for member in members])
         with np.errstate(invalid="ignore"):
             mean = np.logaddexp.reduce(scores) - np.log(self._size, dtype=scores.dtype)
@@ -82,20 +82,10 @@ class Ensemble(Model):
         return _padded[self._members]
 
 
-@program(light_below=LIGHT, level=1)
-def _see(views: DataViews, x: Array) -> tuple[Seen, Array]:
-    """Also returns what to add to each row's score: 0, or -inf out of bounds, or NaN."""
-    lo, hi = views.bounds
-    inside = (x >= lo) & (x <= hi) & jnp.isfinite(x)
-    excess = jnp.where(jnp.isnan(x).any(1), jnp.nan, jnp.where(inside.all(1), 0, -jnp.inf))
-    seen = views.see(jnp.where(inside, x, jnp.clip(jnp.nan_to_num(x), lo, hi)))
-    return seen, excess.astype(x.dtype)
-
-
 @jax.jit
 def _log_prob(model: Ensemble, x: Array) -> Array:
     def block(x: Array) -> Array:
-        seen, excess = _see(model._views, x)
+        seen, excess = see(model._views, x)
         scores = lax.map(lambda member: member.log_prob(seen), model._members)
         return jax.nn.logsumexp(scores, 0, b=1 / model._size) + excess
 
@@ -116,11 +106,10 @@ def _sample(key: Array, model: Ensemble, *, n: int) -> AnyArray:
         )
 
     (views, members), rows = model._as_programs(), np.empty((n, d), dtype)
-    size = model._batch_size(n // model._size)
 
     def fill(i: int) -> None:
         own, restore = choices == i, functools.partial(members[i].from_uniform, views)
-        rows[own] = in_batches(restore, noise[own, 1:], size)[:, :d]
+        rows[own] = in_batches(restore, noise[own, 1:], BLOCK)[:, :d]
 
     in_threads(fill, np.unique(choices).tolist())
     return np.where(model._is_valid, rows, np.nan)

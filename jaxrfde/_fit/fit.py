@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,11 @@ from jaxrfde._fit.ensemble import Ensemble
 from jaxrfde._fit.member import Member
 from jaxrfde._fit.plan import Plan, make_plan
 from jaxrfde._fit.progress import Meter
+from jaxrfde._fit.rehearsal import rehearse_trees, rehearse_use
 from jaxrfde._fit.table import SharedTable, share_table
-from jaxrfde._fit.training import fit_member, rehearse
+from jaxrfde._fit.training import fit_member
+
+T = TypeVar("T")
 
 
 @with_standard_promotion
@@ -64,12 +67,7 @@ def fit(
     plan = make_plan(len(data.rows.values), room_for(data), data.centring.d, float(effort))
     meter = Meter(progress, plan.members, data.centring.d + 1)
     if is_eager(key, data, held_out):
-        jobs: list[Callable[[], Any]] = [lambda: _fit_by_members(key, data, held_out, plan, meter)]
-        if on_cpu(key, data, held_out):
-            jobs.append(
-                lambda: dispatch(rehearse, key, plan=plan, dtype=data.centring.offset.dtype)
-            )
-        return in_threads(lambda job: job(), jobs)[0]._named(names)
+        return _fit_by_members(key, data, held_out, plan, meter)._named(names)
     return _fit_in_one_program(key, data, held_out, plan, progress and meter)._named(names)
 
 
@@ -79,7 +77,14 @@ def _fit_by_members(
     """A CPU takes small programs from threads, and an accelerator one program for each member."""
     meter.start()
     is_cpu, d = on_cpu(key, data, validation), data.centring.d
-    table, is_valid = dispatch(share_table, key, data, validation, plan=plan)
+
+    def beside(rehearsal: Callable[[], None], work: Callable[[], T]) -> T:
+        return in_threads(lambda job: job(), [work, rehearsal])[0] if is_cpu else work()
+
+    table, is_valid = beside(
+        lambda: dispatch(rehearse_trees, key, plan=plan, dtype=data.centring.offset.dtype),
+        lambda: dispatch(share_table, key, data, validation, plan=plan),
+    )
 
     def one_member(i: np.int32) -> Member:
         each_part = {"after_each": lambda: meter.finish(i, 1)} if is_cpu else {}
@@ -90,7 +95,10 @@ def _fit_by_members(
         return member
 
     indices = list(np.arange(plan.members, dtype=np.int32))
-    members = in_threads(one_member, indices) if is_cpu else list(map(one_member, indices))
+    members = beside(
+        lambda: dispatch(rehearse_use, table.views, plan=plan),
+        lambda: in_threads(one_member, indices) if is_cpu else list(map(one_member, indices)),
+    )
     with dispatching(is_cpu):
         return jax.device_put(_ensemble(data.centring, table, stacked(members), is_valid))
 

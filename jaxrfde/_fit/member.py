@@ -83,6 +83,16 @@ class PaddedMember:
         return [some(start) for start in range(0, n, _LAYERS_AT_ONCE)]
 
 
+@program(light_below=2**20, level=1)
+def see(views: DataViews, x: Array) -> tuple[Seen, Array]:
+    """Also returns what to add to each row's score: 0, or -inf out of bounds, or NaN."""
+    lo, hi = views.bounds
+    inside = (x >= lo) & (x <= hi) & jnp.isfinite(x)
+    excess = jnp.where(jnp.isnan(x).any(1), jnp.nan, jnp.where(inside.all(1), 0, -jnp.inf))
+    seen = views.see(jnp.where(inside, x, jnp.clip(jnp.nan_to_num(x), lo, hi)))
+    return seen, excess.astype(x.dtype)
+
+
 @program()
 def destroy(conditionals: Conditionals, seen: Seen, d: Array) -> tuple[Array, Array]:
     u, log_density = conditionals.forward(seen, d)

@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from jaxrfde._core.programs import dispatching
+
 
 class Meter:
     def __init__(
@@ -27,4 +29,5 @@ class Meter:
 
     def _report(self) -> None:
         if self._progress is not None:
-            self._progress(sum(self._done), self._parts * len(self._done))
+            with dispatching(False):  # the caller's function may trace the library
+                self._progress(sum(self._done), self._parts * len(self._done))

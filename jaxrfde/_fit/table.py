@@ -47,7 +47,7 @@ def _resized(data: TrainingRows, rows: int, columns: int) -> TrainingRows:
     """Added columns are constant, and have no bounds."""
     numpy, dtype = array_module(), data.centring.offset.dtype
     x = data.centring.centre_on_host(data.rows) if is_dispatching() else data.x
-    weights = data.float_weights if not is_dispatching() else data.weights
+    weights = data.weights if is_dispatching() else data.float_weights
     weights = numpy.ones(len(x), dtype) if weights is None else numpy.asarray(weights, dtype)
     if len(x) > rows:
         padded = pad_to(weights, power_of_two(len(x)) if is_dispatching() else None)

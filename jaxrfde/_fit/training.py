@@ -18,8 +18,7 @@ from jaxrfde._destructor.stack import Search, Stack, add_layers, start_search
 from jaxrfde._fit.member import Member, destroy
 from jaxrfde._fit.plan import BLOCK, Plan, wanted_steps
 from jaxrfde._fit.table import LIGHT, SharedTable
-from jaxrfde._triangular.training import Lesson, make_lesson, no_conditionals, train_conditionals
-from jaxrfde._triangular.views import Seen
+from jaxrfde._triangular.training import Lesson, make_lesson, train_conditionals
 
 _LEARNING_RATE = 0.035
 _TREE_LEARNING_RATE = 0.15
@@ -78,23 +77,14 @@ def _start(
     return lesson, (picked, *(jnp.where(part[picked] > 0, weights, 0) for part in parts)), tree_key
 
 
-def rehearse(key: Array, plan: Plan, dtype: np.dtype) -> None:
-    """Runs the last programs of a member on nothing, so that they compile beside the first ones."""
-    u, none = array_module().zeros((plan.tree_rows, plan.columns), dtype), np.int32(0)
-    weights = np.zeros(plan.tree_rows, dtype)
-    _grow(key, _no_trees(u, plan)._replace(tried=np.int32(plan.layers)), weights, weights, none)
-    seen = Seen(*[u[:BLOCK]] * len(Seen._fields))
-    destroy(no_conditionals(plan.columns, plan.width, dtype), seen, none)
-
-
-def _no_trees(u: Array, plan: Plan) -> Search:
+def no_trees(u: Array, plan: Plan) -> Search:
     return start_search(u, no_layers(plan.layers, plan.depth, plan.columns, u.dtype), plan.layers)
 
 
 def _boost(key: Array, u: Array, weights: Array, held_out: Array, d: int, plan: Plan) -> Stack:
     numpy = array_module()
-    first = _no_trees(u, plan)
-    step = lambda state: _grow(key, state[0], weights, held_out, np.int32(d))
+    first = no_trees(u, plan)
+    step = lambda state: grow_trees(key, state[0], weights, held_out, np.int32(d))
     search = between_programs(repeat(lambda state: state[1], step, (first, np.True_))[0])
     net_gains = search.gains - _LAYER_COST * np.arange(plan.layers + 1, dtype=u.dtype)
     n_layers = numpy.asarray(numpy.nanargmax(net_gains), np.int32)
@@ -103,7 +93,7 @@ def _boost(key: Array, u: Array, weights: Array, held_out: Array, d: int, plan: 
 
 
 @program(light_below=2**18, level=1)
-def _grow(
+def grow_trees(
     key: Array, search: Search, weights: Array, held_out: Array, d: Array
 ) -> tuple[Search, Array]:
     """A few more layers, and whether the search goes on."""

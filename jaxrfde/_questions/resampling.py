@@ -81,20 +81,22 @@ def make_sampler(key: Array, model: Model, steps: int) -> Sampler:
 
 def draw_hidden(sampler: Sampler, x: Array, keys: RowKeys, observed: Array) -> Array:
     """Rows whose hidden columns are drawn; NaN where no draw had any density."""
+    return (_walk if is_dispatching() else _walk_in_blocks)(sampler, (x, keys, observed))
 
-    def block(rows: tuple[Array, RowKeys, Array]) -> Array:
-        proposal, start = _start(sampler.normal, *rows, np.int32((sampler.steps + 1) // 2))
 
-        def step(old: _Walker) -> _Walker:
-            tried, draws = _propose(proposal, old)
-            return _accept(proposal, old, tried, draws, sampler.model._log_prob(tried))
+@jax.jit
+def _walk_in_blocks(sampler: Sampler, rows: tuple[Array, RowKeys, Array]) -> Array:
+    return map_rows(lambda block: _walk(sampler, block), rows, sampler._block)
 
-        return repeat(
-            lambda walker: between_programs(walker.step) < sampler.steps, step, start
-        ).rows
 
-    rows = x, keys, observed
-    return block(rows) if is_dispatching() else map_rows(block, rows, sampler._block)
+def _walk(sampler: Sampler, rows: tuple[Array, RowKeys, Array]) -> Array:
+    proposal, start = _start(sampler.normal, *rows, np.int32((sampler.steps + 1) // 2))
+
+    def step(old: _Walker) -> _Walker:
+        tried, draws = _propose(proposal, old)
+        return _accept(proposal, old, tried, draws, sampler.model._log_prob(tried))
+
+    return repeat(lambda walker: between_programs(walker.step) < sampler.steps, step, start).rows
 
 
 @program(light_below=_LIGHT)
