@@ -5,6 +5,20 @@ from pathlib import Path
 import jax
 import pytest
 
+# The tests are mostly compilation, which these flags halve. Set XLA_FLAGS, even to "", to do without.
+_QUICK = "--xla_backend_optimization_level=1"
+_QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", _QUICK)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _compile_once(tmp_path_factory, worker_id):
+    """Modules and workers share their programs, for this run only."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    jax.config.update("jax_compilation_cache_dir", str(folder / "programs"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
 
 @pytest.fixture
 def x64():

@@ -42,8 +42,8 @@ def test_dependent_columns(fit, rng):
     assert np.mean(on > off) > 0.85
 
 
-@slow_for_fit
 @pytest.mark.parametrize("n", [1, 5])
+@pytest.mark.slow
 def test_fewer_rows_than_columns(fit, rng, n):
     model = fit(rng.normal(size=(n, 12)))
     new = score(model, rng.normal(size=(N, 12)))
@@ -76,7 +76,7 @@ def test_heavy_tails(fit, rng):
     assert score(fit(x), query).mean() > stats.cauchy.logpdf(query).sum(1).mean() - 0.4
 
 
-@slow_for_fit
+@pytest.mark.slow
 def test_a_known_bound(fit, rng):
     model = fit(rng.exponential(size=2000), bounds=(0, np.inf))
     at_zero, outside = score(model, [0, -1e-6])
@@ -134,7 +134,7 @@ def test_nan_in_training(fit, rng):
         fit(x)
 
 
-@slow_for_fit
+@pytest.mark.slow
 def test_weights_count_and_are_left_untouched(fit, rng):
     i = np.arange(2000)
     x = rng.normal(size=2000) + np.where(i % 2, 4, -4)

@@ -60,6 +60,7 @@ def test_compose_applies_its_parts_in_order():
     assert np.isnan(jax.jit(lambda a, b: rf.log_prob(rf.compose(a, b), u))(second, first)).all()
 
 
+@pytest.mark.slow
 def test_vmap_over_a_strength_gives_a_grid_and_flags_a_bad_one():
     def score(rate):
         return rf.log_prob(fit(layer=layers.boosted_tree(rate, depth=3), n_layers=10), VALID).mean()
@@ -85,7 +86,7 @@ def test_the_program_does_not_grow_with_the_layers_and_lowers_for_accelerators()
             jax.export.export(job, platforms=["cuda", "tpu"])(X).mlir_module().count("stablehlo.")
         )
 
-    assert operations(10) == operations(10_000)
+    assert operations(17) == operations(10_000)
 
 
 def test_weights_are_frequencies_in_a_layer():

@@ -27,6 +27,7 @@ def run_together(*commands):
             process.kill()
 
 
+@pytest.mark.slow
 def test_four_devices():
     run_together(["four_devices"])
 
@@ -72,6 +73,7 @@ FITS = {
 
 
 @pytest.mark.parametrize("name", FITS)
+@pytest.mark.slow
 def test_programs_lower_for_cuda_and_tpu(name):
     def job(x):
         key = jax.random.key(0)

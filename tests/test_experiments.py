@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
 
 
+@pytest.mark.slow
 def test_quickstart_beats_a_gaussian():
     command = [sys.executable, "-m", "experiments.quickstart"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
@@ -36,6 +37,7 @@ def test_the_baseline_forests_do_the_same_job():
         assert np.corrcoef(theirs, ours)[0, 1] > 0.95
 
 
+@pytest.mark.slow
 def test_the_baseline_layer_does_the_same_job():
     x = skewed_table(5000, 4)
     ours = rf.log_prob(rf.fit_destructor(jax.random.key(0), x, n_layers=20, bounds=(0, 1)), x)
@@ -45,7 +47,7 @@ def test_the_baseline_layer_does_the_same_job():
 @pytest.mark.parametrize(
     ("name", "file", "printed"),
     [
-        pytest.param("speed", None, "× the speed", marks=[needs_gcc, pytest.mark.slow]),
+        pytest.param("speed", None, "× the speed", marks=needs_gcc),
         ("streaming", None, "| 2,000 |"),
         ("papers.simulated", None, "| 2 | I |"),
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
@@ -53,6 +55,7 @@ def test_the_baseline_layer_does_the_same_job():
         ("papers.circles", None, "| RandLin(100) |"),
     ],
 )
+@pytest.mark.slow
 def test_quick_runs(name, file, printed, data_file, monkeypatch, capsys):
     if file:
         data_file(file)

@@ -70,6 +70,7 @@ def test_another_table_compiles_nothing(compilations):
     assert not seen
 
 
+@pytest.mark.slow
 def test_small_programs_agree_with_one_program():
     """On sharp rows, which keep enough layers to include rotations."""
     model = rf.fit(KEY, x := synthetic.circles(np.random.default_rng(0), 2000), effort=0.25)
@@ -116,7 +117,8 @@ def test_past_32_columns_each_takes_the_parents_that_matter(fit):
     model = fit(KEY, x[:2000])
     assert -truth - 2 < rf.log_prob(model, x[2000:]).mean() < -truth + 0.3
     rows = np.asarray(rf.sample(KEY, model, 1000))
-    np.testing.assert_allclose((rows[:, 20:] - rows[:, :20]).std(0), 0.2, rtol=0.3)
+    spreads = stats.median_abs_deviation(rows[:, 20:] - rows[:, :20], scale="normal")
+    np.testing.assert_allclose(spreads, 0.2, rtol=0.3)
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def test_densities_equal_a_brute_force_count(d, depth, settings):
 
 
 @pytest.mark.parametrize(("n", "depth"), [(1025, 8), (70_001, 8), (70_001, 20)])
+@pytest.mark.slow
 def test_counts_of_rows_that_fill_no_whole_block(n, depth):
     x = clumps(n, 2)
     forest, some = fit(x, depth=depth, n_trees=2), np.r_[:10, n - 10 : n]
@@ -58,6 +59,7 @@ def test_counts_of_rows_that_fill_no_whole_block(n, depth):
     assert_close(np.asarray(jax.jit(rf.log_prob)(forest, x))[some], expected)
 
 
+@pytest.mark.slow
 def test_stored_gains_equal_a_walk_on_stepped_columns():
     x = np.random.default_rng(0).normal(size=(2, N, 3)).round(1)
     forest = rf.fit_forest(KEY, x[0], n_trees=3, depth=20, smoothing=0.7, resolution=[0.1, 0, 1])
@@ -124,6 +126,7 @@ def test_memory_follows_the_rows_not_the_depth():
     assert size < 4 * N * 24
 
 
+@pytest.mark.slow
 def test_float64(x64):
     x = clumps(N, 3)
     forest = fit(x, depth=34, smoothing=0.3, cuts="random")
@@ -156,6 +159,7 @@ def test_default_weights_are_copies_too():
     assert_close(rf.log_prob(weighted, query), rf.log_prob(copied, query))
 
 
+@pytest.mark.slow
 def test_a_given_resolution_spreads_mass_over_whole_steps():
     x = np.random.default_rng(0).binomial(6, 0.4, 3000)
     forest = fit(x, depth=24, bounds=(-0.5, 6.5), resolution=1.0)
@@ -164,6 +168,7 @@ def test_a_given_resolution_spreads_mass_over_whole_steps():
     np.testing.assert_allclose(np.exp(rf.log_prob(forest, query)), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_default_beats_a_gaussian_on_a_real_table(data_file):
     x = pd.read_csv(data_file("tabular/power_plant.csv.gz")).drop_duplicates().to_numpy()
     train, test = np.split(np.random.default_rng(0).permutation(x), [8000])

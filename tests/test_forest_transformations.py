@@ -30,6 +30,7 @@ def test_vmap_over_depth_and_smoothing(max_depth):
 
 
 @pytest.mark.parametrize(("big_depth", "depth"), [(8, 3), (20, 3), (40, 20)])
+@pytest.mark.slow
 def test_truncate_equals_a_direct_fit(big_depth, depth):
     big, direct = fit(depth=big_depth), fit(depth=depth, n_trees=2)
     small = rf.truncate(big, depth=depth, n_trees=2)

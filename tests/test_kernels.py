@@ -67,6 +67,7 @@ JOBS = {
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.slow
 def test_long_products_are_right(name):
     """jaxlib 0.10.2 can miscompute a product and a sum that it fuses, from 32,769 rows."""
     t = np.sort(

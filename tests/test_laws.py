@@ -46,7 +46,9 @@ FITS = {
     "triangular": deep(rf.layers.triangular(steps=30)),
     "fit": functools.partial(rf.fit, effort=0.06),
 }
-each_model = pytest.mark.parametrize("name", FITS)
+each_model = each(
+    FITS, slow=set(FITS) - {"paper's forest", "default forest", "boosted_tree", "fit"}
+)
 
 
 @functools.cache
@@ -78,7 +80,7 @@ def test_mass_is_one_and_samples_follow_it(name):
     assert (abs(share - mass) <= 4.5 * np.sqrt(mass / 40_000) + 0.001).all()
 
 
-@each(FITS, slow=["random_tree", "density_tree", "random_linear", "gaussian_mixture", "triangular"])
+@each(FITS, slow=set(FITS) - {"paper's forest", "boosted_tree"})
 def test_eager_jit_and_vmap_agree(name, request):
     # Narrow leaves magnify rounding, and each step of training compounds it.
     is_sensitive = name in ("density_tree", "fit")

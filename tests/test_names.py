@@ -78,6 +78,7 @@ def test_everything_that_a_forest_does_keeps_and_matches_names():
     same(drawn, np.asarray(rf.conditional_sample(KEY, forest, X, only_c))[:, [2, 0, 1]])
 
 
+@pytest.mark.slow
 def test_validation_rows_and_compositions_match_by_name():
     by_name, by_place = (FITS["destructor"](KEY, TABLE, validation=v) for v in (SHUFFLED, X))
     same(by_name.validation_scores, by_place.validation_scores)

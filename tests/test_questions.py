@@ -76,6 +76,7 @@ def test_a_deep_forest_visits_only_occupied_cells():
 @pytest.mark.parametrize(
     "fit", [functools.partial(rf.fit_forest, n_trees=20), functools.partial(rf.fit, effort=0.03)]
 )
+@pytest.mark.slow
 def test_conditional_samples_match_a_gaussian(fit):
     rows = np.r_[np.tile([1, np.nan], (1000, 1)), [[np.nan, 0]]]
     drawn = np.asarray(rf.conditional_sample(KEY, fit(KEY, X), rows, [True, False]))

@@ -67,7 +67,8 @@ def test_a_table_of_counts_equals_its_rows(name):
 
 
 @each_model
-@pytest.mark.parametrize("n", [pytest.param(20_000, marks=pytest.mark.slow), 40_000])
+@pytest.mark.parametrize("n", [20_000, 40_000])
+@pytest.mark.slow
 def test_padding_changes_nothing(name, n):
     x = gaussian(1000)
     rows, weights = padded(x, n)

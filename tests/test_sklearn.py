@@ -14,7 +14,6 @@ LAW = stats.multivariate_normal(cov=[[1, 0.8], [0.8, 1]])
 X, NEW = LAW.rvs((2, 250), random_state=0)
 WEIGHTS_ARE_COPIES = "check_sample_weight_equivalence_on_dense_data"
 EXPECTED_FAILURES = {
-    DestructorDensity: {WEIGHTS_ARE_COPIES: "copies of a row are each spread, and held out, alone"},
     OutlierDetector: {WEIGHTS_ARE_COPIES: "it asks for 1e-7, and float32 sums differ by more"},
 }
 

@@ -17,7 +17,9 @@ SAVED = Path(__file__).parent / "saved"
 DENSE = SAVED / "format1" / "dense.npz"
 
 
-@pytest.mark.parametrize("x64", [False, True], ids=["float32", "float64"])
+@pytest.mark.parametrize(
+    "x64", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["float32", "float64"]
+)
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
 def test_files_of_every_format_score_as_they_did(path, x64):
     expected = json.loads(path.with_name("scores.json").read_text())
@@ -28,6 +30,7 @@ def test_files_of_every_format_score_as_they_did(path, x64):
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_files_of_every_format_answer_as_they_did(path, tmp_path):
     """A model from `fit` keeps its distribution, but not which rows a key draws."""
     expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
@@ -39,6 +42,7 @@ def test_files_of_every_format_answer_as_they_did(path, tmp_path):
         assert arrays["columns"].tolist() == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_batch_of_models_is_saved_whole(tmp_path):
     fit = lambda n_layers: rf.fit_destructor(KEY, X, n_layers=n_layers, max_layers=4)
     rf.save(tmp_path / "m", models := jax.vmap(fit)(np.array([0, 3])))

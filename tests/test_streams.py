@@ -22,6 +22,7 @@ def assert_same(forest, expected):
 @pytest.mark.parametrize(
     "settings", [{}, {"depth": 40, "smoothing": 0.5, "capacity": 2400}], ids=["dense", "sparse"]
 )
+@pytest.mark.slow
 def test_a_scan_and_a_merge_equal_one_fit(settings):
     first = fit(CHUNKS[0], **settings)
     rest = lax.scan(lambda f, x: (rf.update(f, x), None), first, CHUNKS[1:])[0]
@@ -42,6 +43,7 @@ def test_a_growing_forest_turns_dense_and_compiles_only_when_it_doubles(compilat
     assert_same(rf.merge(fit(X, depth=13), fit(X, depth=13, capacity=4096)), twice)
 
 
+@pytest.mark.slow
 def test_shards_of_an_unbounded_forest_share_its_map():
     template = rf.fit_forest(KEY, np.round(CHUNKS[0], 2), n_trees=3, depth=6, smoothing=1.0)
     half = np.arange(len(X)) % 2

@@ -15,7 +15,7 @@ def _strict():
         yield
 
 
-@each(FITS, slow=set(FITS) - {"paper's forest", "boosted_tree", "fit"})
+@each(FITS, slow=set(FITS) - {"paper's forest"})
 def test_a_model_fits_scores_samples_and_differentiates(name, tmp_path):
     rf.save(tmp_path / "m", FITS[name](KEY, X))
     model = rf.load(tmp_path / "m")

@@ -41,6 +41,7 @@ def recursion(tree, x, lo, hi, node=0):
 
 
 @pytest.mark.parametrize("case", range(4))
+@pytest.mark.slow
 def test_matches_the_authors_code(x64, data_file, case):
     saved = np.load(data_file("reference/tree_destructor.npz"))
     get = lambda name: saved[f"case{case}_{name}"]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._core.blocks import sum_stack
+from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._data.prepare import Survey
 from jaxrfde._data.repeats import fingerprints, weight_of_equals
 from jaxrfde._data.thinning import thin
@@ -46,6 +47,7 @@ def make_trial(
 
 
 @jax.jit
+@on_any_mesh
 def trial_densities(trees: Trees, trial: Trial) -> Array:
     """`(max_depth, smoothings, n)`: each row's mean density over these trees, without itself."""
     n, path, grid = len(trial.own), towards(trial.points), trial.smoothings[:, None]
@@ -67,6 +69,7 @@ def trial_densities(trees: Trees, trial: Trial) -> Array:
 
 
 @jax.jit
+@on_any_mesh
 def best_settings(densities: list[Array], trial: Trial, depth: Array | None) -> tuple[Array, Array]:
     """The depth, unless it is given, and the smoothing. `densities` are of equally many trees."""
     mean, shares = functools.reduce(jnp.add, densities) / len(densities), trial.shares

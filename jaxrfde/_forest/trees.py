@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxrfde._core.blocks import map_rows, map_stack
 from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._forest.codes import Codes, along
 from jaxrfde._forest.dense import Dense, leaf_codes
 from jaxrfde._forest.gains import fork_gains
@@ -70,6 +71,7 @@ def bare(tables: Counts) -> Bare:
 
 
 @jax.jit
+@on_any_mesh
 def ready_to_walk(tables: Bare) -> Counts:
     if isinstance(tables, Dense):
         return tables
@@ -86,12 +88,14 @@ def ready_to_score(trees: Trees) -> Trees:
 
 
 @jax.jit
+@on_any_mesh
 def _gains(trees: Trees) -> Array:
     one_tree = lambda each: fork_gains(trees.tree(*each), each[1], trees.smoothing)
     return map_stack(one_tree, trees.each, 16 * trees.tables.capacity)
 
 
 @jax.jit
+@on_any_mesh
 def _leaf_densities(trees: Trees) -> Array:
     dtype, counts = trees.smoothing.dtype, trees.tables.counts
 
