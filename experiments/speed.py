@@ -43,7 +43,7 @@ def against_peers(shrink: int) -> Iterator[Row]:
     x = table(100_000 // shrink)
     rows = jnp.asarray(x)
     textbook = lambda: forests.textbook(KEY, rows, 100, 12)
-    yield row(f"Textbook JAX, {len(x):,} rows", fit_and_score(x), textbook, "40×", 1)
+    yield row(f"Textbook JAX, {len(x):,} rows", fit_and_score(x), textbook, "40×", 3)
 
     x = table(20_000 // shrink)
     rivals = {

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 import pytest
 
-# The tests are mostly compilation, which these flags halve. Set XLA_FLAGS, even to "", to do without.
+# The tests are mostly compilation, which these flags halve. Your own XLA_FLAGS replace them.
 _QUICK = "--xla_backend_optimization_level=1"
 _QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 os.environ.setdefault("XLA_FLAGS", _QUICK)

@@ -11,7 +11,7 @@ from jaxrfde._data.domain import TAIL_POWER, Domain, box, from_knots, segment
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 
-SAMPLE_ROWS = 2**15
+SAMPLE_ROWS = 40_960
 _MAX_SEGMENTS = 256
 _FEW_VALUES = 8
 _TIED_SHARE = 0.01  # fewer repeats than this are accidents of rounding

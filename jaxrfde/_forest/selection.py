@@ -18,7 +18,7 @@ from jaxrfde._forest.steps import ToGrid
 from jaxrfde._forest.trees import Counts, Trees
 from jaxrfde._forest.walk import Place
 
-ROWS = 2**12  # enough to rank settings; the counts behind them are those of all the rows
+ROWS = 2**11  # enough to rank settings; the counts behind them are those of all the rows
 _SMOOTHINGS = [2.0**k for k in range(-5, 9)]
 
 
