@@ -1,5 +1,6 @@
 """The few array idioms that every module shares."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -74,6 +75,15 @@ def _through_a_loop(arrays: Any) -> Any:
 _through_a_loop.defjvp(lambda primals, tangents: (unfused(*primals), *tangents))
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def add_up(terms: Array, axis: int = 0) -> Array:
+    """Along a short axis. On a CPU, plain additions are several times faster than a reduction."""
+    return functools.reduce(jnp.add, jnp.moveaxis(unfused(terms), axis, 0))
+
+
+add_up.defjvp(lambda axis, terms, tangents: (add_up(*terms, axis), tangents[0].sum(axis)))
+
+
 def product(a: Array, b: Array) -> Array:
     """`a @ b` in full precision, which accelerators don't use by default.
 
@@ -104,3 +114,10 @@ def select(condition: Array, yes: T, no: T) -> T:
 def below_one(dtype: Any) -> float:
     """The largest number below 1."""
     return 1 - float(jnp.finfo(dtype).epsneg)
+
+
+def scramble(bits: Array) -> Array:
+    """A hash of each uint32."""
+    for factor in (0x85EBCA77, 0xC2B2AE3D):
+        bits = (bits ^ (bits >> 16)) * jnp.uint32(factor)
+    return bits ^ (bits >> 16)

@@ -44,7 +44,7 @@ def by_rows(f: Callable[..., T], model: Fitted, rows: Rows, *more: Any) -> T:
     `f` treats each row alone, and returns arrays that are `(n,)` or `(n, d)`. Each of `more` has a
     leading axis of n, or is None.
     """
-    model, centring = model._named(None), model._centring
+    model, centring = model._anonymous(), model._centring
     shape = centring.batch_shape(rows.values)
     if not math.prod(shape) or not is_eager(model, rows, more):
         shards = find_shards(rows.values) if shape and mesh_of(rows) else Shards()

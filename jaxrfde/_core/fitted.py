@@ -44,6 +44,9 @@ class Fitted(_Named):
         object.__setattr__(renamed, "_names", names)
         return renamed
 
+    def _anonymous(self) -> Self:
+        return self._named(None)
+
     def _facts(self) -> dict[str, Any]:
         """For the `repr`."""
         return {}

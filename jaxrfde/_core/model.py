@@ -44,6 +44,21 @@ class Model(Fitted, abc.ABC):
     def _sample(self, key: Array, n: int) -> AnyArray:
         """n centred rows. More rows only add to them."""
 
+    @property
+    def _is_conditional(self) -> bool:
+        return False
+
+    def _log_prob_given(self, x: Any, given: Any) -> Array:
+        raise ValueError(self._given_fault())
+
+    def _sample_given(self, key: Array, shape: tuple[int, ...], given: Any) -> Array:
+        raise ValueError(self._given_fault())
+
+    def _given_fault(self) -> str:
+        if self._is_conditional:
+            return "the model was fitted with given, so it needs given here too"
+        return "the model was fitted without given; refit it with given, or use conditional_sample"
+
     def _truncate(self, **sizes: Any) -> Self:
         raise TypeError(f"truncate needs a forest or a deep destructor; got {type(self).__name__}")
 
@@ -63,12 +78,15 @@ def from_noise(
 
 
 @with_standard_promotion
-def log_prob(model: Model, x: ArrayLike) -> Array:
+def log_prob(model: Model, x: ArrayLike, *, given: ArrayLike | None = None) -> Array:
     """The log density of each row, in the units of the data: `(..., d)` to `(...)`.
 
-    A row with a NaN gives NaN, and a row outside the model's bounds gives -inf.
+    A row outside the model's bounds gives -inf. NaN is a gap to a model with `kinds`, and gives NaN
+    otherwise. A model fitted with `given` needs it here, `(..., k)`; it broadcasts with `x`.
     """
     check_model("model", model, Model)
+    if given is not None or model._is_conditional:
+        return model._log_prob_given(x, given)
     return by_rows(_log_prob, model, model._admit("x", x))
 
 
@@ -77,14 +95,21 @@ def _log_prob(model: Model, x: Array) -> Array:
 
 
 @with_standard_promotion
-def sample(key: Array, model: Model, n: int | Sequence[int]) -> Array:
-    """Draws `(n, d)` independent rows. `n` is static, and may also be a shape."""
+def sample(
+    key: Array, model: Model, n: int | Sequence[int], *, given: ArrayLike | None = None
+) -> Array:
+    """Draws `(n, d)` independent rows. `n` is static, and may also be a shape.
+
+    With `given` of shape `(..., k)`, it draws n for each condition: `(n, ..., d)`.
+    """
     key = checks.check_key(key)
     check_model("model", model, Model)
     sizes = n if isinstance(n, tuple | list) else (n,)
     shape = tuple(checks.static_int("n", size, 0) for size in sizes)
+    if given is not None or model._is_conditional:
+        return model._sample_given(key, shape, given)
     draw = _sample if is_eager(key, model) else _sample_in_one_program
-    return jax.device_put(draw(key, model._named(None), shape))
+    return jax.device_put(draw(key, model._anonymous(), shape))
 
 
 def _sample(key: Array, model: Model, shape: tuple[int, ...]) -> AnyArray:

@@ -45,7 +45,7 @@ def dispatching(value: bool = True) -> Iterator[None]:
         _is_dispatching.reset(token)
 
 
-def dispatch(f: Callable[..., T], *arrays: Any, **static: Any) -> T:
+def dispatch(f: Callable[..., T], /, *arrays: Any, **static: Any) -> T:
     """`f(*arrays, **static)`, as small programs if that is possible, and otherwise as one."""
     if not on_cpu(arrays):
         return _whole(f, tuple(static.items()))(*arrays)
@@ -138,3 +138,28 @@ def repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     while goes_on(state):
         state = step(state)
     return state
+
+
+def in_turn(f: Callable[[Array], T], count: int) -> T:
+    """`each`, for work that is too small to be worth a thread."""
+    indices = np.arange(count, dtype=np.int32)
+    return stacked([f(i) for i in indices]) if is_dispatching() else lax.map(f, indices)  # pyright: ignore[reportArgumentType]
+
+
+def fold(step: Callable[[Any, T], T], state: T, count: int) -> T:
+    """`lax.fori_loop`."""
+    if not is_dispatching():
+        return lax.fori_loop(0, count, step, state)
+    return functools.reduce(lambda state, i: step(i, state), range(count), state)
+
+
+def switch(index: Any, branches: list[Callable[[], T]]) -> T:
+    return branches[index]() if is_dispatching() else lax.switch(index, branches)
+
+
+def put(array: Any, index: Any, values: Any) -> Any:
+    """`array.at[index].set(values)`. While dispatching, it changes the array."""
+    if not is_dispatching():
+        return array.at[index].set(values)
+    array[index] = values
+    return array

@@ -30,7 +30,7 @@ class Lattice(NamedTuple):
         return (position + self.phase) * self.step
 
 
-class _Column(NamedTuple):
+class SortedColumn(NamedTuple):
     """A sorted sample of one column. Padding sorts last, as infinity."""
 
     values: Array
@@ -42,18 +42,18 @@ class _Column(NamedTuple):
         return self.values[jnp.clip(i, 0, last)]
 
 
-def sort_columns(x: Array, weights: Array) -> _Column:
+def sort_columns(x: Array, weights: Array) -> SortedColumn:
     """A stack of them."""
-    return jax.vmap(_sort, (1, None))(x, weights)
+    return jax.vmap(sort_column, (1, None))(x, weights)
 
 
-def entropy(columns: _Column) -> Array:
+def entropy(columns: SortedColumn) -> Array:
     """The sum of the columns' entropies; infinite if one looks like a continuum.
 
     The rows are distinct. A column is no continuum if it has few values, or even steps, or ties.
     """
 
-    def of_one(column: _Column) -> Array:
+    def of_one(column: SortedColumn) -> Array:
         gaps, is_gap, usual = _gaps(column)
         n_gaps, rows = is_gap.sum(), jnp.isfinite(column.values).sum()
         is_even = 2 * (is_gap & (abs(gaps - usual) < usual / 50)).sum() >= n_gaps
@@ -65,7 +65,7 @@ def entropy(columns: _Column) -> Array:
 
 
 def fit_columns(
-    columns: _Column, n_observations: Array, data: TrainingRows, fill_box: bool
+    columns: SortedColumn, n_observations: Array, data: TrainingRows, fill_box: bool
 ) -> tuple[Domain, Lattice]:
     """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
     columns = columns._replace(running=columns.running * (n_observations / columns.running[:, -1:]))
@@ -93,15 +93,15 @@ def _sorted(values: Array) -> Array:
     return from_sortable(jnp.sort(sortable(values)))
 
 
-def _sort(values: Array, weights: Array) -> _Column:
+def sort_column(values: Array, weights: Array) -> SortedColumn:
     """XLA sorts one array much faster than two, so weights find their values afterwards."""
     ordered = _sorted(jnp.where(weights > 0, values, jnp.inf))
     places = jnp.minimum(count_below(ordered, values), len(values) - 1)
     running = jnp.cumsum(add_at(jnp.zeros_like(weights), places, weights))
-    return _Column(ordered, jnp.pad(running, (1, 0)))
+    return SortedColumn(ordered, jnp.pad(running, (1, 0)))
 
 
-def _gaps(column: _Column) -> tuple[Array, Array, Array]:
+def _gaps(column: SortedColumn) -> tuple[Array, Array, Array]:
     """The gap after each value, whether it parts two distinct ones, and the usual such gap."""
     gaps = jnp.diff(column.values, append=jnp.inf)
     is_gap = (gaps > 0) & jnp.isfinite(gaps)
@@ -109,7 +109,7 @@ def _gaps(column: _Column) -> tuple[Array, Array, Array]:
     return gaps, is_gap, _sorted(jnp.where(is_gap, gaps, jnp.inf))[is_gap.sum() // 4]
 
 
-def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]:
+def _lattice(column: SortedColumn, resolution: Array | None) -> tuple[Lattice, Array]:
     """The lattice, and a positive length on the scale of the gaps between values."""
     gaps, is_gap, gap = _gaps(column)
     n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(jnp.asarray(0.5))
@@ -128,7 +128,7 @@ def _lattice(column: _Column, resolution: Array | None) -> tuple[Lattice, Array]
 
 
 def _knots(
-    column: _Column, lattice: Lattice, unit: Array, lo: Array, hi: Array
+    column: SortedColumn, lattice: Lattice, unit: Array, lo: Array, hi: Array
 ) -> tuple[Array, Array, Array]:
     """Knots near quantiles, but always between recorded values, so a tie fills its whole step."""
     rows = jnp.minimum(column.running[-1], SAMPLE_ROWS)
@@ -167,7 +167,7 @@ def _knots(
 
 
 def _edges(
-    column: _Column, lattice: Lattice, unit: Array, p: Array
+    column: SortedColumn, lattice: Lattice, unit: Array, p: Array
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     """Both edges of the value at each quantile `p`, each with the weight of the rows below it."""
     on_lattice = lattice.step > 0

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import add_at, count_below, take
+from jaxrfde._core.arrays import add_at, count_below, scramble, take
 
 _FEW_ROWS = 64  # distinct ones
 _SPARE_NATS = 2.0  # rows repeat by chance while there are under e² likely values for each row
@@ -40,9 +40,7 @@ def fingerprints(x: Array) -> Array:
     """A hash of each row."""
     bits = lax.bitcast_convert_type(jnp.where(x == 0, 0, x), jnp.uint32).reshape(len(x), -1)
     bits += np.arange(bits.shape[1], dtype=np.uint32) * np.uint32(0x9E3779B1)
-    for factor in (0x85EBCA77, 0xC2B2AE3D):
-        bits = (bits ^ (bits >> 16)) * np.uint32(factor)
-    return (bits ^ (bits >> 16)).sum(1, dtype=jnp.uint32)
+    return scramble(bits).sum(1, dtype=jnp.uint32)
 
 
 def merge_equal_rows(prints: Array, weights: Array) -> tuple[Array, Array]:

@@ -31,6 +31,7 @@ class TrainingRows:
     resolution: AnyArray | None
     is_box: bool = static()  # all the bounds are known, before tracing, to be finite
     shards: Shards = static()
+    has_gaps: bool = static(default=False)  # whether NaN is allowed
 
     @property
     def x(self) -> Array:
@@ -59,11 +60,18 @@ class TrainingRows:
         return jnp.asarray(valid)
 
 
-def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> TrainingRows:
-    x = checks.real_array("x", x)
-    if x.ndim not in (1, 2) or x.size == 0:
-        raise ValueError(f"x must have shape (n, d) or (n,), and not be empty; got shape {x.shape}")
-    n, d = len(x), x.size // len(x)
+def check_training(
+    x: Any,
+    weights: Any,
+    bounds: Any,
+    resolution: Any,
+    *,
+    name: str = "x",
+    is_label: np.ndarray | None = None,
+) -> TrainingRows:
+    """With `is_label`, which marks the columns that hold codes, NaN is a gap."""
+    x = checks.real_array(name, x)
+    d, n, has_gaps = count_columns(name, x), len(x), is_label is not None
     if n > MAX_COUNT or d > MAX_COLUMNS:
         raise ValueError(
             f"x may have at most {MAX_COUNT} rows and {MAX_COLUMNS} columns; got shape {x.shape}"
@@ -73,31 +81,54 @@ def check_training(x: Any, weights: Any, bounds: Any, resolution: Any) -> Traini
     if isinstance(weights, np.ndarray) and not weights.any():
         raise ValueError("weights are all 0, which leaves no rows to fit")
     lo, hi = _check_bounds(bounds, d)
-    is_box = not is_traced(lo, hi) and bool(np.isfinite([lo, hi]).all())
+    is_box = not has_gaps and not is_traced(lo, hi) and bool(np.isfinite([lo, hi]).all())
     if is_box:
         offset = _offset(np.asarray(lo), np.asarray(hi - lo), dtype)
     elif has_more_digits(x, dtype):
         offset = _offset(*_middle_and_spread(np.reshape(x, (n, d)), weights), dtype)
     else:
         offset = np.zeros(d)
+    offset = offset if is_label is None else np.where(is_label, 0, offset)
     centring = Centring(np.stack(two_floats(offset, dtype)), x.ndim == 1)
     lo, hi = ((end - np.asarray(centring.offset, float).sum(0)).astype(dtype) for end in (lo, hi))
     resolution = _check_resolution(resolution, d)
     data = TrainingRows(
-        centring, centring.admit("x", x), weights, lo, hi, resolution, is_box, find_shards(x)
+        centring,
+        centring.admit(name, x),
+        weights,
+        lo,
+        hi,
+        resolution,
+        is_box,
+        find_shards(x),
+        has_gaps,
     )
-    return _check_rows("x", x, data, may_be_empty=False)
+    return _check_rows(name, x, data, may_be_empty=False)
+
+
+def count_columns(name: str, x: AnyArray) -> int:
+    if x.ndim not in (1, 2) or x.size == 0:
+        raise ValueError(
+            f"{name} must have shape (n, d) or (n,), and not be empty; got shape {x.shape}"
+        )
+    return x.size // len(x)
 
 
 def check_more_rows(
-    name: str, x: Any, weights: Any, centring: Centring, lo: AnyArray, hi: AnyArray
+    name: str,
+    x: Any,
+    weights: Any,
+    centring: Centring,
+    lo: AnyArray,
+    hi: AnyArray,
+    has_gaps: bool = False,
 ) -> TrainingRows:
     """Further rows, which must have the same columns and lie within the centred bounds."""
     x = centring.check_shape(name, x)
     if len(centring.batch_shape(x)) != 1 or x.size == 0:
         raise ValueError(f"{name} must be a table of one or more rows; got shape {x.shape}")
     rows, weights = centring.admit(name, x), check_weights(weights, len(x))
-    data = TrainingRows(centring, rows, weights, lo, hi, None, False, find_shards(x))
+    data = TrainingRows(centring, rows, weights, lo, hi, None, False, find_shards(x), has_gaps)
     return _check_rows(name, x, data, may_be_empty=True)
 
 
@@ -187,6 +218,7 @@ def _offset(middle: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> np.ndarr
 def _bad_cells(data: TrainingRows) -> Array:
     x = data.x
     bad = ~(jnp.isfinite(x) & (x >= data.lo) & (x <= data.hi))
+    bad = bad & ~jnp.isnan(x) if data.has_gaps else bad
     return bad if data.weights is None else bad & (data.weights != 0)[:, None]
 
 
@@ -210,6 +242,7 @@ def _is_plainly_valid(data: TrainingRows) -> bool:
     """In NumPy, so that a new shape of good rows compiles nothing."""
     x, lo, hi = data.centring.centre_on_host(data.rows), np.asarray(data.lo), np.asarray(data.hi)
     x = x if data.weights is None else x[np.asarray(data.weights) > 0]
+    x = np.where(np.isnan(x), np.clip(0, lo, hi), x) if data.has_gaps else x
     least, most = x.min(initial=np.inf), x.max(initial=-np.inf)
     if not (np.isfinite([least, most]).all() and (lo < hi).all()):
         return False
@@ -234,6 +267,7 @@ def _check_rows(name: str, x: AnyArray, data: TrainingRows, *, may_be_empty: boo
     dtype = data.centring.offset.dtype
     if not np.isfinite(value):
         problem = "but training rows must be finite"
+        problem += ". For gaps, use jaxrfde.tables.fit, or fit with kinds" * bool(np.isnan(value))
     elif abs(value) > float(np.finfo(dtype).max):
         problem = f"which is too large for {dtype}"
     else:

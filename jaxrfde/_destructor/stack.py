@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,37 @@ from jaxrfde._destructor.recipe import Recipe
 _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 
 
-@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row", room="_room")
-@pytree
-class Stack(CubeDestructor):
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Layers:
     _layers: Any  # every array has a leading axis, of which the first `_n_layers` are used
     _n_layers: Array
+    _room: int | None = static(default=None, kw_only=True)  # a file holds only the layers in use
+
+    def _is_used(self, room: int) -> np.ndarray:
+        return np.arange(room) < np.asarray(self._n_layers)[..., None]
+
+    def _before_saving(self) -> Self:
+        room = jax.tree.leaves(self._layers)[0].shape[self._n_layers.ndim]
+        layers = jax.tree.map(lambda a: np.asarray(a)[self._is_used(room)], self._layers)
+        return dataclasses.replace(self, _layers=layers, _room=room)
+
+    def _after_loading(self) -> Self:
+        if self._room is None:
+            return self
+        is_used = self._is_used(self._room)
+
+        def spread(used: np.ndarray) -> np.ndarray:
+            layers = np.zeros(is_used.shape + used.shape[1:], used.dtype)
+            layers[is_used] = used
+            return layers
+
+        return dataclasses.replace(self, _layers=jax.tree.map(spread, self._layers), _room=None)
+
+
+@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row", room="_room")
+@pytree
+class Stack(Layers, CubeDestructor):
     _row: Array
-    _room: int | None = static(default=None)  # in a file, which holds only the layers in use
 
     def _like_a_row(self) -> Array:
         return self._row
@@ -44,26 +68,6 @@ class Stack(CubeDestructor):
     def _first(self, n_layers: Array, size: int) -> "Stack":
         layers = jax.tree.map(lambda a: a[: max(size, 1)], self._layers)
         return dataclasses.replace(self, _layers=layers, _n_layers=n_layers)
-
-    def _is_used(self, room: int) -> np.ndarray:
-        return np.arange(room) < np.asarray(self._n_layers)[..., None]
-
-    def _before_saving(self) -> "Stack":
-        room = jax.tree.leaves(self._layers)[0].shape[self._n_layers.ndim]
-        layers = jax.tree.map(lambda a: np.asarray(a)[self._is_used(room)], self._layers)
-        return dataclasses.replace(self, _layers=layers, _room=room)
-
-    def _after_loading(self) -> "Stack":
-        if self._room is None:
-            return self
-        is_used = self._is_used(self._room)
-
-        def spread(used: np.ndarray) -> np.ndarray:
-            layers = np.zeros(is_used.shape + used.shape[1:], used.dtype)
-            layers[is_used] = used
-            return layers
-
-        return dataclasses.replace(self, _layers=jax.tree.map(spread, self._layers), _room=None)
 
 
 def _step(

@@ -1,6 +1,5 @@
 """What `fit` returns: the mean of its members' densities."""
 
-import functools
 import weakref
 from typing import Any
 
@@ -9,22 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.batches import in_batches
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.model import Model
-from jaxrfde._core.programs import between_programs, dispatch, each, is_dispatching, pad_to, program
+from jaxrfde._core.programs import (
+    array_module,
+    between_programs,
+    dispatch,
+    is_dispatching,
+    pad_to,
+)
 from jaxrfde._core.pytree import pytree, saved_as
-from jaxrfde._core.threads import in_threads
-from jaxrfde._destructor.base import open_uniform
+from jaxrfde._fit.drawing import by_member, uniform_rows
 from jaxrfde._fit.member import Member, PaddedMember, see
 from jaxrfde._fit.plan import BLOCK, padded_columns
-from jaxrfde._fit.table import LIGHT
 from jaxrfde._triangular.views import DataViews
 
 _SMALL_BLOCK = 64
-_NOISE_BLOCK = 4096
 
 # By their stacked members, which renamed copies of an ensemble share.
 _padded: weakref.WeakKeyDictionary[Member, tuple[DataViews, list[PaddedMember]]]
@@ -94,49 +95,13 @@ def _log_prob(model: Ensemble, x: Array) -> Array:
 
 
 def _sample(key: Array, model: Ensemble, *, n: int) -> AnyArray:
-    """Each row picks a member, which turns that row's uniform numbers into values."""
-    d, dtype = model._centring.d, model._centring.offset.dtype
-    draw = functools.partial(_noise, key, columns=padded_columns(d), dtype=dtype)
-    noise = each(draw, -(-n // _NOISE_BLOCK), _NOISE_BLOCK * d)
-    noise = noise.reshape(-1, noise.shape[-1])[:n]
-    choices = (noise[:, 0] * model._size).astype(np.int32).clip(max=model._size - 1)
-    if not is_dispatching():
-        return jnp.where(
-            model._is_valid, _draw_by_member(model, choices, noise[:, 1 : d + 1]), jnp.nan
-        )
-
-    (views, members), rows = model._as_programs(), np.empty((n, d), dtype)
-
-    def fill(i: int) -> None:
-        own, restore = choices == i, functools.partial(members[i].from_uniform, views)
-        rows[own] = in_batches(restore, noise[own, 1:], BLOCK)[:, :d]
-
-    in_threads(fill, np.unique(choices).tolist())
-    return np.where(model._is_valid, rows, np.nan)
-
-
-@program("columns", "dtype", light_below=LIGHT)
-def _noise(key: Array, block: Array, *, columns: int, dtype: np.dtype) -> Array:
-    return open_uniform(jax.random.fold_in(key, block), (_NOISE_BLOCK, columns + 1), dtype)
-
-
-def _draw_by_member(model: Ensemble, choices: Array, u: Array) -> Array:
-    """With the rows sorted by member, each member draws its own, and at most a block more."""
-    n, order = len(u), jnp.argsort(choices)
-    counts = jnp.bincount(choices, length=model._size)
-    size = min(-(-n // (2 * model._size)), 2 * BLOCK)
-    u = jnp.pad(u[order], ((0, size), (0, 0)), constant_values=0.5)
-
-    def fill(rows: Array, each: tuple[Member, Array, Array]) -> tuple[Array, None]:
-        member, start, count = each
-
-        def draw(i: Array, rows: Array) -> Array:
-            at = start + i * size
-            drawn = member.from_uniform(model._views, lax.dynamic_slice_in_dim(u, at, size))
-            return lax.dynamic_update_slice_in_dim(rows, drawn, at, 0)
-
-        return lax.fori_loop(0, -(-count // size), draw, rows), None
-
-    starts = jnp.cumsum(counts) - counts
-    by_member = lax.scan(fill, jnp.zeros_like(u), (model._members, starts, counts))[0][:n]
-    return by_member.at[order].set(by_member)
+    d = model._centring.d
+    choices, u = uniform_rows(key, n, d, model._size, model._centring.offset.dtype)
+    if is_dispatching():
+        views, members = model._as_programs()
+        draw = lambda i, u: members[i].from_uniform(views, u)
+    else:
+        member = lambda i: jax.tree.map(lambda a: a[i], model._members)
+        u, draw = u[:, :d], lambda i, u: member(i).from_uniform(model._views, u)
+    rows = by_member(draw, choices, u, model._size, BLOCK)[:, :d]
+    return array_module().where(model._is_valid, rows, np.nan)

@@ -1,4 +1,4 @@
-"""`fit`: prepare the table once, fit the members side by side, and take their mean."""
+"""Prepares a table of plain numbers once, fits the members side by side, and takes their mean."""
 
 import functools
 from collections.abc import Callable
@@ -10,11 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.names import names_of
 from jaxrfde._core.programs import between_programs, dispatch, dispatching, stacked
-from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import in_threads, is_eager, on_cpu
 from jaxrfde._data.prepare import room_for
@@ -30,41 +28,19 @@ from jaxrfde._fit.training import fit_member
 T = TypeVar("T")
 
 
-@with_standard_promotion
-def fit(
+def fit_ensemble(
     key: Array,
     x: ArrayLike,
-    *,
-    bounds: tuple[ArrayLike, ArrayLike] | None = None,
-    weights: ArrayLike | None = None,
-    resolution: ArrayLike | None = None,
-    validation: ArrayLike | None = None,
-    effort: float = 1.0,
-    progress: Callable[[int, int], Any] | None = None,
+    bounds: Any,
+    weights: Any,
+    resolution: Any,
+    validation: Any,
+    effort: float,
+    progress: Callable[[int, int], Any] | None,
 ) -> Ensemble:
-    """The best density that the library can find for a table, with nothing to tune.
-
-    Args:
-        key: A random key.
-        x: `(n, d)` rows, or `(n,)` scalars.
-        bounds: `(lo, hi)`, each a scalar or `(d,)`; an infinite entry leaves that side open.
-        weights: `(n,)` frequencies; weight 0 drops a row.
-        resolution: The step to which each column was recorded; rows are spread over their steps
-            before fitting. `None` infers it.
-        validation: Rows on which to stop. Without them, each member holds out its own part of `x`.
-        effort: Scales the time spent, from 0.01 to 100; static.
-        progress: Called as `progress(done, total)`, from 0 up to `total`, one call at a time but
-            from any thread. Inside `jit` it is a `jax.debug.callback`.
-    """
-    key = checks.check_key(key)
-    if checks.is_traced(effort):
-        raise TypeError("effort fixes shapes, so it must be a Python number, not traced")
-    checks.traceable_float("effort", effort, "between 0.01 and 100", lambda v: 0.0099 < v <= 100)
-    if progress is not None and not callable(progress):
-        raise TypeError(f"progress must be a function of (done, total); got {progress!r}")
     data, names = check_training(x, weights, bounds, resolution), names_of(x)
     held_out = check_validation(validation, data, names)
-    plan = make_plan(len(data.rows.values), room_for(data), data.centring.d, float(effort))
+    plan = make_plan(len(data.rows.values), room_for(data), data.centring.d, effort)
     meter = Meter(progress, plan.members, data.centring.d + 1)
     if is_eager(key, data, held_out):
         return _fit_by_members(key, data, held_out, plan, meter)._named(names)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrfde._core import checks
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._triangular.batches import BATCH
 
@@ -64,3 +65,10 @@ def padded_columns(d: int) -> int:
 def padded_rows(n: int) -> int:
     """Padding costs the networks nothing, so these sizes can be a factor of four apart."""
     return _LEAST_ROWS * 4 ** math.ceil(math.log2(power_of_two(n, _LEAST_ROWS) / _LEAST_ROWS) / 2)
+
+
+def check_effort(effort: Any) -> float:
+    if checks.is_traced(effort):
+        raise TypeError("effort fixes shapes, so it must be a Python number, not traced")
+    checks.traceable_float("effort", effort, "between 0.01 and 100", lambda v: 0.0099 < v <= 100)
+    return float(effort)

@@ -31,3 +31,8 @@ class Meter:
         if self._progress is not None:
             with dispatching(False):  # the caller's function may trace the library
                 self._progress(sum(self._done), self._parts * len(self._done))
+
+
+def check_progress(progress: Any) -> None:
+    if progress is not None and not callable(progress):
+        raise TypeError(f"progress must be a function of (done, total); got {progress!r}")

@@ -19,7 +19,7 @@ from jaxrfde._fit.plan import Plan, padded_rows
 from jaxrfde._triangular.views import DataViews, Seen
 
 LIGHT = 2**22  # numbers; a program that handles fewer is quicker to run than to optimise
-_MOST_VALIDATION_ROWS = 2**15
+MOST_VALIDATION_ROWS = 2**15
 
 
 class SharedTable(NamedTuple):
@@ -38,7 +38,7 @@ def share_table(
     if not is_dispatching():
         is_valid = data.is_valid() & (validation is None or validation.is_valid())
     if validation is not None:
-        rows = min(padded_rows(len(validation.rows.values)), _MOST_VALIDATION_ROWS)
+        rows = min(padded_rows(len(validation.rows.values)), MOST_VALIDATION_ROWS)
         validation = _resized(validation, rows, plan.columns)
     return _prepare(key, _resized(data, plan.rows, plan.columns), validation), is_valid
 
@@ -51,7 +51,7 @@ def _resized(data: TrainingRows, rows: int, columns: int) -> TrainingRows:
     weights = numpy.ones(len(x), dtype) if weights is None else numpy.asarray(weights, dtype)
     if len(x) > rows:
         padded = pad_to(weights, power_of_two(len(x)) if is_dispatching() else None)
-        picked, weights = between_programs(_thin(data.shards.whole(padded), most=rows))
+        picked, weights = between_programs(thin_rows(data.shards.whole(padded), most=rows))
         x = x[picked]
     x, weights = data.shards.whole((pad_to(x, rows, columns), pad_to(weights, rows)))
     return dataclasses.replace(
@@ -68,7 +68,7 @@ def _resized(data: TrainingRows, rows: int, columns: int) -> TrainingRows:
 
 
 @program("most")
-def _thin(weights: Array, *, most: int) -> tuple[Array, Array]:
+def thin_rows(weights: Array, *, most: int) -> tuple[Array, Array]:
     return thin(weights, most)
 
 

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import unfused
+from jaxrfde._core.arrays import add_up, unfused
 from jaxrfde._triangular.views import Seen
 
 LEAST_WIDTH = 32
@@ -80,9 +80,9 @@ def predict(network: Array, context: Context, precision: str | None = "highest")
     is_bias = np.arange(len(last))[:, None] == 0
     used = min(len(context.inputs), len(first) * len(last))  # any others are padding
     h = dot(jnp.hstack(first)[:, :used], context.inputs[:used])
-    h = jnp.where(is_bias, 1, _activation(h))
+    h = jnp.where(is_bias, 1, activation(h))
     for matrix in (second, third):
-        h = jnp.where(is_bias, 1, h + _activation(dot(matrix, h)))
+        h = jnp.where(is_bias, 1, h + activation(dot(matrix, h)))
     heads = dot(_heads(len(last)).astype(h.dtype), last)
     logit, centre, log_scale = (
         dot(head, h) + start.astype(h.dtype) for head, start in zip(heads, _GAUSSIAN, strict=True)
@@ -115,17 +115,17 @@ def log_density(mixture: Mixture, seen: Seen) -> Array:
     exponent = mixture.logit - distance - mixture.log_scale + log_slope
     top = _largest(exponent)
     terms = jnp.exp(exponent - top) / ((1 + jnp.exp(-distance)) ** 2 * mixture.within)
-    return top + jnp.log(_total(terms) / _total(jnp.exp(mixture.logit)))
+    return top + jnp.log(add_up(terms) / add_up(jnp.exp(mixture.logit)))
 
 
 def cdf_of(mixture: Mixture) -> Callable[[Seen], Array]:
     """With all that doesn't depend on the value worked out once, since a search calls it often."""
     odds, rate = jnp.exp(mixture.logit), jnp.exp(-mixture.log_scale)
-    shares = odds / (_total(odds) * mixture.within)
+    shares = odds / (add_up(odds) * mixture.within)
 
     def cdf(seen: Seen) -> Array:
         standard = (jnp.where(_IS_RANKED, seen.rank, seen.score) - mixture.centre) * rate
-        return _total(shares / (1 + jnp.exp(jnp.minimum(-standard, 80))) - shares * mixture.below)
+        return add_up(shares / (1 + jnp.exp(jnp.minimum(-standard, 80))) - shares * mixture.below)
 
     return cdf
 
@@ -134,20 +134,11 @@ def _largest(terms: Array) -> Array:
     return unfused(reduce(jnp.maximum, unfused(lax.stop_gradient(terms))))
 
 
-@jax.custom_jvp
-def _total(terms: Array) -> Array:
-    """Over the components. On a CPU, plain additions are several times faster than a reduction."""
-    return reduce(jnp.add, unfused(terms))
-
-
-_total.defjvps(lambda tangent, *_: tangent.sum(0))
-
-
 def _standardise(mixture: Mixture, seen: Seen) -> Array:
     value = jnp.where(_IS_RANKED, seen.rank, seen.score)
     return (value - mixture.centre) * jnp.exp(-mixture.log_scale)
 
 
-def _activation(x: Array) -> Array:
+def activation(x: Array) -> Array:
     """Shaped like SiLU, with no exponential."""
     return 0.5 * x * (1 + x * lax.rsqrt(1 + x * x))

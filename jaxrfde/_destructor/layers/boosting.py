@@ -53,7 +53,9 @@ def grow_layer(
         )
         volume = (jnp.arange(bins - 1, dtype=dtype) + phases[k]) / (bins - 1)
         mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1) * unit, volume)
-        best = _argmax((gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1))
+        best = first_largest(
+            (gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1)
+        )
         feature, share = (best // (bins - 1)).astype(jnp.int32), volume.ravel()[best]
         left_prob = share + learning_rate * (mass.reshape(width, -1)[slots, best] - share)
 
@@ -136,7 +138,7 @@ def _candidates(counts: Array, volume: Array) -> tuple[Array, Array]:
     return mass, left * jnp.log(mass / volume) + (total - left) * jnp.log((1 - mass) / (1 - volume))
 
 
-def _argmax(scores: Array) -> Array:
+def first_largest(scores: Array) -> Array:
     """Of each row. Two plain reductions are several times faster on a CPU than XLA's fused one."""
     is_best = scores == scores.max(1, keepdims=True)
     return (is_best * jnp.arange(scores.shape[1], dtype=jnp.int32)).max(1)

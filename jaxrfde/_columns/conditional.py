@@ -1,0 +1,131 @@
+"""The distribution of one column, given the traits of those that are known."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrfde._columns import network
+from jaxrfde._columns.head import LIMIT, Context, Head, Place, log_gap_or_not
+from jaxrfde._columns.inputs import Inputs
+from jaxrfde._columns.trees import Trees
+from jaxrfde._core.arrays import product, take, unfused
+from jaxrfde._core.pytree import pytree, saved_as
+
+OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
+
+
+@saved_as("guide", slopes="slopes", spread="spread", networks="networks")
+@pytree
+class Guide:
+    """A number's expected place on both scales: a regression, and networks for what it leaves."""
+
+    slopes: Array  # (2, inputs)
+    spread: Array
+    networks: Array | None
+
+    def predict(self, inputs: Array) -> Array:
+        linear = product(self.slopes, inputs)
+        if self.networks is None:
+            return linear
+        return linear + jax.lax.map(lambda own: network.run(own, inputs, 2), self.networks).mean(0)
+
+
+@saved_as("fences", source="source", shift="shift")
+@pytree
+class Fences:
+    """Other columns that this one never passed. Each array is `(2, k)`: those below, then above."""
+
+    source: Array
+    shift: Array  # NaN for no column
+
+    def read(self, traits: Array) -> tuple[Array, Array]:
+        values = take(traits, self.source) + self.shift[..., None]
+        floors, ceilings = (
+            jnp.where(jnp.isnan(a), end, a)
+            for a, end in zip(values, (-jnp.inf, jnp.inf), strict=True)
+        )
+        return floors.max(0), ceilings.min(0)
+
+
+@saved_as("reading", inputs="inputs", tree_inputs="tree_inputs", fences="fences", guide="guide")
+@pytree
+class Reading:
+    """How a column reads the others."""
+
+    inputs: Inputs  # the first few are silent, and make room for `OWN_INPUTS`
+    tree_inputs: Inputs
+    fences: Fences
+    guide: Guide
+
+    def plain_inputs(self, traits: Array) -> Array:
+        return self.inputs.read(traits).at[0].set(1)
+
+    def context(self, traits: Array, prediction: Array) -> Context:
+        return Context(prediction, self.guide.spread, *self.fences.read(traits))
+
+    def for_trees(self, traits: Array, prediction: Array) -> Array:
+        return self.tree_inputs.read(traits).at[0].set(jax.nn.sigmoid(prediction[1]))
+
+
+def with_prediction(inputs: Array, prediction: Array) -> Array:
+    return inputs.at[1:OWN_INPUTS].set(
+        jnp.clip(prediction, -8, 8) / jnp.array([[1], [2]], inputs.dtype)
+    )
+
+
+def outputs_of(
+    weights: Array, inputs: Array, prior: Array, precision: str | None = "highest"
+) -> Array:
+    return (
+        jnp.clip(network.run(weights, inputs, len(prior), precision), -LIMIT, LIMIT)
+        + prior[:, None]
+    )
+
+
+class Law(NamedTuple):
+    """A column's distribution in each of n rows."""
+
+    head: Head
+    outputs: Array
+    context: Context
+    trees: Trees
+    tree_inputs: Array
+
+    def log_gap_or_not(self, is_gap: Array | bool) -> Array:
+        return log_gap_or_not(self.outputs, is_gap)
+
+    def place(self, x: Array) -> Place:
+        """Among the values that aren't gaps."""
+        return self.trees.forward(self.tree_inputs, self.head.place(self.outputs, self.context, x))
+
+    def log_prob(self, x: Array) -> Array:
+        is_gap = jnp.isnan(x)
+        return self.log_gap_or_not(is_gap) + jnp.where(is_gap, 0, self.place(x).log_density)
+
+    def quantiles(self, u: Array) -> Array:
+        """At `(k, n)` levels."""
+        value_at = self.head.value_at(unfused(self.outputs), self.context)
+        return jax.lax.map(value_at, self.trees.inverse(self.tree_inputs, u))
+
+    def draw(self, u: Array, allows_gaps: Array | bool = True) -> Array:
+        gap = jnp.where(allows_gaps, jnp.exp(jax.lax.stop_gradient(self.log_gap_or_not(True))), 0)
+        value = self.quantiles((u / jnp.maximum(1 - gap, 1e-9))[None])[0]
+        return jnp.where(u >= 1 - gap, jnp.nan, value)
+
+
+@saved_as("conditional", reading="reading", networks="networks", trees="trees")
+@pytree
+class Conditional:
+    reading: Reading
+    networks: Array  # stacked; their distributions are averaged
+    trees: Trees
+
+    def law(self, head: Head, traits: Array) -> Law:
+        inputs = self.reading.plain_inputs(traits)
+        prediction = self.reading.guide.predict(inputs)
+        inputs = with_prediction(inputs, prediction)
+        outputs = jnp.stack([outputs_of(own, inputs, head.prior) for own in self.networks])
+        context = self.reading.context(traits, prediction)
+        return Law(head, outputs, context, self.trees, self.reading.for_trees(traits, prediction))

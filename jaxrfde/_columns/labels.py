@@ -1,0 +1,84 @@
+"""The head of a category: a probability for each label."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde._columns.head import GAP, TINY, Context, Head, Place, Traits, gap_odds, log_odds
+from jaxrfde._core.arrays import add_at, product, take
+from jaxrfde._core.pytree import pytree, saved_as
+
+MOST_LABELS = 1023
+
+
+def label_outputs(labels: int) -> int:
+    """One of a few sizes, so that columns share programs."""
+    return next(size for size in (32, 128, MOST_LABELS + 1) if labels < size)
+
+
+@saved_as("labels", prior="prior", ranks="ranks", count="count")
+@pytree
+class Labels(Head):
+    has_scales: ClassVar[bool] = False
+
+    prior: Array
+    ranks: Array  # of each label, if the rows were sorted by code
+    count: Array
+
+    def traits(self, x: Array) -> Traits:
+        code, nothing = self._code(x), jnp.full_like(x, jnp.nan)
+        is_seen = code >= 0
+        rank = jnp.where(is_seen, take(self.ranks, jnp.maximum(code, 0)), jnp.nan)
+        return Traits(
+            jnp.where(is_seen, x, jnp.where(jnp.isnan(x), GAP, nothing)), nothing, rank, nothing
+        )
+
+    def observe(self, x: Array, context: Context, own_weight: Array | None = None) -> Array:
+        return self._code(x).astype(x.dtype)
+
+    @staticmethod
+    def log_density(outputs: Array, observed: Array, spread: Array) -> Array:
+        shares = _shares(outputs)
+        return jnp.log(jnp.where(_codes(shares) == observed, shares, 0).sum(0) + TINY)
+
+    def place(self, outputs: Array, context: Context, x: Array) -> Place:
+        shares, code = _shares(outputs), self._code(x)
+        start = jnp.where(_codes(shares) < code, shares, 0).sum(0)
+        width = jnp.where(_codes(shares) == code, shares, 0).sum(0)
+        return Place(start, width, jnp.log(width + TINY))
+
+    def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
+        shares = _shares(outputs)
+        starts = product(jnp.tri(len(shares), k=-1, dtype=shares.dtype), shares)
+        return lambda u: jnp.where((starts <= u) & (shares > 0), _codes(shares), 0).max(0)
+
+    def log_broad(self, x: Array) -> Array:
+        """Whatever is not a label's code counts as one more label."""
+        return jnp.full_like(x, -jnp.log(self.count + 1))
+
+    def _code(self, x: Array) -> Array:
+        """-1 for what training never showed."""
+        is_code = (x >= 0) & (x < self.count) & (x == jnp.round(x))
+        code = jnp.where(is_code, x, 0).astype(jnp.int32)
+        return jnp.where(is_code & ~jnp.isnan(take(self.ranks, code)), code, -1)
+
+
+def fit_labels(x: Array, weights: Array, count: Array, outputs: int) -> Labels:
+    codes = jnp.clip(jnp.nan_to_num(x).astype(jnp.int32), 0, outputs - 2)
+    counts = add_at(jnp.zeros(outputs - 1, x.dtype), codes, jnp.where(jnp.isnan(x), 0, weights))
+    ranks = jnp.where(counts > 0, (jnp.cumsum(counts) - counts / 2) / counts.sum(), jnp.nan)
+    # A column of gaps alone still needs a label, for its probabilities to be defined.
+    counts = counts.at[0].add(counts.sum() == 0)
+    return Labels(jnp.append(gap_odds(x, weights), log_odds(counts, counts.sum())), ranks, count)
+
+
+def _shares(outputs: Array) -> Array:
+    odds = jnp.exp(outputs[:, 1:].mean(0))
+    return odds / odds.sum(0)
+
+
+def _codes(shares: Array) -> np.ndarray:
+    return np.arange(len(shares), dtype=shares.dtype)[:, None]

@@ -1,0 +1,274 @@
+"""The head of a number: logistics on two scales, and spikes. A step gets all the mass within it."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde._columns.head import GAP, NEVER, PLAIN, TINY, Context, Head, Place, Traits
+from jaxrfde._columns.logistics import Logistics, truncated
+from jaxrfde._columns.scales import Clock, Curve, Ranks, Span, curve_span, logit, rank_span
+from jaxrfde._core.arrays import add_up, select, take
+from jaxrfde._core.pytree import pytree, saved_as
+from jaxrfde._data.columns import Lattice
+from jaxrfde._destructor.layers.normal import invert_cdf
+
+COMPONENTS, SPIKES = 5, 27  # on each scale; and so that there are 64 outputs
+_SHAPES = 3, 2, COMPONENTS + 1  # logits, centres and log scales, each with a shared part
+_SHARED_GAIN = np.array([3.0, 1.0, 1.0])[:, None, None, None]
+# Logits, centres and log scales that make nearly a standard normal.
+_GAUSSIAN = np.array([[-1.38, 0, 0.4, 0, -1.38], [-1.58, -0.76, 0, 0.76, 1.58], [-1.06] * 5])
+
+
+class Observed(NamedTuple):
+    """Pairs are for the two scales."""
+
+    start: Array
+    width: Array
+    log_slope: Array
+    prediction: Array
+    lo: Array
+    hi: Array
+    spike: Array  # the index of the one that the value is, or PLAIN
+    spikes_below: Array
+    first_spike: Array  # of those within reach
+    last_spike: Array
+    log_step: Array
+
+
+class _Law(NamedTuple):
+    logistics: Logistics  # (networks, 2, components, n)
+    shares: Array  # of those
+    spike_shares: Array  # (spikes, n)
+
+
+@saved_as(
+    "numbers",
+    prior="prior",
+    step="step",
+    phase="phase",
+    bounds="bounds",
+    limits="limits",
+    spikes="spikes",
+    clock="clock",
+    curve="curve",
+    ranks="ranks",
+    is_smooth="is_smooth",
+)
+@pytree
+class Numbers(Head):
+    has_scales: ClassVar[bool] = True
+
+    prior: Array
+    step: Array
+    phase: Array
+    bounds: Array  # (2,), the caller's
+    limits: Array  # (2,), of what is sampled
+    spikes: Array  # in order, and then infinities
+    clock: Clock | None
+    curve: Curve
+    ranks: Ranks
+    is_smooth: Array  # if so, both scales are the score
+
+    def traits(self, x: Array) -> Traits:
+        is_gap, value = jnp.isnan(x), self._snap(jnp.nan_to_num(x))
+        time, _ = self._read_clock(value)
+        score = self.curve.at(time)[0]
+        rank = jnp.where(
+            self.is_smooth,
+            1 / (1 + jnp.exp(-1.7 * jnp.clip(score, -40, 40))),
+            self.ranks.at(time)[0],
+        )
+        code = jnp.where(is_gap, GAP, self._spike(value)[0]).astype(x.dtype)
+        return Traits(code, *(jnp.where(is_gap, jnp.nan, a) for a in (score, rank, value)))
+
+    def on_scales(self, x: Array) -> Array:
+        """`(2, n)`: where points lie on both."""
+        time, _ = self._read_clock(x)
+        score = self.curve.at(time)[0]
+        return jnp.stack([score, jnp.where(self.is_smooth, score, logit(self.ranks.at(time)[0]))])
+
+    def regression_targets(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        """Values on both scales, and weights that keep a large spike from deciding the slopes."""
+        value = self._snap(jnp.nan_to_num(x))
+        spike = self._spike(value)[0]
+        excess = jnp.where(
+            spike == PLAIN, 0, jnp.exp(take(self.prior[-SPIKES:], jnp.maximum(spike, 0)))
+        )
+        weights = jnp.where(jnp.isnan(x), 0, weights) / jnp.maximum(excess / 0.03, 1)
+        return jnp.clip(self.on_scales(value), -10, 10), weights
+
+    def observe(self, x: Array, context: Context, own_weight: Array | None = None) -> Observed:
+        x, (lo, hi) = self._snap(jnp.nan_to_num(x)), self._reach(context)
+        time, pace = self._read_clock(x)
+        rank, slope, rows = self.ranks.at(time)
+        smooth, ranked = (
+            curve_span(self.curve, time, self.step * pace),
+            rank_span(rank, slope, self.step * pace),
+        )
+        if own_weight is not None:  # a histogram overrates the rows that built it
+            others = jnp.clip(1 - jnp.minimum(own_weight, 1) / rows, 0.1, 1)
+            ranked = ranked._replace(log_slope=ranked.log_slope + jnp.log(others))
+        spans = Span(
+            *map(jnp.stack, zip(smooth, select(self.is_smooth, smooth, ranked), strict=True))
+        )
+
+        spike, below = self._spike(x)
+        is_within = (x >= lo) & (x <= hi)
+        # Without a step, a spike is a point, where a density has no mass.
+        has_mass = is_within & (pace > 0) & ((self.step > 0) | (spike == PLAIN))
+        log_slope = jnp.where(has_mass, spans.log_slope + jnp.log(jnp.maximum(pace, TINY)), NEVER)
+        counts = spike, below, self._spike(lo)[1], (self.spikes[:, None] <= hi).sum(0) - 1
+        return Observed(
+            spans.start,
+            spans.width,
+            log_slope,
+            context.prediction,
+            self.on_scales(lo),
+            self.on_scales(hi),
+            *(a.astype(x.dtype) for a in counts),
+            jnp.full_like(x, jnp.log(jnp.where(self.step > 0, self.step, 1))),
+        )
+
+    @staticmethod
+    def log_density(outputs: Array, observed: Observed, spread: Array) -> Array:
+        return _log_density(_law(outputs, observed, spread), observed)
+
+    def place(self, outputs: Array, context: Context, x: Array) -> Place:
+        observed = self.observe(x, context)
+        law = _law(outputs, observed, context.spread)
+        log_density = _log_density(law, observed)
+        start = _body_cdf(law, observed.start) + _spikes_where(law, observed.spikes_below > _SPIKE)
+        has_width = (self.step > 0) | (observed.spike != PLAIN)
+        width = jnp.exp(jnp.minimum(log_density + observed.log_step, 0))
+        return Place(start, jnp.where(has_width, width, 0), log_density)
+
+    def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
+        lo, hi = self._reach(context)
+        law = _law(outputs, self.observe(lo, context), context.spread)
+
+        def cdf(x: Array) -> Array:
+            return _body_cdf(law, self.on_scales(x)) + _spikes_where(law, self.spikes[:, None] <= x)
+
+        def value(u: Array) -> Array:
+            inward = self.step / 4  # so that an end rounds to the step inside it
+            x = invert_cdf(cdf, jnp.maximum(u, TINY), lo, hi)
+            return self._snap(
+                jnp.clip(
+                    jnp.where(cdf(lo) >= jnp.maximum(u, TINY), lo, x), lo + inward, hi - inward
+                )
+            )
+
+        return value
+
+    def log_broad(self, x: Array) -> Array:
+        x = jnp.nan_to_num(x)
+        curve = Curve(
+            self.curve.centre,
+            self.curve.rate * jnp.minimum(self.curve.gain, 1e3),
+            0 * x[0],
+            1 + 0 * x[0],
+        )
+        lo, hi = (curve.at(end)[0] for end in self._edges(*self.bounds))
+        span = curve_span(curve, self._snap(x), self.step)
+        broad = truncated(0 * lo, 0 * lo, lo, hi)
+        # Beyond what the logistic resolves, its tail is an exponential.
+        far = jnp.maximum(abs(span.start - broad.centre) - 30, 0)
+        density = broad.mean_density(
+            span.start - jnp.sign(span.start - broad.centre) * far, span.width
+        )
+        is_inside = (x >= self.bounds[0]) & (x <= self.bounds[1])
+        return jnp.where(is_inside, jnp.log(density) - far + span.log_slope, -jnp.inf)
+
+    def _reach(self, context: Context) -> tuple[Array, Array]:
+        """Each row's limits. A floor or a ceiling that would leave no room is ignored."""
+        floor, ceiling = self._edges(context.floor, context.ceiling)
+        lo = jnp.where((floor > self.limits[0]) & (floor < self.limits[1]), floor, self.limits[0])
+        return lo, jnp.where((ceiling < self.limits[1]) & (ceiling > lo), ceiling, self.limits[1])
+
+    def _edges(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+        return step_edges(Lattice(self.step, self.phase), lo, hi)
+
+    def _snap(self, x: Array) -> Array:
+        return snap(Lattice(self.step, self.phase), x)
+
+    def _spike(self, x: Array) -> tuple[Array, Array]:
+        """Which spike each value is, and how many lie below it."""
+        below = (self.spikes[:, None] < x - self.step / 4).sum(0, dtype=jnp.int32)
+        is_spike = abs(take(self.spikes, jnp.minimum(below, SPIKES - 1)) - x) <= self.step / 4
+        return jnp.where(is_spike, below, PLAIN), below
+
+    def _read_clock(self, x: Array) -> tuple[Array, Array]:
+        return (x, jnp.ones_like(x)) if self.clock is None else self.clock.read(x)
+
+
+_SPIKE = np.arange(SPIKES)[:, None]
+
+
+def snap(lattice: Lattice, x: Array) -> Array:
+    """To the nearest step."""
+    position = lattice.position(x)
+    is_resolved = (lattice.step > 0) & (abs(position) < 1 / jnp.finfo(x.dtype).eps)
+    return jnp.where(is_resolved, lattice.value(jnp.round(position)), x)
+
+
+def step_edges(lattice: Lattice, lo: Array, hi: Array) -> tuple[Array, Array]:
+    """The outer edges of the steps whose values lie between these."""
+    first, last = jnp.ceil(lattice.position(lo) - 0.02), jnp.floor(lattice.position(hi) + 0.02)
+    return select(
+        lattice.step > 0, (lattice.value(first - 0.5), lattice.value(last + 0.5)), (lo, hi)
+    )
+
+
+def number_prior(gap: Array, body: Array, spikes: Array) -> Array:
+    """From log odds."""
+    shapes = np.zeros(_SHAPES, body.dtype)
+    shapes[:, :, :-1] = _GAUSSIAN[:, None]
+    shapes[0, :, :-1] -= np.log(2 * np.exp(_GAUSSIAN[0]).sum())
+    return jnp.hstack([gap, jnp.asarray(shapes).at[0, :, :-1].add(body).ravel(), spikes])
+
+
+def _law(outputs: Array, observed: Observed, spread: Array) -> _Law:
+    shapes = outputs[:, 1:-SPIKES].reshape(len(outputs), *_SHAPES, -1)
+    shapes = shapes[..., :-1, :] + _SHARED_GAIN.astype(spread.dtype) * shapes[..., -1:, :]
+    logits, centre, log_scale = shapes.swapaxes(0, 1)
+    spread = spread[:, None, None]
+    logistics = truncated(
+        observed.prediction[:, None] + spread * centre,
+        jnp.minimum(jnp.clip(log_scale, -7, 4) + jnp.log(spread), 1),
+        observed.lo[:, None],
+        observed.hi[:, None],
+    )
+    # Spikes out of reach keep a trace of weight, in case there is nothing else.
+    is_within = (observed.first_spike <= _SPIKE) & (observed.last_spike >= _SPIKE)
+    spikes = jnp.exp(outputs[:, -SPIKES:]) * jnp.where(is_within, 1, 1e-15)
+    odds = jnp.exp(jnp.where(logits > NEVER / 2, jnp.clip(logits, -40, 40), NEVER))
+    total = len(outputs) * (
+        add_up(odds.reshape(len(outputs), 2 * COMPONENTS, -1), 1) + add_up(spikes, 1)
+    )
+    return _Law(logistics, odds / total[:, None, None], add_up(spikes / total[:, None]))
+
+
+def _log_density(law: _Law, observed: Observed) -> Array:
+    densities = law.shares * law.logistics.mean_density(
+        observed.start[:, None], observed.width[:, None]
+    )
+    log_spike_slope = jnp.where(observed.spike == PLAIN, NEVER, -observed.log_step)
+    top = jnp.maximum(jnp.maximum(*observed.log_slope), log_spike_slope)
+    body = _over_components(densities * jnp.exp(observed.log_slope - top)[:, None])
+    spike = _spikes_where(law, observed.spike == _SPIKE) * jnp.exp(log_spike_slope - top)
+    return top + jnp.log(body + spike + TINY**0.6)
+
+
+def _body_cdf(law: _Law, points: Array) -> Array:
+    return _over_components(law.shares * law.logistics.cdf(points[:, None]))
+
+
+def _spikes_where(law: _Law, is_chosen: Array) -> Array:
+    return add_up(jnp.where(is_chosen, law.spike_shares, 0))
+
+
+def _over_components(terms: Array) -> Array:
+    return add_up(terms.reshape(-1, terms.shape[-1]))

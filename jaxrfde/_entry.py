@@ -1,0 +1,89 @@
+"""`fit`, which chooses between the model of plain numbers and that of columns of any kind."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde._core import checks
+from jaxrfde._core.model import Model
+from jaxrfde._core.names import in_order, names_of
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._data.training import count_columns
+from jaxrfde._fit.fit import fit_ensemble
+from jaxrfde._fit.plan import check_effort
+from jaxrfde._fit.progress import check_progress
+from jaxrfde._mixed.fit import fit_chains
+from jaxrfde._mixed.kinds import NUMBER, check_kinds
+from jaxrfde._mixed.rows import check_rows
+
+
+@with_standard_promotion
+def fit(
+    key: Array,
+    x: ArrayLike,
+    *,
+    bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
+    resolution: ArrayLike | None = None,
+    validation: Any = None,
+    effort: float = 1.0,
+    progress: Callable[[int, int], Any] | None = None,
+    kinds: Sequence[str | int] | None = None,
+    given: ArrayLike | None = None,
+    smooth: bool = False,
+) -> Model:
+    """The best density that the library can find for a table, with nothing to tune.
+
+    Args:
+        key: A random key.
+        x: `(n, d)` rows, or `(n,)` scalars.
+        bounds: `(lo, hi)` of x, each a scalar or `(d,)`; an infinite entry leaves that side open.
+        weights: `(n,)` frequencies; weight 0 drops a row.
+        resolution: The step to which each column of x was recorded. `None` infers it. Without
+            `kinds`, rows are spread over their steps before fitting.
+        validation: Rows on which to stop, or with `given`, a pair `(x, given)`. Without them, each
+            member holds out its own part of `x`.
+        effort: Scales the time spent, from 0.01 to 100; static.
+        progress: Called as `progress(done, total)`, from 0 up to `total`, one call at a time but
+            from any thread. Inside `jit` it is a `jax.debug.callback`.
+        kinds: For each column of `x` and then of `given`: "number", "integer", or a count K of
+            categories, coded 0 to K − 1; static. NaN is then a gap, and samples are values that
+            the columns could hold.
+        given: `(n, k)` or `(n,)` conditions. The model is then of `x` given these.
+        smooth: Gives up some accuracy for a density whose gradient, in `x` and in `given`, is that
+            of its values; static.
+    """
+    key, effort = checks.check_key(key), check_effort(effort)
+    check_progress(progress)
+    if not isinstance(smooth, bool):
+        raise TypeError(f"smooth must be True or False, and static; got {smooth!r}")
+    if kinds is None and given is None and not smooth:
+        return fit_ensemble(key, x, bounds, weights, resolution, validation, effort, progress)
+
+    parts = {"x": x} if given is None else {"x": x, "given": given}
+    names = [names_of(part) for part in (x, given)]
+    if validation is not None:
+        if given is not None and not (isinstance(validation, tuple) and len(validation) == 2):
+            raise ValueError("with given, validation must be a pair (x, given)")
+        pair = (validation,) if given is None else validation
+        validation = [in_order("validation", *own) for own in zip(pair, names, strict=False)]
+    parts = {name: checks.real_array(name, part) for name, part in parts.items()}
+    d = sum(count_columns(*part) for part in parts.items())
+    own_kinds = (NUMBER,) * d if kinds is None else check_kinds(kinds, d)
+    is_discrete = kinds is not None
+    data = check_rows(
+        parts, own_kinds, is_discrete, weights, bounds, [resolution, None], validation
+    )
+    model = fit_chains(
+        key,
+        data,
+        own_kinds,
+        is_discrete=is_discrete,
+        is_smooth=smooth,
+        effort=effort,
+        progress=progress,
+    )
+    return dataclasses.replace(model, _given_names=names[1])._named(names[0])

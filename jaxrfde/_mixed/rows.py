@@ -1,0 +1,146 @@
+"""The arguments of a fit, checked once, as one table: the columns of x, and then those of given."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxrfde._columns.scales import Clock
+from jaxrfde._core import checks
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.checks import AnyArray, is_traced
+from jaxrfde._core.pytree import pytree, static
+from jaxrfde._core.threads import on_cpu
+from jaxrfde._data.training import TrainingRows, check_more_rows, check_training, count_columns
+from jaxrfde._mixed.kinds import INTEGER, Kind, find_step
+
+_STEP_ROWS = 2**13
+
+
+@pytree
+class MixedRows:
+    """Centred."""
+
+    x: AnyArray
+    weights: AnyArray
+    validation: AnyArray | None
+    bounds: AnyArray  # (d, 2)
+    steps: AnyArray
+    clocks: Clock | None  # stacked, for the times
+    centrings: tuple[Centring, ...]  # of x, and perhaps of given
+    is_valid: Any
+    has_weights: bool = static()
+
+
+def check_rows(
+    parts: dict[str, Any],
+    kinds: tuple[Kind, ...],
+    has_gaps: bool,
+    weights: Any,
+    bounds: Any,
+    resolutions: list[Any],
+    validation: list[Any] | None,
+) -> MixedRows:
+    """`parts` are real arrays by name. Bounds are those of the first."""
+    is_host = not is_traced(parts, weights, bounds, resolutions, validation) and on_cpu(
+        parts, weights, validation
+    )
+    numpy, dtype = np if is_host else jnp, checks.working_dtype()
+    checked, more, steps, is_valid, done = [], [], [], np.True_, 0
+    for i, (name, x) in enumerate(parts.items()):
+        own = kinds[done : (done := done + count_columns(name, x))]
+        is_label = np.array([isinstance(kind, int) for kind in own]) if has_gaps else None
+        data = check_training(
+            x,
+            weights,
+            bounds if i == 0 else None,
+            resolutions[i],
+            name=name,
+            is_label=is_label,
+        )
+        is_valid &= _check_cells(name, x, own, data)
+        checked.append(data)
+        steps.append(_steps(x, own, data, resolutions[i]))
+        if validation is not None:
+            more.append(
+                check_more_rows(
+                    "validation", validation[i], None, data.centring, data.lo, data.hi, has_gaps
+                )
+            )
+            is_valid &= _check_cells(
+                "validation", checks.real_array("validation", validation[i]), own, more[-1]
+            )
+    for name, tables in (("x and given", checked), ("the two parts of validation", more)):
+        lengths = [len(data.rows.values) for data in tables]
+        if len(set(lengths)) > 1:
+            raise ValueError(
+                f"{name} must have equally many rows; got {lengths[0]} and {lengths[1]}"
+            )
+
+    centre = lambda data: data.centring.centre_on_host(data.rows) if is_host else data.x
+    join = lambda tables: numpy.concatenate(list(map(centre, tables)), 1)
+    first = checked[0]
+    return MixedRows(
+        x=join(checked),
+        weights=numpy.ones(len(first.rows.values), dtype)
+        if first.weights is None
+        else numpy.asarray(first.weights, dtype),
+        validation=join(more) if more else None,
+        bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
+        steps=numpy.concatenate(steps).astype(dtype),
+        clocks=None,
+        centrings=tuple(data.centring for data in checked),
+        is_valid=is_valid,
+        has_weights=weights is not None,
+    )
+
+
+def _steps(x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows, resolution: Any) -> AnyArray:
+    """Inferred before the rows are cast, while they have every digit."""
+    numpy = jnp if is_traced(x, data.weights, resolution) else np
+    is_integer = np.array([kind == INTEGER for kind in kinds])
+    if resolution is not None:
+        return numpy.maximum(data.resolution, is_integer)  # pyright: ignore[reportArgumentType]
+    x = numpy.asarray(x).reshape(len(x), -1)
+    if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize < 4:
+        x = x.astype(float)
+    if data.weights is not None:
+        x = numpy.where(numpy.asarray(data.weights)[:, None] > 0, x, np.nan)
+    if numpy is np:
+        return np.array(
+            [column_step(column, whole) for column, whole in zip(x.T, is_integer, strict=True)]
+        )
+    some = x[:: -(-len(x) // _STEP_ROWS)]
+    both = jax.lax.map(
+        lambda column: jnp.stack([find_step(jnp, column, whole) for whole in (False, True)]), some.T
+    )
+    return jnp.where(is_integer, both[:, 1], both[:, 0])
+
+
+def column_step(column: np.ndarray, is_integer: bool) -> float:
+    values = np.unique(column)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(find_step(np, values[:: -(-len(values) // _STEP_ROWS)], is_integer))
+
+
+def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> Any:
+    """Whether integers are whole, and codes in range. If they are concrete and not, it raises."""
+    if is_traced(data):
+        numpy, is_valid = jnp, data.is_valid()
+    else:
+        numpy, is_valid = np, np.True_
+    columns = np.flatnonzero([isinstance(kind, int) or kind == INTEGER for kind in kinds])
+    counts = np.array([kind if isinstance(kind, int) else np.inf for kind in kinds])[columns]
+    cells = numpy.asarray(x).reshape(len(x), -1)[:, columns].astype(float)
+    is_bad = (cells % 1 > 0) | (cells >= counts) | ((cells < 0) & np.isfinite(counts))
+    if data.weights is not None:
+        is_bad &= numpy.asarray(data.weights)[:, None] > 0
+    if numpy is np and is_bad.any():
+        row, k = np.argwhere(is_bad)[0]
+        kind = kinds[columns[k]]
+        wanted = "whole numbers" if kind == INTEGER else f"codes from 0 to {int(kind) - 1}"
+        raise ValueError(
+            f"{name} has {cells[row, k]} at row {row}, column {columns[k]}, whose kind asks for {wanted}"
+        )
+    return is_valid & ~is_bad.any()

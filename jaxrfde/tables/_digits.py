@@ -1,0 +1,58 @@
+"""Carries numbers between a frame's float64 and a model's centred, and often narrower, floats."""
+
+import numpy as np
+
+from jaxrfde._mixed.blocks import head_of
+from jaxrfde._mixed.model import Chains
+from jaxrfde.tables._schema import Schema
+
+
+def offsets(model: Chains) -> np.ndarray:
+    parts = [own.offset for own in (model._centring, model._given) if own is not None]
+    return np.concatenate([np.asarray(part, float).sum(0) for part in parts])
+
+
+def centre(model: Chains, x: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return (x - offsets(model)).astype(model._unseen.dtype)
+
+
+def find_spikes(model: Chains, x: np.ndarray) -> list[list[float]]:
+    """Each column's spikes as the training rows have them."""
+    found = []
+    for j, (column, offset) in enumerate(zip(x.T, offsets(model), strict=True)):
+        head = head_of(model._blocks, j)
+        values, counts = np.unique(
+            column[np.isin((column - offset).astype(model._unseen.dtype), head.spikes)]
+            if head.has_scales
+            else [],
+            return_counts=True,
+        )
+        found.append(
+            values[np.argsort(-counts, kind="stable")][
+                : np.isfinite(getattr(head, "spikes", [])).sum()
+            ].tolist()
+        )
+    return found
+
+
+def restore(
+    model: Chains,
+    schema: Schema,
+    j: int,
+    centred: np.ndarray,
+    rng: np.random.Generator | None = None,
+) -> np.ndarray:
+    """With `rng`, the digits that the model's floats lack are drawn uniformly."""
+    head, offset = head_of(model._blocks, j), offsets(model)[j]
+    x = centred.astype(float) + offset
+    if not head.has_scales:
+        return x
+    if rng is not None:
+        spacing, step = np.spacing(abs(centred)).astype(float), schema.codecs[j].step
+        moved = x + np.where(spacing > step / 2, spacing, 0) * rng.uniform(-0.5, 0.5, len(x))
+        lo, hi = np.asarray(head.limits, float)
+        x = np.where((centred > lo + spacing) & (centred < hi - spacing), moved, x)
+    for spike in reversed(schema.spikes[j]):
+        x[centred == centred.dtype.type(spike - offset)] = spike
+    return x

@@ -1,0 +1,58 @@
+"""Scores and codes a frame's rows."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxrfde._core import checks
+from jaxrfde._core.model import Model
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde.tables import _digits
+from jaxrfde.tables._codecs import Category
+from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._schema import schema_of
+
+
+def kinds(model: Model) -> dict[Hashable, str]:
+    """Each modelled column's kind, in the frame's order."""
+    schema = schema_of(model)
+    return {schema.codecs[j].name: schema.codecs[j].kind for j in schema.order}
+
+
+def encode(model: Model, frame: Any) -> np.ndarray:
+    """The `(n, d)` float64 rows that `jaxrfde.log_prob` takes. Any targets come first.
+
+    A number stands for itself, a label is its code, a time is in days, and a gap is NaN.
+    """
+    return schema_of(model).encode(Frame(frame))
+
+
+def decode(model: Any, x: ArrayLike) -> Any:
+    """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame."""
+    schema, x = schema_of(model), np.asarray(checks.real_array("x", x))
+    if x.ndim != 2 or x.shape[1] != len(schema.codecs):
+        raise ValueError(f"x must have shape (n, {len(schema.codecs)}); got {x.shape}")
+    plain = []
+    for codec, spikes, column in zip(schema.codecs, schema.spikes, x.T, strict=True):
+        wide = column.astype(float)
+        for spike in reversed(spikes if x.dtype == np.float32 else []):
+            wide[column == np.float32(spike)] = spike
+        plain.append(codec.decode(wide))
+    return schema.frame(plain)
+
+
+@with_standard_promotion
+def log_prob(model: Any, frame: Any) -> np.ndarray:
+    """The log density of each row; or of its targets, given its other columns.
+
+    A label, a gap or a spike adds its log probability. A number recorded to a step adds
+    log(probability / step), and any other its log density.
+    """
+    schema, x = schema_of(model), encode(model, frame)
+    scores = np.array(model._log_prob(_digits.centre(model, x)), float)
+    for codec, column in zip(schema.codecs[: model._centring.d], x.T, strict=False):
+        if isinstance(codec, Category):
+            scores += codec.log_share(column)
+    return scores
