@@ -17,6 +17,7 @@ from jaxrfde._questions.conditionals import (
     conditional_sample,
     marginal_log_prob,
 )
+from jaxrfde._questions.quantiles import cdf, mean, quantile
 from jaxrfde._storage.archive import load, save
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Partition",
     "anomaly_pvalue",
     "anomaly_score",
+    "cdf",
     "cell_bounds",
     "compose",
     "conditional_log_prob",
@@ -44,7 +46,9 @@ __all__ = [
     "log_prob",
     "loo_log_prob",
     "marginal_log_prob",
+    "mean",
     "merge",
+    "quantile",
     "random_partition",
     "sample",
     "save",

@@ -23,26 +23,30 @@ __all__ = ["Density", "DestructorTransform"]
 class Density(Distribution):
     """A fitted model as a distribution, whose events are its rows.
 
-    Trees make the density piecewise constant, so sample it without gradients, as `SA` does.
+    A model fitted with `given` needs it here, and its leading axes are the batch's. NUTS needs a
+    model fitted with `smooth=True`; sample any other without gradients, as `SA` does.
     """
 
-    pytree_data_fields = ("model",)
+    pytree_data_fields = ("model", "given")
 
-    def __init__(self, model: rf.Model, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self, model: rf.Model, *, validate_args: bool | None = None, given: Any = None
+    ) -> None:
         if not isinstance(model, rf.Model):
             raise TypeError(f"model must be a jaxrfde Model; got {type(model).__name__}")
         self.model = model
-        super().__init__(event_shape=model.row_shape, validate_args=validate_args)
+        self.given, batch_shape = model._check_given(given)
+        super().__init__(batch_shape, model.row_shape, validate_args=validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
         return _support(self.model)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return rf.sample(key, self.model, tuple(sample_shape))
+        return rf.sample(key, self.model, tuple(sample_shape), given=self.given)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return rf.log_prob(self.model, value)
+        return rf.log_prob(self.model, value, given=self.given)
 
 
 class DestructorTransform(Transform):

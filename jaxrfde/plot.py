@@ -16,11 +16,12 @@ with needs_extra("plot"):
     from matplotlib.axes import Axes
     from matplotlib.collections import PolyCollection
 
-__all__ = ["corner", "density", "layers", "likelihood", "partition"]
+__all__ = ["columns", "corner", "density", "layers", "likelihood", "partition"]
 
 _MOST_POINTS = 2000
 _MOST_CORNER_COLUMNS = 12
 _MOST_PARTITION_DEPTH = 12
+_MOST_PANELS, _MOST_BARS = 64, 12
 
 
 def density(
@@ -77,6 +78,43 @@ def corner(
         axes[-1, i].set_xlabel(name, parse_math=False)
         axes[i, 0].set_ylabel(name, parse_math=False)
     axes[0, 0].legend(fontsize=7)
+    return axes
+
+
+def columns(frame: Any, samples: Any, *, axes: Any = None) -> np.ndarray:
+    """Each column's real and sampled distributions side by side, with its share of gaps.
+
+    Both are pandas, Polars or Arrow tables. It draws the columns of `samples`, at most 64, one on
+    each of `axes`. A category shows its 12 commonest labels.
+    """
+    from jaxrfde.tables._summaries import compare_columns
+
+    summaries = compare_columns(frame, samples, _MOST_PANELS, _MOST_BARS)
+    if axes is None:
+        across = min(len(summaries), 4)
+        down = -(-len(summaries) // across)
+        axes = plt.subplots(
+            down, across, figsize=(3.2 * across, 2.4 * down), squeeze=False, layout="constrained"
+        )[1]
+    panels = np.ravel(axes)
+    if len(panels) < len(summaries):
+        raise ValueError(f"axes has {len(panels)} panels, for {len(summaries)} columns")
+    for ax, (title, places, shares, gaps) in zip(panels, summaries, strict=False):
+        for k, label in enumerate(["Data", "Samples"]):
+            if len(places) > len(shares[k]):
+                ax.stairs(shares[k], places, label=label, color=f"C{k}")
+            else:
+                ax.barh(np.arange(len(places)) + 0.4 * k - 0.2, shares[k], 0.4, label=label)
+        if len(places) == len(shares[0]):
+            ax.set_yticks(range(len(places)), [label[:18] for label in places], parse_math=False)
+            ax.invert_yaxis()
+        note = f" (gaps: {gaps[0]:.0%}, {gaps[1]:.0%})" if any(gaps) else ""
+        ax.set_title(title + note, fontsize=9, parse_math=False)
+        ax.tick_params(labelsize=7)
+        ax.tick_params("x", labelrotation=30)
+    for ax in panels[len(summaries) :]:
+        ax.set_axis_off()
+    panels[0].legend(fontsize=7)
     return axes
 
 

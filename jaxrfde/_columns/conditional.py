@@ -69,10 +69,8 @@ class Reading:
         return self.tree_inputs.read(traits).at[0].set(jax.nn.sigmoid(prediction[1]))
 
 
-def with_prediction(inputs: Array, prediction: Array) -> Array:
-    return inputs.at[1:OWN_INPUTS].set(
-        jnp.clip(prediction, -8, 8) / jnp.array([[1], [2]], inputs.dtype)
-    )
+def prediction_inputs(prediction: Array) -> Array:
+    return jnp.clip(prediction, -8, 8) / jnp.array([[1], [2]], prediction.dtype)
 
 
 def outputs_of(
@@ -100,14 +98,18 @@ class Law(NamedTuple):
         """Among the values that aren't gaps."""
         return self.trees.forward(self.tree_inputs, self.head.place(self.outputs, self.context, x))
 
-    def log_prob(self, x: Array) -> Array:
-        is_gap = jnp.isnan(x)
-        return self.log_gap_or_not(is_gap) + jnp.where(is_gap, 0, self.place(x).log_density)
+    def cdf(self, x: Array) -> Array:
+        u = jnp.clip(self.head.cdf(self.outputs, self.context, x), 0, 1)
+        return jnp.minimum(self.trees.forward(self.tree_inputs, Place(u, 0 * u, 0 * u)).start, 1)
 
-    def quantiles(self, u: Array) -> Array:
-        """At `(k, n)` levels."""
+    def quantiles(self, u: Array, count: Array | None = None) -> Array:
+        """At the first `count` of `(k, n)` levels."""
         value_at = self.head.value_at(unfused(self.outputs), self.context)
-        return jax.lax.map(value_at, self.trees.inverse(self.tree_inputs, u))
+        u = self.trees.inverse(self.tree_inputs, u)
+        if count is None:
+            return jax.lax.map(value_at, u)
+        one = lambda own: jax.lax.cond(own[0] < count, value_at, jnp.zeros_like, own[1])
+        return jax.lax.map(one, (jnp.arange(len(u)), u))
 
     def draw(self, u: Array, allows_gaps: Array | bool = True) -> Array:
         gap = jnp.where(allows_gaps, jnp.exp(jax.lax.stop_gradient(self.log_gap_or_not(True))), 0)
@@ -125,7 +127,7 @@ class Conditional:
     def law(self, head: Head, traits: Array) -> Law:
         inputs = self.reading.plain_inputs(traits)
         prediction = self.reading.guide.predict(inputs)
-        inputs = with_prediction(inputs, prediction)
+        inputs = inputs.at[1:OWN_INPUTS].set(prediction_inputs(prediction))
         outputs = jnp.stack([outputs_of(own, inputs, head.prior) for own in self.networks])
         context = self.reading.context(traits, prediction)
         return Law(head, outputs, context, self.trees, self.reading.for_trees(traits, prediction))

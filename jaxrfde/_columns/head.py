@@ -66,6 +66,10 @@ class Head(abc.ABC):
     def place(self, outputs: Array, context: Context, x: Array) -> Place: ...
 
     @abc.abstractmethod
+    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
+        """Where the places of all the values up to `x` end."""
+
+    @abc.abstractmethod
     def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
         """The function from a point of [0, 1] to the value whose place holds it."""
 

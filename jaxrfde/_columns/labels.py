@@ -50,6 +50,12 @@ class Labels(Head):
         width = jnp.where(_codes(shares) == code, shares, 0).sum(0)
         return Place(start, width, jnp.log(width + TINY))
 
+    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
+        """Of `(..., n)` values."""
+        shares = _shares(outputs)
+        ends = product(jnp.tri(len(shares) + 1, len(shares), -1, dtype=shares.dtype), shares)
+        return ends[jnp.clip(x + 1, 0, len(shares)).astype(jnp.int32), np.arange(ends.shape[1])]
+
     def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
         shares = _shares(outputs)
         starts = product(jnp.tri(len(shares), k=-1, dtype=shares.dtype), shares)

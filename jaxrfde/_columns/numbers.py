@@ -145,23 +145,28 @@ class Numbers(Head):
         width = jnp.exp(jnp.minimum(log_density + observed.log_step, 0))
         return Place(start, jnp.where(has_width, width, 0), log_density)
 
-    def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
-        lo, hi = self._reach(context)
-        law = _law(outputs, self.observe(lo, context), context.spread)
+    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
+        x = jnp.clip(x, self.limits[0] - self.step - abs(self.limits[0]) - 1, self.limits[1])
+        return self._cdf_for(outputs, context)(self._edges(x, x)[1])
 
-        def cdf(x: Array) -> Array:
-            return _body_cdf(law, self.on_scales(x)) + _spikes_where(law, self.spikes[:, None] <= x)
+    def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
+        (lo, hi), cdf = self._reach(context), self._cdf_for(outputs, context)
+        at_lo, inward = cdf(lo), self.step / 4  # so that an end rounds to the step inside it
 
         def value(u: Array) -> Array:
-            inward = self.step / 4  # so that an end rounds to the step inside it
             x = invert_cdf(cdf, jnp.maximum(u, TINY), lo, hi)
             return self._snap(
-                jnp.clip(
-                    jnp.where(cdf(lo) >= jnp.maximum(u, TINY), lo, x), lo + inward, hi - inward
-                )
+                jnp.clip(jnp.where(at_lo >= jnp.maximum(u, TINY), lo, x), lo + inward, hi - inward)
             )
 
         return value
+
+    def _cdf_for(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
+        """Before rounding to steps."""
+        law = _law(outputs, self.observe(self._reach(context)[0], context), context.spread)
+        return lambda x: (
+            _body_cdf(law, self.on_scales(x)) + _spikes_where(law, self.spikes[:, None] <= x)
+        )
 
     def log_broad(self, x: Array) -> Array:
         x = jnp.nan_to_num(x)

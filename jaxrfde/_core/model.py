@@ -44,20 +44,22 @@ class Model(Fitted, abc.ABC):
     def _sample(self, key: Array, n: int) -> AnyArray:
         """n centred rows. More rows only add to them."""
 
-    @property
-    def _is_conditional(self) -> bool:
-        return False
+    def _cdf(self, x: Array) -> Array:
+        """Of a model of one column, from `(n, 1)` rows within its bounds."""
+        raise TypeError(f"{type(self).__name__} has no CDF")
+
+    def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
+        """It as an array, and the shape of its batch."""
+        if given is not None:
+            advice = "refit it with given, or use conditional_sample"
+            raise ValueError(f"the model was fitted without given; {advice}")
+        return None, ()
 
     def _log_prob_given(self, x: Any, given: Any) -> Array:
-        raise ValueError(self._given_fault())
+        raise NotImplementedError
 
     def _sample_given(self, key: Array, shape: tuple[int, ...], given: Any) -> Array:
-        raise ValueError(self._given_fault())
-
-    def _given_fault(self) -> str:
-        if self._is_conditional:
-            return "the model was fitted with given, so it needs given here too"
-        return "the model was fitted without given; refit it with given, or use conditional_sample"
+        raise NotImplementedError
 
     def _truncate(self, **sizes: Any) -> Self:
         raise TypeError(f"truncate needs a forest or a deep destructor; got {type(self).__name__}")
@@ -85,7 +87,7 @@ def log_prob(model: Model, x: ArrayLike, *, given: ArrayLike | None = None) -> A
     otherwise. A model fitted with `given` needs it here, `(..., k)`; it broadcasts with `x`.
     """
     check_model("model", model, Model)
-    if given is not None or model._is_conditional:
+    if model._check_given(given)[0] is not None:
         return model._log_prob_given(x, given)
     return by_rows(_log_prob, model, model._admit("x", x))
 
@@ -106,7 +108,7 @@ def sample(
     check_model("model", model, Model)
     sizes = n if isinstance(n, tuple | list) else (n,)
     shape = tuple(checks.static_int("n", size, 0) for size in sizes)
-    if given is not None or model._is_conditional:
+    if model._check_given(given)[0] is not None:
         return model._sample_given(key, shape, given)
     draw = _sample if is_eager(key, model) else _sample_in_one_program
     return jax.device_put(draw(key, model._anonymous(), shape))

@@ -42,6 +42,12 @@ class Destructor(Model):
     def _log_prob(self, x: Array) -> Array:
         return _log_prob(self, x)
 
+    def _cdf(self, x: Array) -> Array:
+        """A rotation of one column may be a reflection."""
+        ends = self._inverse(jnp.array([[0.25], [0.75]], x.dtype))[0]
+        u = self._forward(x)[0][:, 0]
+        return jnp.where(ends[0] <= ends[1], u, 1 - u)
+
     def _sample(self, key: Array, n: int) -> AnyArray:
         d, dtype = self._centring.d, self._centring.offset.dtype
         return from_noise(

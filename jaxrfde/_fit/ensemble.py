@@ -71,6 +71,11 @@ class Ensemble(Model):
     def _sample(self, key: Array, n: int) -> AnyArray:
         return dispatch(_sample, key, self, n=n)
 
+    def _cdf(self, x: Array) -> Array:
+        seen = self._views.see(x)
+        forward = lambda member: member.trees._forward(member.conditionals.forward(seen)[0])[0]
+        return lax.map(forward, self._members).mean(0)[:, 0]
+
     def _as_programs(self) -> tuple[DataViews, list[PaddedMember]]:
         if self._members not in _padded:
             columns = padded_columns(self._centring.d)

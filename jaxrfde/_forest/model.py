@@ -106,6 +106,14 @@ class Forest(Model):
         x = self._domain.from_cube(sample_cube(noise.keys, self._trees))
         return jnp.where(self._is_valid, x, jnp.nan)
 
+    def _cdf(self, x: Array) -> Array:
+        """By quadrature in the cube, which is exact for mid-point cuts to depth 16."""
+        edges = jnp.linspace(0, 1, 2**16 + 1, dtype=x.dtype)
+        middles = self._domain.from_cube(edges[:-1, None] + 2.0**-17)
+        masses = jnp.exp(self._score(middles) - self._domain.to_cube(middles)[1][:, 0])
+        running = jnp.pad(jnp.cumsum(masses), (1, 0))
+        return jnp.interp(self._domain.to_cube(x)[0][:, 0], edges, running / running[-1])
+
     def _log_marginal(self, x: Array, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
         return marginals.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det

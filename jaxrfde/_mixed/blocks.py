@@ -11,7 +11,7 @@ from jax import Array
 from jaxrfde._columns.conditional import Conditional
 from jaxrfde._columns.head import Head
 from jaxrfde._columns.inputs import TRAITS
-from jaxrfde._columns.training import LIGHT
+from jaxrfde._columns.lesson import LIGHT
 from jaxrfde._core.programs import array_module, between_programs, in_turn, program, put
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._fit.plan import padded_columns

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrfde._columns import questions
 from jaxrfde._columns.conditional import Conditional
 from jaxrfde._columns.head import Head
 from jaxrfde._columns.inputs import TRAITS
-from jaxrfde._columns.training import BLOCK, LIGHT, place_rows
+from jaxrfde._columns.lesson import BLOCK, LIGHT
 from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.programs import (
     array_module,
@@ -32,10 +33,10 @@ if TYPE_CHECKING:
 
 
 def in_blocks_of(
-    model: "Chains", rows: Any, shared: tuple, *, f: Callable[..., Any], static: tuple
+    model: "Chains", rows: Any, shared: tuple, *, f: Callable[..., Any], size: int, static: tuple
 ) -> Any:
     model = between_programs(model)
-    return in_blocks(lambda block: f(model, block, *shared, **dict(static)), rows, BLOCK)
+    return in_blocks(lambda block: f(model, block, *shared, **dict(static)), rows, size)
 
 
 def log_prob(model: "Chains", rows: Any) -> Any:
@@ -47,7 +48,7 @@ def log_prob(model: "Chains", rows: Any) -> Any:
     def of_block(block: Block) -> Array:
         def of_column(i: Array) -> Array:
             head, own = pick(block.heads, i), x[block.columns[i]]
-            score = lambda m: place_rows(pick(block.conditionals, m, i), head, traits, own)[0]
+            score = lambda m: questions.place(pick(block.conditionals, m, i), head, traits, own)[0]
             return with_unseen(in_turn(score, members), head, own, model._unseen)
 
         return in_turn(of_column, len(block.columns)).sum(0)
@@ -57,6 +58,15 @@ def log_prob(model: "Chains", rows: Any) -> Any:
         total = np.logaddexp.reduce(scores) if is_dispatching() else jax.nn.logsumexp(scores, 0)
     mean = numpy.where(is_infinite[:d].any(0), -np.inf, total - np.log(members, dtype=x.dtype))
     return numpy.where(is_answerable(model, rows, slice(None)), mean, np.nan)
+
+
+def ask(model: "Chains", rows: Any, *shared: Any, question: Callable[..., Any]) -> Any:
+    """One of `questions`, for a model of one column."""
+    numpy, (block,) = array_module(), modelled(model._blocks)
+    traits = read(model._blocks, numpy.where(numpy.isinf(rows), 0, rows).T)
+    own = pick(block.conditionals, 0, 0), pick(block.heads, 0)
+    answers = numpy.asarray(question(*own, traits, rows[:, 0], *shared))
+    return numpy.where(is_answerable(model, rows), answers.T, np.nan).T
 
 
 def is_answerable(model: "Chains", rows: Any, known: slice | None = None) -> Any:

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._columns.conditional import Conditional
-from jaxrfde._columns.training import LIGHT, Task, fit_conditional
+from jaxrfde._columns.lesson import LIGHT, Task
+from jaxrfde._columns.training import fit_conditional
 from jaxrfde._core.programs import (
     array_module,
     dispatch,
@@ -81,6 +82,7 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
                 is_filler & (columns < plan.targets),
                 turn,
                 plan.steps(n, is_filler),
+                plan.guide_steps(n),
             )
             conditional = fit_conditional(
                 table, pick(block.heads, own), x[j], task, plan.sizes, is_filler

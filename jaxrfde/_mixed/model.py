@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._columns.training import BLOCK
+from jaxrfde._columns.lesson import BLOCK
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray
@@ -49,8 +49,14 @@ class Chains(Model):
     _schema: str | None = static(default=None)  # JSON, which only `tables` reads
 
     @property
-    def _is_conditional(self) -> bool:
-        return self._given is not None
+    def _offsets(self) -> np.ndarray:
+        """Of all the columns, in float64."""
+        parts = [own.offset for own in (self._centring, self._given) if own is not None]
+        return np.concatenate([np.asarray(part, float).sum(0) for part in parts])
+
+    def _centre(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return (x - self._offsets).astype(self._unseen.dtype)
 
     @property
     def _bounds(self) -> tuple[Array, Array]:
@@ -82,6 +88,14 @@ class Chains(Model):
     def _sample(self, key: Array, n: int, given: Any = None) -> AnyArray:
         return dispatch(chains.sample, key, self._anonymous(), given, n=n)
 
+    def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
+        if self._given is None:
+            return super()._check_given(given)
+        if given is None:
+            raise ValueError("the model was fitted with given, so it needs given here too")
+        given = self._given.check_shape("given", in_order("given", given, self._given_names))
+        return given, self._given.batch_shape(given)
+
     def _log_prob_given(self, x: Any, given: Any) -> Array:
         shape, rows = self._join(x, given)
         return jax.device_put(self._log_prob(rows).reshape(shape))
@@ -99,12 +113,10 @@ class Chains(Model):
 
     def _join(self, x: Any, given: Any) -> tuple[tuple[int, ...], Any]:
         """The shape to which they broadcast, and centred rows of both. No `x` means gaps."""
-        if (given is None) == self._is_conditional:
-            raise ValueError(self._given_fault())
+        given = self._check_given(given)[0]
         x = np.full(self.row_shape, np.nan, self._unseen.dtype) if x is None else x
         parts = [(self._centring, self._admit("x", x))]
         if self._given is not None:
-            given = in_order("given", given, self._given_names)
             parts.append((self._given, self._given.admit("given", given)))
         shapes = [centring.batch_shape(rows.values) for centring, rows in parts]
         try:
@@ -124,13 +136,13 @@ class Chains(Model):
         ]
         return shape, numpy.concatenate(tables, -1).reshape(-1, sum(own.d for own, _ in parts))
 
-    def _on_rows(self, f: Any, rows: Any, *shared: Any, **static: Any) -> Any:
+    def _on_rows(self, f: Any, rows: Any, *shared: Any, size: int = BLOCK, **static: Any) -> Any:
         """`f(model, rows, *shared, **static)`, a block at a time, for any number of rows."""
         model, n = self._anonymous(), len(jax.tree.leaves(rows)[0])
         if not n or (is_eager(model, rows, shared) and not on_cpu(model, rows, shared)):
             more = power_of_two(n) - n
             rows = jax.tree.map(lambda a: jnp.pad(a, [(0, more)] + [(0, 0)] * (a.ndim - 1)), rows)
         results = dispatch(
-            chains.in_blocks_of, model, rows, shared, f=f, static=tuple(static.items())
+            chains.in_blocks_of, model, rows, shared, f=f, size=size, static=tuple(static.items())
         )
         return jax.tree.map(lambda a: a[:n], results)

@@ -8,15 +8,16 @@ import numpy as np
 from jaxrfde._columns.conditional import OWN_INPUTS
 from jaxrfde._columns.inputs import Inputs, Spec, label_inputs, list_inputs, number_inputs
 from jaxrfde._columns.labels import label_outputs
-from jaxrfde._columns.training import BLOCK, Sizes
+from jaxrfde._columns.lesson import BLOCK, Sizes
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.programs import array_module
 from jaxrfde._fit.plan import padded_columns, padded_rows
 from jaxrfde._mixed.kinds import TIME, Kind
 from jaxrfde._triangular.batches import BATCH
 
+GUIDES, GSTEPS = 0, 1
 FILL, INPUTS = 2, 128
-ARD, ARDMIN = 1e-9, 1.0
+ARD, ARDMIN = 8, 0.02
 WIDTH, MEMBERS, BAG, LAYERS, STEPS, RAMPS, ORDER, DEPTH = 32, 4, 1, 128, 1.0, 6, 0, 6
 
 
@@ -68,6 +69,10 @@ class Plan(NamedTuple):
         )
         return steps.round().astype(np.int32).clip(min=1)
 
+    def guide_steps(self, n: Any) -> Any:
+        steps = array_module().clip(60 * n / BATCH, 800, 3000) * self.step_scale * GSTEPS
+        return steps.round().astype(np.int32).clip(min=1)
+
     def inputs(self, dtype: np.dtype) -> Inputs:
         """All that a column might read, and then silent ones."""
         specs = _specs(self.kinds)
@@ -97,6 +102,7 @@ def make_plan(
         inputs=inputs,
         width=WIDTH,
         networks=BAG,
+        guides=GUIDES,
         layers=0 if is_smooth else LAYERS,
         depth=DEPTH,
         tree_rows=min(rows, power_of_two(room, BLOCK), 2**15),

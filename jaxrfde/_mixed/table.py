@@ -10,8 +10,8 @@ from jax import Array
 from jaxrfde._columns.head import Head
 from jaxrfde._columns.inputs import Inputs, centred
 from jaxrfde._columns.labels import fit_labels
+from jaxrfde._columns.lesson import LIGHT, SURVEY_ROWS, Table
 from jaxrfde._columns.survey import Known, fit_numbers
-from jaxrfde._columns.training import LIGHT, SURVEY_ROWS, Table
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.programs import (
     array_module,

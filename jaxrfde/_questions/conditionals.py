@@ -15,9 +15,12 @@ from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model, log_prob
 from jaxrfde._core.names import find_places, in_order
+from jaxrfde._core.programs import dispatch
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._forest.model import Forest
+from jaxrfde._mixed import chains
+from jaxrfde._mixed.model import Chains
 from jaxrfde._questions import resampling
 
 
@@ -57,7 +60,8 @@ def conditional_sample(
     """`x`, with each row's hidden columns drawn given its observed ones.
 
     Exact for a forest, and approximate for other models. A row is NaN if one of its observed values
-    is, or if they have no density. For several draws of a row, repeat it. A data frame's columns
+    is, or if they have no density. To a model with `kinds`, an observed NaN is a gap, and no hidden cell
+    is drawn as one. For several draws of a row, repeat it. A data frame's columns
     come back in its own order, without any that the model lacks.
 
     Args:
@@ -65,10 +69,13 @@ def conditional_sample(
         model: Any model.
         x: `(..., d)` rows. A hidden cell may hold anything, NaN included.
         observed: A boolean mask, `(d,)` or shaped like `x`; it may be traced.
-        steps: How many times the approximation scores each row; static. Forests ignore it.
+        steps: How many times the approximation scores each row; static. Forests, and
+            models with `kinds`, ignore it.
     """
     key, steps = checks.check_key(key), checks.static_int("steps", steps, 1)
     check_model("model", model, Model)
+    if isinstance(model, Chains) and model._given is not None:
+        raise ValueError("the model was fitted with given, so use sample(key, model, n, given=...)")
     rows = model._admit("x", x)
     mask = _check_mask(model, x, rows, observed)
     numpy = np if on_cpu(key, model, rows, mask) else jnp
@@ -83,8 +90,11 @@ def conditional_sample(
     keys = jax.tree.map(lambda a: numpy.asarray(a)[: len(mask)], keys)
     if isinstance(model, Forest):
         drawn = by_rows(_draw_from_forest, model, rows, keys, mask)
+    elif isinstance(model, Chains) and model._has_gaps:
+        centred, settings = model._join(x, None)[1], {"allows_gaps": False}
+        drawn = dispatch(chains.fill, key, model._anonymous(), centred, ~mask, **settings)
     else:
-        sampler = resampling.make_sampler(pool_key, model._named(None), steps)
+        sampler = resampling.make_sampler(pool_key, model._anonymous(), steps)
         drawn = by_rows(resampling.draw_hidden, sampler, rows, keys, mask)
     drawn = model._centring.restore(numpy.asarray(drawn)).reshape(given.shape)
     filled = numpy.where(mask.reshape(given.shape) & ~numpy.isnan(drawn), given, drawn)

@@ -20,9 +20,8 @@ class Estimator(base.BaseEstimator, abc.ABC):
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Weights are frequencies; `y` is ignored."""
-        x, weights = self._rows(X, reset=True), _weights(sample_weight)
-        if weights is not None and weights.shape != (len(x),):
-            raise ValueError(f"sample_weight must have shape ({len(x)},); got {weights.shape}")
+        x = self._rows(X, reset=True)
+        weights = check_sample_weight(sample_weight, len(x))
         if len(x) < self._least_rows:
             weights = np.pad(
                 np.ones(len(x)) if weights is None else weights, (0, self._least_rows - len(x))
@@ -41,14 +40,36 @@ class Estimator(base.BaseEstimator, abc.ABC):
         return np.array(f(self.model_, self._rows(X)), float)
 
 
+class TakesGaps(base.BaseEstimator):
+    kinds: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _kinds(self, x: np.ndarray) -> list[Any]:
+        if self.kinds is not None and len(self.kinds) != x.shape[1]:
+            raise ValueError(f"kinds needs an entry for each of X's {x.shape[1]} columns")
+        return ["number"] * x.shape[1] if self.kinds is None else list(self.kinds)
+
+    def _rows(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return np.asarray(
+            validate_data(self, X, dtype=np.float64, reset=False, ensure_all_finite="allow-nan")
+        )
+
+
 def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
 
-def _weights(sample_weight: Any) -> np.ndarray | None:
+def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
     if not weights.any():
         raise ValueError("sample_weight is zero for every row")
+    if weights.shape != (n,):
+        raise ValueError(f"sample_weight must have shape ({n},); got {weights.shape}")
     return weights.astype(float)

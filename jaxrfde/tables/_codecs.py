@@ -23,6 +23,7 @@ class Codec:
 
     literal: Any  # the column's name
     dtype: Any
+    is_empty: bool = dataclasses.field(default=False, kw_only=True)  # it had only gaps
 
     @property
     def name(self) -> Hashable:

@@ -7,20 +7,10 @@ from jaxrfde._mixed.model import Chains
 from jaxrfde.tables._schema import Schema
 
 
-def offsets(model: Chains) -> np.ndarray:
-    parts = [own.offset for own in (model._centring, model._given) if own is not None]
-    return np.concatenate([np.asarray(part, float).sum(0) for part in parts])
-
-
-def centre(model: Chains, x: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return (x - offsets(model)).astype(model._unseen.dtype)
-
-
 def find_spikes(model: Chains, x: np.ndarray) -> list[list[float]]:
     """Each column's spikes as the training rows have them."""
     found = []
-    for j, (column, offset) in enumerate(zip(x.T, offsets(model), strict=True)):
+    for j, (column, offset) in enumerate(zip(x.T, model._offsets, strict=True)):
         head = head_of(model._blocks, j)
         values, counts = np.unique(
             column[np.isin((column - offset).astype(model._unseen.dtype), head.spikes)]
@@ -44,7 +34,7 @@ def restore(
     rng: np.random.Generator | None = None,
 ) -> np.ndarray:
     """With `rng`, the digits that the model's floats lack are drawn uniformly."""
-    head, offset = head_of(model._blocks, j), offsets(model)[j]
+    head, offset = head_of(model._blocks, j), model._offsets[j]
     x = centred.astype(float) + offset
     if not head.has_scales:
         return x

@@ -113,6 +113,46 @@ class Frame:
         made = make_frame(self.library, columns)
         return made.set_axis(self.native.index) if hasattr(made, "index") else made
 
+    def filled(self, fills: dict[Hashable, tuple[np.ndarray, np.ndarray]]) -> Any:
+        """A copy, with plain arrays put in these rows of these columns."""
+        made = self.native.copy() if self.library == "pandas" else self.native
+        for name, (rows, values) in fills.items():
+            label = self.find(name)
+            column = self._filled_column(label, rows, values)
+            if self.library == "pandas":
+                made[label] = column.set_axis(made.index)
+            elif self.library == "polars":
+                made = made.with_columns(column.alias(label))
+            else:
+                place = self.names.index(label)
+                made = made.set_column(place, made.field(place).with_type(column.type), column)
+        return made
+
+    def _filled_column(self, label: Hashable, rows: np.ndarray, values: np.ndarray) -> Any:
+        """It keeps its dtype, unless that can't hold the new values, as when it had only gaps."""
+        old, cells = self.native[label], self.cells(label)
+        if self.library == "pandas" and old.dtype.name == "category":
+            column = old.cat.add_categories(
+                [v for v in dict.fromkeys(values) if v not in old.cat.categories]
+            )
+            column.iloc[rows] = values
+            return column
+        if cells.values.dtype.kind in "iu" and values.dtype.kind == "f" and not (values % 1).any():
+            values = values.astype(cells.values.dtype)
+        is_alike = cells.values.dtype.kind == values.dtype.kind or cells.values.dtype == object
+        merged = cells.values.copy() if is_alike else np.where(cells.is_gap, None, cells.values)  # pyright: ignore[reportCallIssue, reportArgumentType]
+        if cells.is_gap.all() and not is_alike:
+            return make_column(self.library, values)
+        merged[rows] = (
+            values.astype("M8[us]")
+            if merged.dtype == object and values.dtype.kind == "M"
+            else values
+        )
+        try:
+            return make_column(self.library, merged, self.dtype(label) if is_alike else None)
+        except Exception:  # the three libraries' failed casts share no base class
+            return make_column(self.library, merged)
+
 
 def make_column(library: str, values: np.ndarray, dtype: Any = None) -> Any:
     """From a plain array."""

@@ -1,6 +1,7 @@
 """Decides each column's kind, and makes its codec."""
 
 import collections
+import dataclasses
 import datetime
 import decimal
 import numbers
@@ -52,7 +53,7 @@ def infer_codecs(
             raise TypeError(
                 f"the name of column {name!r} must be text or a number; rename it"
             ) from None
-        kind = kinds.get(name) or _kind_of(base, own)
+        kind = kinds.get(name) or kind_of(base, own)
         if name not in kinds and (reason := _why_unusable(kind, own)):
             advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
             warnings.warn(f"column {name!r} is left out, since {reason}. {advice}", stacklevel=5)
@@ -65,6 +66,7 @@ def infer_codecs(
             if kind == TIME
             else _number(base, own, kind)
         )
+        codec = dataclasses.replace(codec, is_empty=bool(own.is_gap.all()))
         if isinstance(codec, Time) and not codec.is_duration:
             origin = codec.origin
         leads = None if own.local is None else (own.local - own.values) / np.timedelta64(1, "D")
@@ -72,7 +74,7 @@ def infer_codecs(
     return found
 
 
-def _kind_of(base: Codec, cells: Cells) -> str:
+def kind_of(base: Codec, cells: Cells) -> str:
     values = cells.values[~cells.is_gap]
     if values.dtype.kind in "mM":
         return TIME

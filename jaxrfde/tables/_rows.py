@@ -9,7 +9,6 @@ from jax.typing import ArrayLike
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
 from jaxrfde._core.promotion import with_standard_promotion
-from jaxrfde.tables import _digits
 from jaxrfde.tables._codecs import Category
 from jaxrfde.tables._frames import Frame
 from jaxrfde.tables._schema import schema_of
@@ -51,7 +50,7 @@ def log_prob(model: Any, frame: Any) -> np.ndarray:
     log(probability / step), and any other its log density.
     """
     schema, x = schema_of(model), encode(model, frame)
-    scores = np.array(model._log_prob(_digits.centre(model, x)), float)
+    scores = np.array(model._log_prob(model._centre(x)), float)
     for codec, column in zip(schema.codecs[: model._centring.d], x.T, strict=False):
         if isinstance(codec, Category):
             scores += codec.log_share(column)

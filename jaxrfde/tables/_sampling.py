@@ -51,7 +51,7 @@ def draw_columns(key: Array, model: Chains, schema: Schema, n: int, where: Any) 
             raise codec.fault("is given, not modelled, so where must have a value for it")
     is_fixed = np.isin(np.arange(model._centring.d), list(fixed))
     drawn, rng = (
-        _draw(key, model, schema, max(n, 1), _digits.centre(model, row), is_fixed)[:n],
+        _draw(key, model, schema, max(n, 1), model._centre(row), is_fixed)[:n],
         host_rng(key),
     )
 
@@ -104,7 +104,7 @@ def _encode_condition(model: Chains, schema: Schema, j: int, value: Any) -> floa
         if code >= int(codec.core_kind):
             raise codec.fault(f"never had the label {value!r}")
     else:
-        lo, hi = head.bounds + _digits.offsets(model)[j]
+        lo, hi = head.bounds + model._offsets[j]
         if isinstance(codec, Number):
             lo, hi = max(lo, codec.room[0]), min(hi, codec.room[1])
         if not (lo <= code <= hi and np.isfinite(code)) or (codec.kind == "integer" and code % 1):

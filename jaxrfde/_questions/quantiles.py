@@ -1,0 +1,108 @@
+"""Quantiles, the CDF and the mean of a model of one column, perhaps given others."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde._columns import questions
+from jaxrfde._columns.questions import MEAN_LEVELS, MEAN_WEIGHTS
+from jaxrfde._core import checks
+from jaxrfde._core.batches import by_rows
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._destructor.layers.normal import invert_cdf
+from jaxrfde._mixed import chains
+from jaxrfde._mixed.model import Chains
+
+
+@with_standard_promotion
+def quantile(model: Model, q: ArrayLike, *, given: ArrayLike | None = None) -> Array:
+    """The least values at which the CDF reaches the levels `q`: `(..., k)` to `(..., len(q))`.
+
+    They never cross, and they are values that the column could hold. Gaps don't count.
+    """
+    _check(model, given)
+    q = checks.real_array("q", q)
+    if q.ndim > 1 or q.size == 0:
+        raise ValueError(f"q must be a level, or a list of them; got shape {q.shape}")
+    numpy = jnp if checks.is_traced(q) else np
+    levels = numpy.asarray(q, model._centring.offset.dtype).ravel()
+    is_level = (levels >= 0) & (levels <= 1)
+    if numpy is np and not is_level.all():
+        raise ValueError(f"q must lie between 0 and 1; got {levels[~is_level][0]}")
+    values = _quantiles(model, numpy.where(is_level, levels, 0.5), given)
+    values = values if numpy is np else jnp.where(is_level, values, jnp.nan)
+    return _restore(model, values.reshape(values.shape[:-1] + q.shape))
+
+
+@with_standard_promotion
+def cdf(model: Model, x: ArrayLike, *, given: ArrayLike | None = None) -> Array:
+    """The probability of a value at most `x`, among those that aren't gaps.
+
+    `x` has the shape that `log_prob` takes, and broadcasts with `given`.
+    """
+    _check(model, given)
+    if isinstance(model, Chains):
+        return jax.device_put(_ask(model, questions.cdf, x, given))
+    return by_rows(_cdf, model, model._admit("x", x))
+
+
+@with_standard_promotion
+def mean(model: Model, *, given: ArrayLike | None = None) -> Array:
+    """Of the values that aren't gaps: `(..., k)` to `(...)`. It integrates 128 quantiles."""
+    _check(model, given)
+    if isinstance(model, Chains):
+        return _restore(model, _ask(model, questions.mean, None, given))
+    levels, weights = (a.astype(model._centring.offset.dtype) for a in (MEAN_LEVELS, MEAN_WEIGHTS))
+    return _restore(model, (_quantiles(model, levels, None) * weights).sum())
+
+
+def _check(model: Model, given: Any) -> None:
+    check_model("model", model, Model)
+    if model._centring.d != 1:
+        advice = "fit one column, with the others as given"
+        raise ValueError(f"the model has {model._centring.d} columns; {advice}")
+    model._check_given(given)
+
+
+def _restore(model: Model, values: Any) -> Array:
+    return jax.device_put(model._centring.restore(values[..., None])[..., 0])
+
+
+def _ask(model: Chains, question: Callable[..., Any], x: Any, given: Any, *shared: Any) -> Any:
+    shape, rows = model._join(x, given)
+    answers = model._on_rows(
+        chains.ask, rows, *shared, size=questions.block_size(len(rows)), question=question
+    )
+    return answers.reshape(shape + answers.shape[1:])
+
+
+def _quantiles(model: Model, levels: Any, given: Any) -> Any:
+    if isinstance(model, Chains):
+        return _ask(model, questions.quantiles, None, given, levels)
+    return _invert(model._anonymous(), levels)
+
+
+@jax.jit
+def _cdf(model: Model, x: Array) -> Array:
+    lo, hi = (jnp.ravel(end)[0] for end in model._bounds)
+    inner = model._cdf(jnp.clip(jnp.nan_to_num(x), lo, hi))
+    is_valid = ~jnp.isnan(
+        x[:, 0] + model._log_prob(jnp.clip(jnp.zeros_like(x[:1]), lo, hi)).clip(0, 0)
+    )
+    return jnp.where(
+        is_valid, jnp.where(x[:, 0] < lo, 0, jnp.where(x[:, 0] >= hi, 1, inner)), jnp.nan
+    )
+
+
+@jax.jit
+def _invert(model: Model, levels: Array) -> Array:
+    lo, hi = (jnp.nan_to_num(jnp.ravel(end)[0].astype(levels.dtype)) for end in model._bounds)
+    values = invert_cdf(lambda x: model._cdf(x[:, None]), levels, lo, hi)
+    return values + 0 * _cdf(model, jnp.zeros((1, 1), levels.dtype))

@@ -1,0 +1,50 @@
+"""Fills gaps."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn import base
+from sklearn.utils.validation import validate_data
+
+import jaxrfde as rf
+from jaxrfde._mixed.cases import fill_cells
+from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
+
+
+class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
+    """Fills each NaN with its median given the rest of its row, or with the likeliest code.
+
+    `kinds` is that of `jaxrfde.fit`, and by default all columns are numbers. With `draw`, a row's
+    gaps are drawn jointly at random. A column that had no values is filled with 0.
+    """
+
+    def __init__(
+        self,
+        *,
+        kinds: Sequence[str | int] | None = None,
+        draw: bool = False,
+        effort: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        self.kinds = kinds
+        self.draw = draw
+        self.effort = effort
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Weights are frequencies; `y` is ignored."""
+        x = np.asarray(validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan"))
+        weights, self._is_empty = check_sample_weight(sample_weight, len(x)), np.isnan(x).all(0)
+        settings = {"kinds": self._kinds(x), "weights": weights, "effort": self.effort}
+        self.model_: Any = rf.fit(key_of(self.random_state), x, **settings)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        x = self._rows(X).copy()
+        is_gap, rows = np.isnan(x), self.model_._centre(x)
+        if is_gap.any():
+            key = key_of(self.random_state) if self.draw else None
+            guesses = fill_cells(self.model_, rows, is_gap, key) + self.model_._offsets
+            x[is_gap] = np.where(self._is_empty, 0, guesses)[is_gap]
+        return x

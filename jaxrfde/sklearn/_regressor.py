@@ -1,0 +1,63 @@
+"""The whole distribution of a target."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn import base
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+
+import jaxrfde as rf
+from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
+
+
+class DistributionRegressor(base.RegressorMixin, TakesGaps):
+    """`jaxrfde.fit` of y, given X. X may have gaps.
+
+    `kinds` has an entry for each column of X, and by default all are numbers. `bounds` are y's.
+    """
+
+    def __init__(
+        self,
+        *,
+        kinds: Sequence[str | int] | None = None,
+        bounds: tuple[float, float] | None = None,
+        effort: float = 1.0,
+        random_state: Any = None,
+    ) -> None:
+        self.kinds = kinds
+        self.bounds = bounds
+        self.effort = effort
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Weights are frequencies."""
+        x, y = validate_data(
+            self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", y_numeric=True
+        )
+        self.model_ = rf.fit(
+            key_of(self.random_state),
+            y,
+            given=x,
+            kinds=["number", *self._kinds(x)],
+            bounds=self.bounds,
+            weights=check_sample_weight(sample_weight, len(x)),
+            effort=self.effort,
+        )
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The mean."""
+        x = self._rows(X)
+        return np.array(rf.mean(self.model_, given=x), float)
+
+    def predict_quantiles(self, X: Any, q: Sequence[float] = (0.05, 0.5, 0.95)) -> np.ndarray:
+        """`(n, len(q))`."""
+        x = self._rows(X)
+        return np.array(rf.quantile(self.model_, np.asarray(q), given=x), float)
+
+    def log_prob(self, X: Any, y: Any) -> np.ndarray:
+        """Of each y, given its row."""
+        x, y = self._rows(X), column_or_1d(y, dtype=np.float64)
+        check_consistent_length(x, y)
+        return np.array(rf.log_prob(self.model_, y, given=x), float)
