@@ -17,6 +17,7 @@ from jaxrfde._fit.plan import check_effort
 from jaxrfde._fit.progress import check_progress
 from jaxrfde._mixed.fit import fit_chains
 from jaxrfde._mixed.kinds import NUMBER, check_kinds
+from jaxrfde._mixed.plan import Aim
 from jaxrfde._mixed.rows import check_rows
 
 
@@ -77,13 +78,5 @@ def fit(
     data = check_rows(
         parts, own_kinds, is_discrete, weights, bounds, [resolution, None], validation
     )
-    model = fit_chains(
-        key,
-        data,
-        own_kinds,
-        is_discrete=is_discrete,
-        is_smooth=smooth,
-        effort=effort,
-        progress=progress,
-    )
+    model = fit_chains(key, data, own_kinds, Aim(is_discrete, smooth, effort), progress)
     return dataclasses.replace(model, _given_names=names[1])._named(names[0])

@@ -21,9 +21,9 @@ from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.programs import array_module, between_programs, program, repeat
 from jaxrfde._destructor.stack import Search, add_layers, start_search
 
-TREE_RATE = 0.2
-PATIENCE = 12
-LAYER_COST = 5e-5  # nats a row that a layer must gain to be worth its time and its bytes
+TREE_RATE = 0.15
+PATIENCE = 16
+LAYER_COST = 2e-5  # nats a row that a layer must gain to be worth its time and its bytes
 _LAYERS_AT_ONCE = 16  # between which a fit can be interrupted
 
 

@@ -13,6 +13,7 @@ from jax import Array
 from jaxrfde._columns import network
 from jaxrfde._columns.conditional import (
     OWN_INPUTS,
+    Conditional,
     Guide,
     prediction_inputs,
 )
@@ -25,7 +26,7 @@ from jaxrfde._columns.lesson import (
 from jaxrfde._columns.numbers import Numbers
 from jaxrfde._columns.reading import regress
 from jaxrfde._core.arrays import product, take
-from jaxrfde._core.programs import each, program, repeat
+from jaxrfde._core.programs import between_programs, each, program, repeat
 from jaxrfde._data.thinning import thin
 from jaxrfde._triangular import optimiser
 from jaxrfde._triangular.batches import Batches, make_batches
@@ -37,26 +38,51 @@ GUIDE_RATE, GUIDE_DECAY, RANK_WEIGHT = 0.03, 20.0, 0.1
 def add_guide(
     lesson: Lesson, table: Table, head: Any, x: Array, steps: Array, count: int
 ) -> tuple[Lesson, Array]:
-    """Also returns each row's prediction. There are `count` networks."""
-    own = table.weights if table.is_held is None else lesson.training
-    targets, weights = _targets(head, x, own if count else lesson.training)
-    guide, prediction = _regress(lesson.inputs, targets, weights)
-    if count:
+    """Also returns each row's prediction. There are `count` networks.
 
-        def train(i: Array) -> tuple[Array, Array]:
-            fold = _fold(lesson, guide, targets, weights, table.folds, i, np.int32(count))
-            step = lambda progress: _advance(lesson.inputs, fold, steps, progress)
-            best = repeat(lambda progress: progress.goes_on, step, fold.untrained).best.network
-            return _predict(best, lesson.inputs, guide.spread)
-
-        networks, predictions = each(train, count, 64 * lesson.uniform.size)
-        guide, prediction = _cross_fit(
-            guide, networks, predictions, lesson.inputs, targets, weights, table.folds
-        )
+    Held-out rows stay out of all the folds. Otherwise the density could recover a row's value from
+    its neighbours' predictions, and they would not show it up.
+    """
+    guide, prediction = fit_guide(lesson, table.folds, head, x, lesson.training, steps, count)
     reading = dataclasses.replace(lesson.reading, guide=guide)
     return lesson._replace(
         reading=reading, inputs=_with_prediction(lesson.inputs, prediction)
     ), prediction
+
+
+def refit_guide(
+    conditional: Conditional,
+    lesson: Lesson,
+    table: Table,
+    head: Any,
+    x: Array,
+    steps: Array,
+    count: int,
+) -> Conditional:
+    """On all the rows, which a small table can't spare. The density's spread stays as it was."""
+    guide = fit_guide(lesson, table.folds, head, x, table.weights, steps, count)[0]
+    guide = between_programs(dataclasses.replace(guide, spread=conditional.reading.guide.spread))
+    return dataclasses.replace(
+        conditional, reading=dataclasses.replace(conditional.reading, guide=guide)
+    )
+
+
+def fit_guide(
+    lesson: Lesson, folds: Array, head: Any, x: Array, weights: Array, steps: Array, count: int
+) -> tuple[Guide, Array]:
+    targets, weights = _targets(head, x, weights)
+    guide, prediction = _regress(lesson.inputs, targets, weights)
+    if not count:
+        return guide, prediction
+
+    def train(i: Array) -> tuple[Array, Array]:
+        fold = _fold(lesson, guide, targets, weights, folds, i, np.int32(count))
+        step = lambda progress: _advance(lesson.inputs, fold, steps, progress)
+        best = repeat(lambda progress: progress.goes_on, step, fold.untrained).best.network
+        return _predict(best, lesson.inputs, guide.spread)
+
+    networks, predictions = each(train, count, 64 * lesson.uniform.size)
+    return _cross_fit(guide, networks, predictions, lesson.inputs, targets, weights, folds)
 
 
 class _Fold(NamedTuple):
@@ -87,7 +113,8 @@ def _with_prediction(inputs: Array, prediction: Array) -> Array:
 
 
 def _is_in_fold(folds: Array, i: Array, count: Array | int) -> Array:
-    return jnp.floor(folds * count) == i
+    """Folds interleave, since the held-out rows take an interval of these numbers."""
+    return jnp.floor(folds * 64 % 1 * count) == i
 
 
 @program(light_below=LIGHT, level=1)

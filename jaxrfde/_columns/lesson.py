@@ -42,6 +42,7 @@ class Sizes(NamedTuple):
     width: int
     networks: int
     guides: int  # networks for the mean, each with a fold of its own
+    refits: bool  # whether those are fitted again at the end, on all the rows
     layers: int  # at most
     depth: int
     tree_rows: int

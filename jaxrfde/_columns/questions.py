@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrfde._columns.conditional import Conditional
 from jaxrfde._columns.head import Head
-from jaxrfde._columns.lesson import BLOCK
+from jaxrfde._columns.lesson import BLOCK, LIGHT
 from jaxrfde._core.programs import array_module, pad_to, program
 
 # A mean is an integral of quantiles, whose levels crowd into the tails.
@@ -75,3 +75,23 @@ def _quantiles(
         .quantiles(levels[:, None] + jnp.zeros_like(traits[0]), count)
         .T
     )
+
+
+def surprise(conditional: Conditional, head: Head, traits: Array, x: Array) -> Array:
+    """`(n, 3)` log densities: given the row, given nothing, and the broad one. NaN for a gap."""
+    alone = array_module().full_like(traits, np.nan)
+    return array_module().stack(
+        [_log_present(conditional, head, own, x) for own in (traits, alone)]
+        + [_log_broad(head, x)],
+        1,
+    )
+
+
+@program()
+def _log_present(conditional: Conditional, head: Head, traits: Array, x: Array) -> Array:
+    return jnp.where(jnp.isnan(x), jnp.nan, conditional.law(head, traits).place(x).log_density)
+
+
+@program(light_below=LIGHT)
+def _log_broad(head: Head, x: Array) -> Array:
+    return head.log_broad(x)

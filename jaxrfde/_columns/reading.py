@@ -10,6 +10,7 @@ from jaxrfde._columns.inputs import EQUALS, LINE, RAMP, RANK, TRAITS, VALUE, Inp
 from jaxrfde._core.arrays import product, select, take
 
 TREE_INPUTS = 32
+_SURE = 8.0  # the evidence from which an input has its full gain
 _FENCES = 2  # on each side
 _SURPRISE = 10  # rows that would cross a fence, if the two columns were unrelated
 _RIDGES = [0.1, 3e-3, 1e-5]
@@ -17,13 +18,15 @@ _SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 25
 
 
 def best_inputs(inputs: Inputs, evidence: Array, is_known: Array, size: int) -> Inputs:
-    """The strongest first, and lines before ramps, since a regression takes the first few."""
+    """The strongest first, and lines before ramps, since a regression takes the first few.
+
+    A weak input is turned down, so that a network must work harder to fit noise with it.
+    """
     is_usable = take(is_known, inputs.column) & (inputs.gain != 0)
     strength = jnp.where(is_usable, evidence * jnp.where(inputs.form == LINE, 3, 1), -1)
     strength, chosen = (jnp.pad(a, (OWN_INPUTS, 0)) for a in lax.top_k(strength, size - OWN_INPUTS))
-    from jaxrfde._mixed import plan as P
 
-    gain = (strength > 0) * jnp.clip(strength / P.ARD, P.ARDMIN, 1) ** 0.5
+    gain = (strength > 0) * jnp.clip(strength / _SURE, 0.02, 1) ** 0.5
     return inputs.pick(chosen, gain)
 
 

@@ -10,7 +10,7 @@ from jax import Array
 from jaxrfde._columns import network
 from jaxrfde._columns.boosting import add_trees
 from jaxrfde._columns.conditional import Conditional, Reading, outputs_of
-from jaxrfde._columns.guiding import add_guide
+from jaxrfde._columns.guiding import add_guide, refit_guide
 from jaxrfde._columns.head import Head, log_gap_or_not
 from jaxrfde._columns.lesson import LIGHT, Lesson, Sizes, Table, Task, make_lesson
 from jaxrfde._columns.trees import Trees, no_trees
@@ -27,8 +27,8 @@ def fit_conditional(
     table: Table, head: Head, x: Array, task: Task, sizes: Sizes, is_filler: bool
 ) -> Conditional:
     """`x` is the column's values. A filler has networks alone, since what it knows will vary."""
-    numpy, lesson = array_module(), make_lesson(table, task, sizes=sizes)
-    prediction = numpy.zeros((2, len(x)), x.dtype)
+    numpy, plain = array_module(), make_lesson(table, task, sizes=sizes)
+    lesson, prediction = plain, numpy.zeros((2, len(x)), x.dtype)
     if head.has_scales and not is_filler:
         lesson, prediction = add_guide(lesson, table, head, x, task.guide_steps, sizes.guides)
     cells = _observe(
@@ -45,9 +45,11 @@ def fit_conditional(
     networks = each(train, sizes.networks, 64 * lesson.uniform.size)
     empty = Trees(no_trees(max(sizes.layers, 1), sizes.depth, x.dtype), numpy.int32(0))
     conditional = Conditional(between_programs(lesson.reading), networks, empty)
-    if is_filler or not sizes.layers:
-        return conditional
-    return add_trees(conditional, table, head, x, lesson, sizes)
+    if sizes.layers and not is_filler:
+        conditional = add_trees(conditional, table, head, x, lesson, sizes)
+    if sizes.refits and head.has_scales and table.is_held is None:
+        return refit_guide(conditional, plain, table, head, x, task.guide_steps, sizes.guides)
+    return conditional
 
 
 @program(light_below=LIGHT)

@@ -1,5 +1,6 @@
 """Fits a conditional for each member and each modelled column, all side by side."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -16,16 +17,14 @@ from jaxrfde._core.programs import (
     dispatch,
     each,
     is_dispatching,
-    pad_to,
     program,
 )
 from jaxrfde._core.threads import in_threads
 from jaxrfde._fit.progress import Meter
-from jaxrfde._mixed import plan as P
 from jaxrfde._mixed.blocks import Block, pick
 from jaxrfde._mixed.kinds import Kind
 from jaxrfde._mixed.model import Chains
-from jaxrfde._mixed.plan import Group, Plan, make_plan
+from jaxrfde._mixed.plan import Aim, Group, Plan, make_plan
 from jaxrfde._mixed.rows import MixedRows
 from jaxrfde._mixed.table import prepare
 
@@ -38,15 +37,12 @@ def fit_chains(
     key: Array,
     data: MixedRows,
     kinds: tuple[Kind, ...],
-    *,
-    is_discrete: bool,
-    is_smooth: bool,
-    effort: float,
+    aim: Aim,
     progress: Callable[[int, int], Any] | None,
 ) -> Chains:
     n, targets = len(data.x), data.centrings[0].d
     room = max(n, _ROOM_FOR_COUNTS * data.has_weights)
-    plan = make_plan(kinds, targets, is_discrete, is_smooth, n, room, effort)
+    plan = make_plan(kinds, targets, aim, n, room)
     meter = progress and Meter(progress, (plan.members + plan.has_fillers) * targets, 1)
     return jax.device_put(dispatch(_fit, key, data, plan=plan, meter=meter))
 
@@ -56,10 +52,9 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
     if meter:
         _report(meter.start)
     x, blocks, table, n = prepare(key, data, plan)
-    is_label = pad_to(np.array([isinstance(kind, int) for kind in plan.kinds]), plan.columns)
+    columns = numpy.arange(plan.columns, dtype=np.int32)
     counts = np.int32(plan.targets), np.int32(d)
-    positions = each(lambda i: _positions(key, i, is_label, *counts), plan.members, 0)
-    columns = numpy.arange(plan.columns)
+    positions = each(lambda i: _positions(key, i, columns, *counts), max(plan.members, 1), 0)
 
     def fit_block(group: Group, block: Block) -> Block:
         count = len(group.columns)
@@ -93,16 +88,19 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
                 )
             return conditional
 
-        if not group.is_target:
-            return block
-        fitted = each(lambda i: fit_one(i, False), plan.members * count, _SCRATCH)
-        fitted = jax.tree.map(lambda a: a.reshape(plan.members, count, *a.shape[1:]), fitted)
-        fillers = each(lambda i: fit_one(i, True), count, _SCRATCH) if plan.has_fillers else None
-        return Block(block.columns, block.heads, fitted, fillers)
+        if group.is_target and plan.members:
+            fitted = each(lambda i: fit_one(i, False), plan.members * count, _SCRATCH)
+            by_member = lambda a: a.reshape(plan.members, count, *a.shape[1:])
+            block = dataclasses.replace(block, conditionals=jax.tree.map(by_member, fitted))
+        if group.is_target and plan.has_fillers:
+            block = dataclasses.replace(
+                block, fillers=each(lambda i: fit_one(i, True), count, _SCRATCH)
+            )
+        return block
 
     jobs, fit_job = list(zip(plan.groups, blocks, strict=True)), lambda job: fit_block(*job)
     blocks = in_threads(fit_job, jobs) if is_dispatching() else list(map(fit_job, jobs))
-    orders = numpy.argsort(positions[:, : plan.targets], 1).astype(np.int32)
+    orders = numpy.argsort(positions[: plan.members, : plan.targets], 1).astype(np.int32)
     unseen = (_UNSEEN_ROWS / (n + 1) / plan.targets).astype(x.dtype)
     given = data.centrings[1] if len(data.centrings) > 1 else None
     return Chains(
@@ -115,9 +113,8 @@ def _report(f: Callable[..., Any], *arrays: Any) -> None:
 
 
 @program(light_below=LIGHT)
-def _positions(key: Array, member: Array, is_label: Array, targets: Array, d: Array) -> Array:
+def _positions(key: Array, member: Array, columns: Array, targets: Array, d: Array) -> Array:
     """Numbers that sort the columns into a member's order. The second of a pair reverses it."""
-    columns = jnp.arange(len(is_label))
     draws = jax.random.uniform(jax.random.fold_in(key, 1 + member // 2), columns.shape, jnp.float32)
-    draws = jnp.where(member % 2 == 0, draws, 1 - draws) + P.ORDER * ~is_label
+    draws = jnp.where(member % 2 == 0, draws, 1 - draws)
     return jnp.where(columns < targets, draws + columns * 1e-6, jnp.where(columns < d, -9, 9))

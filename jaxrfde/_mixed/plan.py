@@ -15,10 +15,16 @@ from jaxrfde._fit.plan import padded_columns, padded_rows
 from jaxrfde._mixed.kinds import TIME, Kind
 from jaxrfde._triangular.batches import BATCH
 
-GUIDES, GSTEPS = 0, 1
-FILL, INPUTS = 2, 128
-ARD, ARDMIN = 8, 0.02
-WIDTH, MEMBERS, BAG, LAYERS, STEPS, RAMPS, ORDER, DEPTH = 32, 4, 1, 128, 1.0, 6, 0, 6
+_PASSES = 25
+_BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
+FILL, WIDE, DEEP, GSTEPS, GUIDES, BAG, LAYERS, RAMPS, STEPS = 2, 32, 8, 1, 5, 3, 600, 6, 1
+
+
+class Aim(NamedTuple):
+    is_discrete: bool  # whether numbers keep their steps, spikes and gaps
+    is_smooth: bool
+    effort: float
+    fillers_alone: bool = False  # such a model has no density, and only answers about cells
 
 
 class Group(NamedTuple):
@@ -34,12 +40,14 @@ class Plan(NamedTuple):
 
     kinds: tuple[Kind, ...]
     targets: int  # the first so many columns
-    is_discrete: bool  # whether numbers keep their steps, spikes and gaps
+    is_discrete: bool
     is_smooth: bool
     members: int
     sizes: Sizes
     rows: int  # padded or thinned
-    step_scale: float
+    step_scale: float  # of the steps that the rows ask for
+    most_steps: float  # for each network
+    has_fillers: bool
 
     @property
     def columns(self) -> int:
@@ -56,22 +64,13 @@ class Plan(NamedTuple):
             found.setdefault((shape, j < self.targets), []).append(j)
         return [Group(tuple(columns), *shared) for shared, columns in found.items()]
 
-    @property
-    def has_fillers(self) -> bool:
-        return self.is_discrete and self.targets > 1 and FILL > 0
-
     def steps(self, n: Any, is_filler: bool) -> Any:
         """For a network that learns from n observations."""
-        steps = (
-            array_module().clip(25 * n / BATCH, 150, 2000)
-            * self.step_scale
-            * (FILL if is_filler else 1)
-        )
-        return steps.round().astype(np.int32).clip(min=1)
+        wanted = _wanted_steps(array_module(), n, self.targets) * self.step_scale * STEPS
+        return _whole(wanted.clip(max=self.most_steps) * (FILL if is_filler else 1))
 
     def guide_steps(self, n: Any) -> Any:
-        steps = array_module().clip(60 * n / BATCH, 800, 3000) * self.step_scale * GSTEPS
-        return steps.round().astype(np.int32).clip(min=1)
+        return _whole(array_module().clip(60 * n / BATCH, 800, 3000) * self.step_scale * GSTEPS)
 
     def inputs(self, dtype: np.dtype) -> Inputs:
         """All that a column might read, and then silent ones."""
@@ -81,33 +80,56 @@ class Plan(NamedTuple):
         return list_inputs(specs, dtype)
 
 
-def make_plan(
-    kinds: tuple[Kind, ...],
-    targets: int,
-    is_discrete: bool,
-    is_smooth: bool,
-    n: int,
-    room: int,
-    effort: float,
-) -> Plan:
-    root = math.sqrt(effort)
+def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int) -> Plan:
+    """A small table gets many members. A lone target gets one, with more networks and trees."""
+    is_discrete, is_smooth, effort, fillers_alone = aim
+    root, is_lone = math.sqrt(effort), targets == 1 and not fillers_alone
     count = sum(map(len, _specs(kinds))) + OWN_INPUTS
-    most = max(INPUTS, 32 + max(kind if isinstance(kind, int) else 0 for kind in kinds))
-    inputs = next(size for size in (64, 128, 192, 256, 512, 1088) if size >= min(count, most))
-    rows = min(
-        padded_rows(room),
-        max(BLOCK, round(2**25 / max(inputs, len(kinds) * 4, 256) * root / BLOCK) * BLOCK),
+    most = max(
+        128 + 128 * is_lone, 32 + max(kind if isinstance(kind, int) else 0 for kind in kinds)
     )
+    inputs = next(size for size in (64, 128, 192, 256, 512, 1088) if size >= min(count, most))
+    most_rows = 2**25 * root / max(inputs, 4 * len(kinds), 256)
+    rows = min(padded_rows(room), max(1, round(most_rows / BLOCK)) * BLOCK)
+
+    budget = _BUDGET * effort * max(1, min(n, rows) / 10_000) ** 0.5 / targets
+    least = 1 if is_lone else max(1, round(2 * root))
+    most_steps = min(max(budget / least, 150 * min(1, root)), 5000 * root)
+    steps = min(float(_wanted_steps(np, n, targets)) * min(1, root), most_steps)
+    members = 1 if is_lone else max(least, round(min(budget / steps, 8 * root)))
+    members *= not fillers_alone
     sizes = Sizes(
         inputs=inputs,
-        width=WIDTH,
-        networks=BAG,
-        guides=GUIDES,
-        layers=0 if is_smooth else LAYERS,
-        depth=DEPTH,
-        tree_rows=min(rows, power_of_two(room, BLOCK), 2**15),
+        width=WIDE if is_lone else 32 if effort < 2 else 48,
+        networks=max(1, round(BAG * root)) if is_lone else 1,
+        guides=max(2, round(GUIDES * min(1, root))) if is_lone and len(kinds) > 1 else 0,
+        refits=is_lone and len(kinds) > 1 and n <= 4096,
+        layers=0 if is_smooth else power_of_two(round((LAYERS if is_lone else 128) * root)),
+        depth=5 if n <= 4096 else DEEP if is_lone else 6,
+        tree_rows=min(rows, power_of_two(room, BLOCK), 2**16 if is_lone else 2**15),
     )
-    return Plan(kinds, targets, is_discrete, is_smooth, MEMBERS, sizes, rows, STEPS * min(1, root))
+    has_fillers = is_discrete and not is_lone and FILL > 0
+    return Plan(
+        kinds,
+        targets,
+        is_discrete,
+        is_smooth,
+        members,
+        sizes,
+        rows,
+        min(1, root),
+        most_steps,
+        has_fillers,
+    )
+
+
+def _wanted_steps(numpy: Any, n: Any, targets: int) -> Any:
+    """More for few columns, which support finer detail."""
+    return numpy.maximum(numpy.clip(n / 2, 150, max(150, 2000 / targets)), _PASSES * n / BATCH)
+
+
+def _whole(steps: Any) -> Any:
+    return steps.round().astype(np.int32).clip(min=1)
 
 
 def _specs(kinds: tuple[Kind, ...]) -> list[list[Spec]]:

@@ -56,7 +56,8 @@ def prepare(key: Array, data: MixedRows, plan: Plan) -> Prepared:
     is_smooth = np.array([plan.is_smooth and kind != INTEGER for kind in plan.kinds]) & ~is_label
     is_discrete = plan.is_discrete & ~is_smooth
     spreads, steps = (
-        numpy.where(own, data.steps, 0).astype(dtype) for own in (~is_discrete, is_discrete)
+        numpy.where(own, data.steps, 0).astype(dtype)
+        for own in (~is_discrete & (np.arange(d) < plan.targets), is_discrete)
     )
     bounds = pad_to(data.bounds, plan.columns)
     x, weights, folds, is_held = between_programs(

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -18,6 +18,8 @@ from jaxrfde._fit.plan import check_effort
 from jaxrfde._fit.progress import check_progress
 from jaxrfde._mixed.fit import fit_chains
 from jaxrfde._mixed.kinds import TIME
+from jaxrfde._mixed.model import Chains
+from jaxrfde._mixed.plan import Aim
 from jaxrfde._mixed.rows import check_rows
 from jaxrfde.tables import _digits
 from jaxrfde.tables._calendar import fit_paces, stack_clocks
@@ -57,79 +59,83 @@ def fit(
         progress: Called as `progress(done, total)`; or whether to show a bar. By default one shows
             on a terminal and in a notebook.
     """
-    return fit_frame(
-        key, Frame(frame), target, kinds, bounds, weights, validation, effort, progress
-    )
-
-
-def fit_frame(
-    key: Array,
-    frame: Frame,
-    target: Any,
-    kinds: Any,
-    bounds: Any,
-    weights: Any,
-    validation: Any,
-    effort: float,
-    progress: Any,
-) -> Model:
-    key, effort = checks.check_key(key), check_effort(effort)
+    key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     check_progress(None if isinstance(progress, bool) else progress)
-    kinds, bounds = _by_name("kinds", kinds, frame), _by_name("bounds", bounds, frame)
+    kinds, bounds = by_name("kinds", kinds, table), by_name("bounds", bounds, table)
+    if isinstance(weights, str):
+        kinds |= by_name("weights", {weights: IGNORE}, table)
+        cells = table.cells(weights)
+        weights = np.where(cells.is_gap, np.nan, cells.values)
+    weights = check_weights(weights, len(table))
+    encoded = encode_frame(
+        table, kinds, target, slice(None) if weights is None else np.asarray(weights) > 0
+    )
+    held = None if validation is None else encoded.schema.encode(Frame(validation, "validation"))
+    with reporting(progress) as report:
+        return fit_encoded(key, encoded, bounds, weights, held, effort, report)
+
+
+class Encoded(NamedTuple):
+    schema: Schema
+    x: np.ndarray
+    leads: list[np.ndarray | None]  # of each column's zone on UTC
+    targets: int
+
+
+def encode_frame(table: Frame, kinds: dict[Hashable, str], target: Any, rows: Any) -> Encoded:
+    """Its kinds and labels are those of these rows."""
     for name, kind in kinds.items():
         checks.check_choice(f"the kind of column {name!r}", kind, KINDS)
-    if isinstance(weights, str):
-        kinds |= _by_name("weights", {weights: IGNORE}, frame)
-        weights = np.where(
-            *(lambda cells: (cells.is_gap, np.nan, cells.values))(frame.cells(weights))
-        )
-    if not len(frame):
+    if not len(table):
         raise ValueError("frame has no rows")
-    weights = check_weights(weights, len(frame))
-    is_used = slice(None) if weights is None else np.asarray(weights) > 0
-    found = infer_codecs(frame, kinds, is_used)
+    found = infer_codecs(table, kinds, rows)
     if not found:
         raise ValueError(
             "frame has no column that can be modelled; give it numbers, labels or times"
         )
-    codecs, x, leads = zip(*found, strict=True)
-    order, targets = _targets_first(codecs, target)
-    codecs, x = [codecs[j] for j in order], np.stack([x[j] for j in order], 1)
-    schema = Schema(frame.library, codecs, np.argsort(order).tolist(), [])
-    leads = [leads[j] for j in order]
-    del found
-
-    split = lambda x: [x[:, :targets], x[:, targets:]][: 1 + (targets < len(codecs))]
-    held = None if validation is None else schema.encode(Frame(validation, "validation"))
-    ends = _encode_bounds(schema, bounds, targets, [x[is_used], *([] if held is None else [held])])
-    core_kinds = tuple(codec.core_kind for codec in codecs)
-    if held is not None:  # a label that only the validation rows have says nothing of when to stop
-        is_new = held >= np.array(
-            [kind if isinstance(kind, int) else np.inf for kind in core_kinds]
-        )
-        held = split(np.where(is_new, np.nan, held)[~is_new[:, :targets].any(1)])
-    steps = np.array([codec.step for codec in codecs])
-    data = check_rows(
-        dict(zip(("frame", "given"), split(x), strict=False)),
-        core_kinds,
-        True,
-        weights,
-        ends,
-        [steps[:targets], steps[targets:]],
-        held,
+    order, targets = _targets_first([codec for codec, *_ in found], target)
+    codecs, x, leads = map(list, zip(*(found[j] for j in order), strict=True))
+    return Encoded(
+        Schema(table.library, codecs, np.argsort(order).tolist(), []),
+        np.stack(x, 1),
+        leads,
+        targets,
     )
+
+
+def fit_encoded(
+    key: Array,
+    encoded: Encoded,
+    bounds: dict[Hashable, Any],
+    weights: Any,
+    held: np.ndarray | None,
+    effort: float,
+    progress: Progress | None,
+    *,
+    fillers_alone: bool = False,
+) -> Chains:
+    schema, x, leads, targets = encoded
+    codecs, used = schema.codecs, slice(None) if weights is None else np.asarray(weights) > 0
+    kinds = tuple(codec.core_kind for codec in codecs)
+    split = lambda a: [a[..., :targets], a[..., targets:]][: 1 + (targets < len(codecs))]
+    ends = _encode_bounds(schema, bounds, targets, [x[used]] + ([] if held is None else [held]))
+    if held is not None:  # a label that training lacks says nothing of when to stop
+        is_new = held >= np.array([kind if isinstance(kind, int) else np.inf for kind in kinds])
+        held = np.where(is_new, np.nan, held)[~is_new[:, :targets].any(1)]
+    parts, steps = (
+        dict(zip(("frame", "given"), split(x), strict=False)),
+        np.array([codec.step for codec in codecs]),
+    )
+    data = check_rows(
+        parts, kinds, True, weights, ends, split(steps), None if held is None else split(held)
+    )
+
     offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in data.centrings])
-    clocks = [
-        _clock(codec, x[is_used, j], leads[j], offsets[j])
-        for j, codec in enumerate(codecs)
-        if codec.core_kind == TIME
-    ]
+    times = [j for j, kind in enumerate(kinds) if kind == TIME]
+    clocks = [_clock(codecs[j], x[:, j], leads[j], used, offsets[j]) for j in times]
     data = dataclasses.replace(data, clocks=stack_clocks(clocks, data.x.dtype) if clocks else None)
-    with _reporting(progress) as report:
-        model = fit_chains(
-            key, data, core_kinds, is_discrete=True, is_smooth=False, effort=effort, progress=report
-        )
-    schema = dataclasses.replace(schema, spikes=_digits.find_spikes(model, x[is_used]))
+    model = fit_chains(key, data, kinds, Aim(True, False, effort, fillers_alone), progress)
+    schema = dataclasses.replace(schema, spikes=_digits.find_spikes(model, x[used]))
     names = tuple(str(codec.name) for codec in codecs)
     model = dataclasses.replace(
         model, _schema=schema.to_json(), _given_names=names[targets:] or None
@@ -137,7 +143,7 @@ def fit_frame(
     return model._named(names[:targets])
 
 
-def _by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:
+def by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:
     if values is not None and not isinstance(values, Mapping):
         raise TypeError(f"{argument} must be a dict by column name; got {type(values).__name__}")
     for name in values or {}:
@@ -189,9 +195,9 @@ def _encode_bounds(
 
 
 def _clock(
-    codec: Any, days: np.ndarray, leads: np.ndarray | None, offset: float
+    codec: Any, days: np.ndarray, leads: np.ndarray | None, used: Any, offset: float
 ) -> tuple[float, float, np.ndarray]:
-    leads = np.zeros(len(days)) if leads is None else leads
+    days, leads = days[used], (np.zeros(len(days)) if leads is None else leads)[used]
     start, tick, paces = fit_paces(
         days[~np.isnan(days)], leads[~np.isnan(days)], codec.step, codec.origin
     )
@@ -199,7 +205,7 @@ def _clock(
 
 
 @contextlib.contextmanager
-def _reporting(progress: Progress | bool | None) -> Iterator[Progress | None]:
+def reporting(progress: Progress | bool | None) -> Iterator[Progress | None]:
     if progress is None:
         progress = sys.stderr.isatty() or "ipykernel" in sys.modules
     if not isinstance(progress, bool) or not progress:

@@ -44,9 +44,7 @@ def infer_codecs(
         if kinds.get(name) == IGNORE:
             continue
         cells = frame.cells(name)
-        own = Cells(cells.values[rows], cells.is_gap[rows], cells.is_category)._replace(
-            local=None if cells.local is None else cells.local[rows]
-        )
+        own = Cells(*(a[rows] if isinstance(a, np.ndarray) else a for a in cells))  # pyright: ignore[reportArgumentType]
         try:
             base = Codec(to_json(name), None)
         except TypeError:
@@ -69,7 +67,9 @@ def infer_codecs(
         codec = dataclasses.replace(codec, is_empty=bool(own.is_gap.all()))
         if isinstance(codec, Time) and not codec.is_duration:
             origin = codec.origin
-        leads = None if own.local is None else (own.local - own.values) / np.timedelta64(1, "D")
+        leads = (
+            None if cells.local is None else (cells.local - cells.values) / np.timedelta64(1, "D")
+        )
         found.append((codec, codec.encode(cells), leads))
     return found
 

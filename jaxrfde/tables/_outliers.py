@@ -1,0 +1,165 @@
+"""Odd rows, and the cell that is most to blame in each."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde._columns import questions
+from jaxrfde._core import checks
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._detector.model import anomaly_score, fit_detector
+from jaxrfde._fit.plan import check_effort
+from jaxrfde._mixed.cases import Cases
+from jaxrfde._mixed.model import Chains
+from jaxrfde.tables import _digits
+from jaxrfde.tables._codecs import Category
+from jaxrfde.tables._fitting import Encoded, by_name, encode_frame, fit_encoded
+from jaxrfde.tables._frames import Frame, make_column
+from jaxrfde.tables._sampling import host_rng
+from jaxrfde.tables._schema import schema_of
+
+_FOLDS = 2
+_FEW_COPIES = 5
+_LEAST_ROWS = 4
+
+
+@with_standard_promotion
+def outliers(
+    key: Array, frame: Any, *, kinds: Mapping[Any, str] | None = None, effort: float = 1.0
+) -> Any:
+    """How odd each row is, and why. No row is judged by a model that has seen it.
+
+    Args:
+        key: A random key.
+        frame: A pandas, Polars or Arrow table, which may have gaps.
+        kinds: As for `tables.fit`.
+        effort: Scales the time spent, from 0.01 to 100.
+
+    Returns:
+        A frame with a row for each of `frame`'s. `anomaly_score` is higher for an odder row, and
+        `p_value` is the share of rows that are at least as odd. `column` names the cell most to
+        blame, and `expected` is its median or likeliest label, given the rest of the row. Outside
+        pandas, those two are text.
+    """
+    table = Frame(frame)
+    found = judge_rows(key, table, by_name("kinds", kinds, table), effort)
+    for name in ("column", "expected"):
+        if table.library == "pandas":
+            found[name] = make_column("pandas", found[name], "object")
+        else:
+            found[name] = np.array(
+                [None if cell is None else str(cell) for cell in found[name]], object
+            )
+    return table.like(found)
+
+
+def judge_rows(
+    key: Array, table: Frame, kinds: dict[Hashable, str], effort: float
+) -> dict[Hashable, Any]:
+    key, effort = checks.check_key(key), check_effort(effort)
+    encoded = encode_frame(table, kinds, None, slice(None))
+    x, n = encoded.x, len(table)
+    if n < _LEAST_ROWS:
+        raise ValueError(f"frame has {n} row(s); finding odd ones needs at least {_LEAST_ROWS}")
+    folds, odds = _folds(host_rng(key), x), np.empty((3, *x.shape))
+    blamed, expected, typical = np.empty(n, int), np.empty(n, object), x.copy()
+    for k in range(_FOLDS):
+        own = np.flatnonzero(folds == k)
+        others = Encoded(
+            encoded.schema,
+            np.delete(x, own, 0),
+            [None if a is None else np.delete(a, own) for a in encoded.leads],
+            encoded.targets,
+        )
+        model = fit_encoded(
+            jax.random.fold_in(key, k), others, {}, None, None, effort, None, fillers_alone=True
+        )
+        cases = Cases(model, model._centre(x[own]))
+        for j in range(x.shape[1]):
+            odds[:, own, j] = cases.ask(questions.surprise, j).T
+        blamed[own] = np.nan_to_num(_cell_odds(odds[:, own], n), nan=-np.inf).argmax(1)
+        for j in range(x.shape[1]):
+            is_gap, is_blamed = np.isnan(x[own, j]), blamed[own] == j
+            guesses = cases.likeliest(j, is_gap | is_blamed)
+            typical[own[is_gap], j] = (guesses + model._offsets[j])[is_gap[is_gap | is_blamed]]
+            expected[own[is_blamed]] = _as_cells(model, j, guesses[is_blamed[is_gap | is_blamed]])
+
+    whole = np.asarray(
+        anomaly_score(
+            fit_detector(jax.random.fold_in(key, _FOLDS), rows := _as_numbers(encoded, typical)),
+            rows,
+        )
+    )
+    DEBUG.update(odds=odds, whole=whole)
+    scores = _combine(_cell_odds(odds, n), whole)
+    names = np.fromiter((codec.name for codec in encoded.schema.codecs), object)
+    is_blank = np.isnan(x).all(1)
+    why = {
+        "column": np.where(is_blank, None, names[blamed]),
+        "expected": np.where(is_blank, None, expected),
+    }  # pyright: ignore
+    return {"anomaly_score": scores, "p_value": _share_as_high(scores)} | why
+
+
+DEBUG = {}
+
+
+def _folds(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
+    """A few copies of a row stay together, or they would vouch for one another."""
+    _, first, sets, counts = np.unique(
+        np.nan_to_num(x, nan=np.inf),
+        axis=0,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    leaders = np.where(
+        (counts[sets] <= _FEW_COPIES) & (len(counts) >= _FOLDS), first[sets], np.arange(len(x))
+    )
+    kept, places = np.unique(leaders, return_inverse=True)
+    return rng.permutation(len(kept))[places] % _FOLDS
+
+
+def _cell_odds(log_densities: np.ndarray, n: int) -> np.ndarray:
+    """The log odds that a cell came from another row, or from anywhere, rather than its own."""
+    given, alone, broad = log_densities
+    with np.errstate(invalid="ignore"):
+        stray = np.logaddexp(alone + np.log(0.95), broad + np.log(0.05))
+        return stray - np.logaddexp(given, stray - 2 * np.log(n))
+
+
+def _combine(cells: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    of_cells = np.logaddexp.reduce(np.nan_to_num(cells), 1) - np.log(cells.shape[1])
+    return of_cells - np.log(_share_as_high(whole))
+
+
+def _share_as_high(scores: np.ndarray) -> np.ndarray:
+    return 1 - np.sort(scores).searchsorted(scores) / len(scores)
+
+
+def _as_numbers(encoded: Encoded, x: np.ndarray) -> np.ndarray:
+    """For the detector, a label becomes its rarity."""
+    x = x.copy()
+    for j, codec in enumerate(encoded.schema.codecs):
+        if isinstance(codec, Category):
+            codes = x[:, j].astype(int)
+            x[:, j] = -np.log(np.bincount(codes)[codes])
+    return x
+
+
+def _as_cells(model: Chains, j: int, centred: np.ndarray) -> np.ndarray:
+    """As the frame's library gives them."""
+    schema = schema_of(model)
+    codec = schema.codecs[j]
+    if codec.is_empty:
+        return np.full(len(centred), None)
+    plain = codec.decode(_digits.restore(model, schema, j, centred))
+    if plain.dtype == object or not len(plain):
+        return plain.astype(object)
+    column = make_column(schema.library, plain, codec.dtype)
+    return np.fromiter(
+        column.to_pylist() if schema.library == "pyarrow" else column.to_list(), object
+    )
