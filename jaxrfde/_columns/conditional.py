@@ -6,30 +6,28 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrfde._columns import network
+from jaxrfde._columns import network, trees
 from jaxrfde._columns.head import LIMIT, Context, Head, Place, log_gap_or_not
 from jaxrfde._columns.inputs import Inputs
-from jaxrfde._columns.trees import Trees
+from jaxrfde._columns.splitting import Trees
 from jaxrfde._core.arrays import product, take, unfused
 from jaxrfde._core.pytree import pytree, saved_as
 
 OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
-@saved_as("guide", slopes="slopes", spread="spread", networks="networks")
+@saved_as("guide", slopes="slopes", spread="spread", networks="networks", shifters="shifters")
 @pytree
 class Guide:
-    """A number's expected place on both scales: a regression, and networks for what it leaves."""
+    """A number's expected place on both scales.
+
+    It is a regression, and perhaps the mean over some folds of a network and trees that correct it.
+    """
 
     slopes: Array  # (2, inputs)
     spread: Array
-    networks: Array | None
-
-    def predict(self, inputs: Array) -> Array:
-        linear = product(self.slopes, inputs)
-        if self.networks is None:
-            return linear
-        return linear + jax.lax.map(lambda own: network.run(own, inputs, 2), self.networks).mean(0)
+    networks: Array | None = None
+    shifters: Trees | None = None
 
 
 @saved_as("fences", source="source", shift="shift")
@@ -61,6 +59,20 @@ class Reading:
 
     def plain_inputs(self, traits: Array) -> Array:
         return self.inputs.read(traits).at[0].set(1)
+
+    def predict(self, traits: Array, inputs: Array) -> Array:
+        guide = self.guide
+        prediction = linear = product(guide.slopes, inputs)
+        if guide.networks is not None:
+            prediction += jax.lax.map(lambda own: network.run(own, inputs, 2), guide.networks).mean(
+                0
+            )
+        if guide.shifters is not None:
+            tree_inputs = self.for_trees(traits, linear)
+            prediction += jax.lax.map(
+                lambda own: trees.shift(own, tree_inputs), guide.shifters
+            ).mean(0)
+        return prediction
 
     def context(self, traits: Array, prediction: Array) -> Context:
         return Context(prediction, self.guide.spread, *self.fences.read(traits))
@@ -96,16 +108,20 @@ class Law(NamedTuple):
 
     def place(self, x: Array) -> Place:
         """Among the values that aren't gaps."""
-        return self.trees.forward(self.tree_inputs, self.head.place(self.outputs, self.context, x))
+        return trees.forward(
+            self.trees, self.tree_inputs, self.head.place(self.outputs, self.context, x)
+        )
 
     def cdf(self, x: Array) -> Array:
         u = jnp.clip(self.head.cdf(self.outputs, self.context, x), 0, 1)
-        return jnp.minimum(self.trees.forward(self.tree_inputs, Place(u, 0 * u, 0 * u)).start, 1)
+        return jnp.minimum(
+            trees.forward(self.trees, self.tree_inputs, Place(u, 0 * u, 0 * u)).start, 1
+        )
 
     def quantiles(self, u: Array, count: Array | None = None) -> Array:
         """At the first `count` of `(k, n)` levels."""
         value_at = self.head.value_at(unfused(self.outputs), self.context)
-        u = self.trees.inverse(self.tree_inputs, u)
+        u = trees.inverse(self.trees, self.tree_inputs, u)
         if count is None:
             return jax.lax.map(value_at, u)
         one = lambda own: jax.lax.cond(own[0] < count, value_at, jnp.zeros_like, own[1])
@@ -126,7 +142,7 @@ class Conditional:
 
     def law(self, head: Head, traits: Array) -> Law:
         inputs = self.reading.plain_inputs(traits)
-        prediction = self.reading.guide.predict(inputs)
+        prediction = self.reading.predict(traits, inputs)
         inputs = inputs.at[1:OWN_INPUTS].set(prediction_inputs(prediction))
         outputs = jnp.stack([outputs_of(own, inputs, head.prior) for own in self.networks])
         context = self.reading.context(traits, prediction)

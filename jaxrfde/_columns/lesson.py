@@ -84,7 +84,7 @@ def make_lesson(table: Table, task: Task, *, sizes: Sizes) -> Lesson:
     offsets = (table.offsets - table.offsets[:, j, None]).sum(0)
     may_fence = task.is_known & table.may_fence & table.may_fence[j]
     fences = find_fences(table.traits, j, table.weights, may_fence, offsets, table.steps[j])
-    guide = Guide(jnp.zeros((2, sizes.inputs), dtype), jnp.array([1, np.pi / 3**0.5], dtype), None)
+    guide = Guide(jnp.zeros((2, sizes.inputs), dtype), jnp.array([1, np.pi / 3**0.5], dtype))
     reading = Reading(inputs, tree_inputs, fences, guide)
     variance = 2 + product(reading.plain_inputs(some) ** 2, shares / shares.sum()).sum()
 

@@ -1,5 +1,6 @@
 """Fits one column's conditional: what it reads, then its networks, and then its trees."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -7,30 +8,42 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._columns import network
-from jaxrfde._columns.boosting import add_trees
-from jaxrfde._columns.conditional import Conditional, Reading, outputs_of
-from jaxrfde._columns.guiding import add_guide, refit_guide
+from jaxrfde._columns import network, questions, trees
+from jaxrfde._columns.boosting import boost
+from jaxrfde._columns.conditional import (
+    OWN_INPUTS,
+    Conditional,
+    Reading,
+    outputs_of,
+    prediction_inputs,
+)
+from jaxrfde._columns.guiding import fit_guide
 from jaxrfde._columns.head import Head, log_gap_or_not
-from jaxrfde._columns.lesson import LIGHT, Lesson, Sizes, Table, Task, make_lesson
-from jaxrfde._columns.trees import Trees, no_trees
+from jaxrfde._columns.lesson import BLOCK, LIGHT, Lesson, Sizes, Table, Task, make_lesson
+from jaxrfde._columns.splitting import Trees, no_trees
 from jaxrfde._core.arrays import scramble, take
+from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.programs import array_module, between_programs, each, program, repeat
 from jaxrfde._triangular import optimiser
 from jaxrfde._triangular.optimiser import Pace, Progress
 
-LEARNING_RATE = 0.035
-DECAY_ROWS = 150.0  # weight decay is this over the number of rows
+_LEARNING_RATE = 0.035
+_DECAY_ROWS = 150.0  # weight decay is this over the number of rows
 
 
 def fit_conditional(
     table: Table, head: Head, x: Array, task: Task, sizes: Sizes, is_filler: bool
 ) -> Conditional:
     """`x` is the column's values. A filler has networks alone, since what it knows will vary."""
-    numpy, plain = array_module(), make_lesson(table, task, sizes=sizes)
-    lesson, prediction = plain, numpy.zeros((2, len(x)), x.dtype)
-    if head.has_scales and not is_filler:
-        lesson, prediction = add_guide(lesson, table, head, x, task.guide_steps, sizes.guides)
+    plain, is_guided = make_lesson(table, task, sizes=sizes), head.has_scales and not is_filler
+    guide_from = lambda weights: fit_guide(plain, table, head, x, weights, task.guide_steps, sizes)
+    lesson, prediction = plain, array_module().zeros((2, len(x)), x.dtype)
+    if is_guided:
+        # Held-out rows stay out of all its folds. Otherwise the density could recover a value from
+        # its neighbours' predictions, and they would not show that up.
+        guide, prediction = guide_from(plain.training)
+        reading = dataclasses.replace(plain.reading, guide=guide)
+        lesson = plain._replace(reading=reading, inputs=_with_prediction(plain.inputs, prediction))
     cells = _observe(
         head, x, lesson.reading, table.traits, prediction, table.weights, np.bool_(is_filler)
     )
@@ -43,13 +56,39 @@ def fit_conditional(
         return repeat(lambda progress: progress.goes_on, step, first).best.network
 
     networks = each(train, sizes.networks, 64 * lesson.uniform.size)
-    empty = Trees(no_trees(max(sizes.layers, 1), sizes.depth, x.dtype), numpy.int32(0))
-    conditional = Conditional(between_programs(lesson.reading), networks, empty)
+    room = no_trees(sizes.layers, sizes.depth, trees.PIECES, True, x.dtype)
+    fitted = Conditional(between_programs(lesson.reading), networks, room)
     if sizes.layers and not is_filler:
-        conditional = add_trees(conditional, table, head, x, lesson, sizes)
-    if sizes.refits and head.has_scales and table.is_held is None:
-        return refit_guide(conditional, plain, table, head, x, task.guide_steps, sizes.guides)
-    return conditional
+        fitted = dataclasses.replace(fitted, trees=_grow_trees(fitted, table, head, x, lesson))
+    if is_guided and sizes.refits and table.is_held is None:
+        guide = dataclasses.replace(
+            guide_from(table.weights)[0], spread=fitted.reading.guide.spread
+        )
+        reading = dataclasses.replace(fitted.reading, guide=between_programs(guide))
+        fitted = dataclasses.replace(fitted, reading=reading)
+    return fitted
+
+
+def _grow_trees(fitted: Conditional, table: Table, head: Head, x: Array, lesson: Lesson) -> Trees:
+    (picked, *weights), traits, x = between_programs((lesson.tree_rows, table.traits, x))
+    weights = [array_module().where(x[picked] != x[picked], 0, part) for part in weights]
+    own = jax.device_put((fitted, head))
+    place = lambda rows: questions.place(*own, rows[0].T, rows[1])[1:]
+    places, inputs = in_blocks(place, (traits.T[picked], x[picked]), BLOCK)
+    return boost(
+        lesson.key,
+        trees.grow_destructor,
+        fitted.trees,
+        places.T,
+        inputs.T,
+        lesson.tree_odds,
+        *weights,
+    )
+
+
+@program()
+def _with_prediction(inputs: Array, prediction: Array) -> Array:
+    return inputs.at[:, 1:OWN_INPUTS].set(prediction_inputs(prediction).T)
 
 
 @program(light_below=LIGHT)
@@ -95,14 +134,14 @@ def _advance(
 
     batches, uniform = lesson.batches, _with_outputs(lesson.uniform[index], len(prior))
     start = network.random_network(uniform, lesson.inputs.shape[1], lesson.variance)
-    decay = jnp.minimum(DECAY_ROWS / batches.n_training, 0.3)
+    decay = jnp.minimum(_DECAY_ROWS / batches.n_training, 0.3)
     return optimiser.advance(
         progress,
         start,
         start,
         lambda weights, step: -log_probs(weights, batches.rows(step + index * steps), step).mean(),
         lambda weights: batches.held_out_mean(lambda rows: log_probs(weights, rows, jnp.int32(-1))),
-        Pace(steps, jnp.asarray(LEARNING_RATE, prior.dtype), decay, 1.5 / batches.n_held),
+        Pace(steps, jnp.asarray(_LEARNING_RATE, prior.dtype), decay, 1.5 / batches.n_held),
     )
 
 

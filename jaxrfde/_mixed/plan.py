@@ -17,7 +17,7 @@ from jaxrfde._triangular.batches import BATCH
 
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
-FILL, WIDE, DEEP, GSTEPS, GUIDES, BAG, LAYERS, RAMPS, STEPS = 2, 32, 8, 1, 5, 3, 600, 6, 1
+FILL, WIDE, DEEP, GSTEPS, GUIDES, BAG, LAYERS, RAMPS, STEPS = 2, 32, 8, 1, 4, 2, 500, 6, 1
 
 
 class Aim(NamedTuple):
@@ -70,7 +70,7 @@ class Plan(NamedTuple):
         return _whole(wanted.clip(max=self.most_steps) * (FILL if is_filler else 1))
 
     def guide_steps(self, n: Any) -> Any:
-        return _whole(array_module().clip(60 * n / BATCH, 800, 3000) * self.step_scale * GSTEPS)
+        return _whole(array_module().clip(0 * n + 1600, 1600, 1600) * self.step_scale * GSTEPS)
 
     def inputs(self, dtype: np.dtype) -> Inputs:
         """All that a column might read, and then silent ones."""
