@@ -1,4 +1,3 @@
-import gzip
 import io
 from pathlib import Path
 
@@ -9,16 +8,14 @@ from typer.testing import CliRunner
 
 import jaxrfde as rf
 from jaxrfde.cli._commands import app
-from jaxrfde.cli._models import hold_out
+from jaxrfde.cli._holding import hold_out
 
 FOREST = Path(__file__).parent / "saved" / "format1" / "dense.npz"  # of columns a and b
-X = np.array([[0.5, -1.25], [2.5, 1.5], [-0.75, 0.25], [1.5, 1.75], [-2.5, -1.5]])
-ROWS = "".join(f"{a},{b}\n" for a, b in X)
-CLEAN = "a,b\n" + ROWS
+slow = pytest.mark.slow
 
 
-def run(*words, status=0):
-    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+def run(*words, status=0, input=None):
+    result = CliRunner().invoke(app, list(map(str, words)), input, catch_exceptions=False)
     assert result.exit_code == status, result.stderr
     return result
 
@@ -55,16 +52,17 @@ def test_from_a_table_to_a_model_and_back(tmp_path):
     assert filled["'=time"].tolist() == [pytest.approx(1.7e9 + 58, abs=45), 1700000000.5]
 
 
+@slow
 def test_no_copy_of_a_held_out_row_is_fitted(tmp_path):
     x = np.random.default_rng(0).normal(size=(400, 3)) @ [[1, 0.8, 0], [0, 0.6, 0], [0, 0, 1]]
     pd.DataFrame(np.tile(x, (5, 1)), columns=[*"abc"]).to_csv(tmp_path / "t.csv", index=False)
     said = run("fit", tmp_path / "t.csv", "-o", tmp_path / "m.npz", "--effort", 0.25).stderr
     assert float(said.split("likelihood: ")[1].split()[0]) == pytest.approx(-3.75, abs=0.5)
-    held, train = hold_out(np.tile(x, (5, 1)), 200, 0)
+    held, train = hold_out(pd.DataFrame(np.tile(x, (5, 1))), 200, 0)
     assert len(held) == 200
-    assert not set(held[:, 0]) & set(train[:, 0])
-    held, train = hold_out(np.tile([[0.0, 0], [1, 1]], (1000, 1)), 200, 0)
-    assert set(held[:, 0]) == set(train[:, 0]) == {0, 1}  # in coarse data, repeats are evidence
+    assert not set(held[0]) & set(train[0])
+    held, train = hold_out(pd.DataFrame([[0.0, "a"], [1, "b"]] * 1000), 200, 0)
+    assert set(held[0]) == set(train[0]) == {0, 1}  # in coarse data, repeats are evidence
 
 
 def test_a_long_sample_has_one_header_and_no_repeats():
@@ -73,74 +71,94 @@ def test_a_long_sample_has_one_header_and_no_repeats():
     assert len(drawn.drop_duplicates()) == len(drawn) == 20_000
 
 
-def test_outliers_and_plots(tmp_path):
-    path = write(tmp_path, CLEAN + ROWS + "40,-40\n,3\n")
-    scores = table("outliers", path)["anomaly_score"]
-    assert scores.iloc[-1] == ""
-    assert scores.iloc[:-1].astype(float).argmax() == 10
+def test_a_model_of_an_array_fills_fixes_and_draws(tmp_path):
+    path = write(tmp_path, "a,b\n0.5,1\n-1,0.5\n,2\n")
+    assert table("score", FOREST, path).log_prob[2] == ""
+    assert table("impute", FOREST, path).a.between(-5, 5).all()
+    assert (table("sample", FOREST, "--where", "B=1.5").b == 1.5).all()
     for data in ([], [path]):
         run("plot", FOREST, *data, "-o", picture := tmp_path / f"{len(data)}.png")
         assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "flags"),
-    [
-        ("t.csv", "\ufeff" + CLEAN.replace("\n", "\r\n\r\n") + ",\r\n", ""),
-        ("t.csv", CLEAN.replace(",", ";").replace(".", ","), "--sep ; --decimal ,"),
-        ("t.csv", CLEAN.replace(",", ", ").replace("\n", ",\n"), ""),
-        ("t.csv", "Title\n" + CLEAN, "--skip-rows 1"),
-        ("t.csv", ROWS, "--no-header"),
-        ("t.csv", CLEAN.encode("utf-16"), "--encoding utf-16"),
-        ("t.csv", pd.DataFrame({"b": X[:, 1], "day": "2020-01-02", "a": X[:, 0]}).to_csv(), ""),
-        ("t.tsv.gz", gzip.compress(CLEAN.replace(",", "\t").encode(), mtime=0), ""),
-        ("t.parquet", pd.DataFrame(X, columns=["a", "b"]).set_index("b").to_parquet(), ""),
-    ],
-    ids=range(9),
-)
-def test_files_as_people_save_them_give_the_clean_result(tmp_path, name, content, flags):
-    scores = table("score", FOREST, write(tmp_path, content, name), *flags.split())["log_prob"]
-    np.testing.assert_allclose(scores, rf.log_prob(rf.load(FOREST), X), 1e-6)
+@pytest.fixture(scope="module")
+def pets(tmp_path_factory):
+    """A file with an index, a key, labels that look like formulas, dates and gaps; and its model."""
+    r, n, folder = np.random.default_rng(0), 600, tmp_path_factory.mktemp("pets")
+    is_dog = r.random(n) < 0.5
+    born = pd.Timestamp("2015") + pd.to_timedelta(r.integers(0, 2000, n), "D")
+    frame = pd.DataFrame(
+        {
+            "name": [f"pet {k}" for k in range(n)],
+            "sort": np.where(is_dog, "+dog", "cat"),
+            "barks": is_dog,
+            "kg": np.where(is_dog, r.normal(30, 3, n), r.normal(4, 0.5, n)).round(1),
+            "born": born.strftime("%d/%m/%Y"),
+        }
+    )
+    frame.loc[0, ["sort", "barks", "kg"]] = "cat", False, 30.0
+    frame.loc[1:20, "kg"] = frame.loc[21:40, "sort"] = frame.loc[41:60, "born"] = None
+    frame.to_csv(folder / "t.csv", sep=";", decimal=",")
+    said = run("fit", folder / "t.csv", "-o", folder / "m.npz", "--effort", 0.3).stderr
+    assert "'name' is left out" in said
+    assert "--kind name=category" in said
+    return frame, folder / "t.csv", folder / "m.npz"
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (CLEAN.replace(",", ";"), "--sep ';'"),
-        (CLEAN.replace(",", ";").replace(".", ","), "--sep and --decimal"),
-        (CLEAN.replace(",", "\t"), "--sep tab"),
-        ("Title\n" + CLEAN, "--skip-rows"),
-        ("Title,\n" + CLEAN, "--skip-rows"),
-        (ROWS, "--no-header"),
-        (pd.DataFrame(X, columns=["a", "b"]).to_csv(), "--drop 'Unnamed: 0'"),
-        (pd.DataFrame(X, columns=["a", "b"]).to_csv(index_label="id"), "'id' counts the rows"),
-        (CLEAN + "2020-01-02,1\n", "'2020-01-02' in row 6 of column 'a' is no number"),
-        ("a,b,c d\nx,1,y\n", "--drop a --drop 'c d'"),
-        (CLEAN + "1,\n", "row 6 of column 'b' is missing; --drop-missing"),
-        ("a,a\n" + ROWS, "two columns named 'a'"),
-        ("é,b\n".encode("cp1252"), "--encoding"),
-        ("a,b\n", "has no rows"),
-        ("", "cannot read"),
-    ],
-    ids=range(15),
-)
-def test_what_could_be_misread_is_named(tmp_path, content, message):
-    assert message in run("fit", write(tmp_path, content), "-o", tmp_path / "m", status=1).stderr
+@slow
+def test_samples_of_a_mixed_file_read_back(pets, tmp_path):
+    model = pets[2]
+    assert "'kg': 'number', 'born': 'time'" in run("info", model).stdout
+    written = run("sample", model, "-n", 200, "--where", "sort=+dog").stdout
+    drawn = table("score", model, write(tmp_path, written.replace("True", "TRUE")))
+    assert list(drawn) == ["sort", "barks", "kg", "born", "log_prob"]
+    assert (drawn["sort"] == "'+dog").all()
+    assert drawn.log_prob.median() > -15
+    assert drawn.born.str.fullmatch(r"(20\d\d-\d\d-\d\d)?").all()
+    assert (
+        "never had the label 'eel'" in run("sample", model, "--where", "sort=eel", status=1).stderr
+    )
+    run("plot", model, pets[1], "-o", tmp_path / "p.png")
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+@slow
+@pytest.mark.parametrize("flags", [[], ["--no-draw"]])
+def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags):
+    frame, path, model = pets
+    filled = table("impute", model, path, *flags)
+    assert filled.name.tolist() == frame.name.tolist()
+    assert filled.kg[21:].tolist() == frame.kg[21:].tolist()
+    assert filled.born.str.fullmatch(r"\d\d/\d\d/20\d\d").all()
+    assert ((filled.kg > 12) == frame.barks)[1:21].mean() >= 0.9
+    assert ((filled["sort"] == "'+dog") == frame.barks)[21:41].mean() >= 0.9
+
+
+@slow
+def test_predictions_for_a_target_and_for_any_column(pets, tmp_path):
+    frame, path, joint = pets
+    settings = "--target", "KG", "--kind", "born=ignore", "--effort", 0.1
+    run("fit", path, "-o", model := tmp_path / "m.npz", *settings)
+    found = table("predict", model, write(tmp_path, "sort,barks\ncat,False\n+dog,True\n"))
+    assert list(found) == ["sort", "barks", "mean", "q0.05", "q0.5", "q0.95"]
+    np.testing.assert_allclose(found["q0.5"], [4, 30], rtol=0.05)
+    shares = table("predict", joint, path, "--column", "sort")
+    assert ((shares["'+dog"] > 0.5) == frame.barks).mean() > 0.99
+    assert "by --column" in run("predict", joint, path, status=1).stderr
+    run("plot", model, path, "-o", tmp_path / "p.png")
+
+
+@slow
+def test_the_oddest_row_comes_with_its_name_and_its_reason(pets):
+    found = table("outliers", pets[1], "--top", 3, "--effort", 0.3)
+    assert list(found)[-4:] == ["anomaly_score", "p_value", "column", "expected"]
+    assert (len(found), found.name[0], found.column[0]) == (3, "pet 0", "kg")
+    assert float(found.expected[0]) == pytest.approx(4, abs=0.5)
 
 
 def test_mistakes_with_paths_lose_nothing(tmp_path):
-    path = write(tmp_path, CLEAN)
+    path = write(tmp_path, "a,b\n1,2\n")
     assert "would overwrite" in run("fit", path, "-o", path, status=1).stderr
     assert "no folder" in run("fit", path, "-o", tmp_path / "no" / "m", status=1).stderr
     assert "not a jaxrfde model" in run("score", path, path, status=1).stderr
-    assert path.read_text() == CLEAN
-
-
-def test_text_stays_text(tmp_path):
-    notes = ["=1+1", "-3", "@x", "007", "a\rb"]
-    path = tmp_path / "t.csv"
-    pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "+note": notes}).to_csv(path, index=False, quoting=1)
-    assert table("score", FOREST, path)["'+note"].tolist() == ["'=1+1", "-3", "'@x", "007", "a\rb"]
-    path = write(tmp_path, "a,\x1b[31m[/b]\n1,x\n")
-    assert r"'\x1b[31m[/b]'" in (said := run("outliers", path, status=1).stderr)
-    assert "\x1b" not in said
+    assert path.read_text() == "a,b\n1,2\n"

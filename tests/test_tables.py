@@ -167,7 +167,7 @@ def test_times_keep_their_hours_weekdays_and_firsts():
     )
     assert (~samples.office.dt.hour.between(9, 16)).mean() < 0.03
     assert samples.office.dt.second.nunique() == 60
-    assert (samples.weekday.dt.dayofweek > 4).mean() < 0.03
+    assert (samples.weekday.dt.day_of_week > 4).mean() < 0.03
     assert (samples["first"].dt.day != 1).mean() < 0.03
     assert samples.wait.dt.total_seconds().mean() == pytest.approx(600, rel=0.1)
     assert samples.capped.max() == 0.7

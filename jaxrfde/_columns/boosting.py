@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._columns.splitting import Trees
-from jaxrfde._core.programs import array_module, between_programs, program, repeat
+from jaxrfde._core.programs import array_module, between_programs, program, repeat, to_device
 from jaxrfde._destructor.stack import Search, add_layers, start_search
 
 _PATIENCE = 16  # layers
@@ -28,7 +28,7 @@ def boost(
     held_out: Array,
 ) -> Trees:
     """`grow` is one of those in `trees`, and `state` is what it changes."""
-    numpy, most, inputs = array_module(), len(room._layers.feature), jax.device_put(inputs)
+    numpy, most, inputs = array_module(), len(room._layers.feature), to_device(inputs)
     step = lambda old: _add(key, old[0], inputs, odds, weights, held_out, grow=grow)
     first = start_search(state, room._layers, most), np.True_
     search = between_programs(repeat(lambda old: old[1], step, first)[0])

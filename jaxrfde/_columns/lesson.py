@@ -40,7 +40,8 @@ class Sizes(NamedTuple):
 
     inputs: int
     width: int
-    networks: int
+    lengths: tuple[float, ...]  # of each network's training, as shares of the task's steps
+    networks: int  # the best so many are kept
     guides: int  # networks for the mean, each with a fold of its own
     refits: bool  # whether those are fitted again at the end, on all the rows
     layers: int  # at most
@@ -90,7 +91,7 @@ def make_lesson(table: Table, task: Task, *, sizes: Sizes) -> Lesson:
 
     key = jax.random.fold_in(task.key, task.index)
     shape = network.network_shape(sizes.inputs, sizes.width, sizes.width)
-    uniform = jax.random.uniform(key, (max(sizes.networks, sizes.guides), *shape), dtype)
+    uniform = jax.random.uniform(key, (max(len(sizes.lengths), sizes.guides), *shape), dtype)
     batches = make_batches((uniform[0, -1, 0, 0] * 2.0**31).astype(jnp.uint32), training, held_out)
     picked, weights = thin(table.weights, sizes.tree_rows, task.turn)
     weights /= weights.mean(where=weights > 0)

@@ -185,7 +185,9 @@ class Numbers(Head):
             span.start - jnp.sign(span.start - broad.centre) * far, span.width
         )
         is_inside = (x >= self.bounds[0]) & (x <= self.bounds[1])
-        return jnp.where(is_inside, jnp.log(density) - far + span.log_slope, -jnp.inf)
+        is_point = (self.step == 0) & (self._spike(x)[0] != PLAIN)  # where a density has no mass
+        log_density = jnp.where(is_point, NEVER, jnp.log(density) - far + span.log_slope)
+        return jnp.where(is_inside, log_density, -jnp.inf)
 
     def _reach(self, context: Context) -> tuple[Array, Array]:
         """Each row's limits. A floor or a ceiling that would leave no room is ignored."""

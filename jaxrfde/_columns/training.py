@@ -23,7 +23,7 @@ from jaxrfde._columns.lesson import BLOCK, LIGHT, Lesson, Sizes, Table, Task, ma
 from jaxrfde._columns.splitting import Trees, no_trees
 from jaxrfde._core.arrays import scramble, take
 from jaxrfde._core.batches import in_blocks
-from jaxrfde._core.programs import array_module, between_programs, each, program, repeat
+from jaxrfde._core.programs import array_module, between_programs, each, program, repeat, to_device
 from jaxrfde._triangular import optimiser
 from jaxrfde._triangular.optimiser import Pace, Progress
 
@@ -48,14 +48,16 @@ def fit_conditional(
         head, x, lesson.reading, table.traits, prediction, table.weights, np.bool_(is_filler)
     )
 
-    def train(i: Array) -> Array:
+    def train(i: Array) -> tuple[Array, Array]:
+        steps = (task.steps * array_module().asarray(sizes.lengths)[i]).astype(np.int32).clip(min=1)
         step = lambda progress: _advance(
-            lesson, cells, head.prior, i, task.steps, progress, kind=type(head)
+            lesson, cells, head.prior, i, steps, progress, kind=type(head)
         )
         first = _untrained(lesson.uniform, outputs=len(head.prior))
-        return repeat(lambda progress: progress.goes_on, step, first).best.network
+        return repeat(lambda progress: progress.goes_on, step, first).best[:2]
 
-    networks = each(train, sizes.networks, 64 * lesson.uniform.size)
+    networks, scores = each(train, len(sizes.lengths), 64 * lesson.uniform.size)
+    networks = networks[array_module().argsort(-scores, stable=True)[: sizes.networks]]
     room = no_trees(sizes.layers, sizes.depth, trees.PIECES, True, x.dtype)
     fitted = Conditional(between_programs(lesson.reading), networks, room)
     if sizes.layers and not is_filler:
@@ -72,7 +74,7 @@ def fit_conditional(
 def _grow_trees(fitted: Conditional, table: Table, head: Head, x: Array, lesson: Lesson) -> Trees:
     (picked, *weights), traits, x = between_programs((lesson.tree_rows, table.traits, x))
     weights = [array_module().where(x[picked] != x[picked], 0, part) for part in weights]
-    own = jax.device_put((fitted, head))
+    own = to_device((fitted, head))
     place = lambda rows: questions.place(*own, rows[0].T, rows[1])[1:]
     places, inputs = in_blocks(place, (traits.T[picked], x[picked]), BLOCK)
     return boost(

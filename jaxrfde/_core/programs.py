@@ -19,6 +19,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.blocks import map_stack
+from jaxrfde._core.checks import is_traced
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
 
@@ -107,6 +108,11 @@ def array_module() -> Any:
 def between_programs(arrays: T) -> T:
     """The arrays, as `array_module` wants them."""
     return jax.tree.map(array_module().asarray, arrays)
+
+
+def to_device(arrays: T) -> T:
+    """Once, rather than at each call of a program. JAX 0.10 can't `vmap` a put of several arrays."""
+    return arrays if is_traced(arrays) else jax.device_put(arrays)
 
 
 def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:

@@ -24,6 +24,7 @@ from jaxrfde._core.programs import (
     program,
     put,
     switch,
+    to_device,
 )
 from jaxrfde._fit.drawing import by_member, uniform_rows
 from jaxrfde._mixed.blocks import Block, fillers_of, modelled, pick, read
@@ -43,7 +44,7 @@ def log_prob(model: "Chains", rows: Any) -> Any:
     numpy, d, members = array_module(), model._centring.d, len(model._orders)
     is_infinite = numpy.isinf(rows.T)
     x = numpy.where(is_infinite, 0, rows.T)
-    traits = jax.device_put(read(model._blocks, x))
+    traits = to_device(read(model._blocks, x))
 
     def of_block(block: Block) -> Array:
         def of_column(i: Array) -> Array:

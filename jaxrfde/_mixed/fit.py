@@ -18,6 +18,7 @@ from jaxrfde._core.programs import (
     each,
     is_dispatching,
     program,
+    to_device,
 )
 from jaxrfde._core.threads import in_threads
 from jaxrfde._fit.progress import Meter
@@ -44,7 +45,7 @@ def fit_chains(
     room = max(n, _ROOM_FOR_COUNTS * data.has_weights)
     plan = make_plan(kinds, targets, aim, n, room)
     meter = progress and Meter(progress, (plan.members + plan.has_fillers) * targets, 1)
-    return jax.device_put(dispatch(_fit, key, data, plan=plan, meter=meter))
+    return to_device(dispatch(_fit, key, data, plan=plan, meter=meter))
 
 
 def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Chains:

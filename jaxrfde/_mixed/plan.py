@@ -18,6 +18,7 @@ from jaxrfde._triangular.batches import BATCH
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
 FILL, WIDE, DEEP, GSTEPS, GUIDES, BAG, LAYERS, RAMPS, STEPS = 2, 32, 8, 1, 4, 2, 500, 6, 1
+LENGTHS = (1.0, 0.4, 0.15, 0.06)
 
 
 class Aim(NamedTuple):
@@ -101,8 +102,9 @@ def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int
     sizes = Sizes(
         inputs=inputs,
         width=WIDE if is_lone else 32 if effort < 2 else 48,
+        lengths=LENGTHS if is_lone else (1.0,),
         networks=max(1, round(BAG * root)) if is_lone else 1,
-        guides=max(2, round(GUIDES * min(1, root))) if is_lone and len(kinds) > 1 else 0,
+        guides=max(2, round(GUIDES * min(1, root))) if is_lone and len(kinds) > 1 and GUIDES else 0,
         refits=is_lone and len(kinds) > 1 and n <= 4096,
         layers=0 if is_smooth else power_of_two(round((LAYERS if is_lone else 128) * root)),
         depth=5 if n <= 4096 else DEEP if is_lone else 6,

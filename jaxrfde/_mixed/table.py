@@ -20,6 +20,7 @@ from jaxrfde._core.programs import (
     is_dispatching,
     pad_to,
     program,
+    to_device,
 )
 from jaxrfde._data import columns
 from jaxrfde._data.folds import fold_positions
@@ -98,7 +99,7 @@ def prepare(key: Array, data: MixedRows, plan: Plan) -> Prepared:
     table = Table(
         traits, weights, folds, is_held, inputs, offsets, pad_to(steps, plan.columns), may_fence
     )
-    return Prepared(x, blocks, jax.device_put(table), own_weights.sum())
+    return Prepared(x, blocks, to_device(table), own_weights.sum())
 
 
 def _resized(x: Any, weights: Any, rows: int, d: int) -> tuple[Array, Array]:

@@ -15,6 +15,7 @@ from jaxrfde._core import checks
 from jaxrfde._core.batches import by_rows
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
+from jaxrfde._core.programs import program
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._destructor.layers.normal import invert_cdf
 from jaxrfde._mixed import chains
@@ -89,7 +90,7 @@ def _quantiles(model: Model, levels: Any, given: Any) -> Any:
     return _invert(model._anonymous(), levels)
 
 
-@jax.jit
+@program()
 def _cdf(model: Model, x: Array) -> Array:
     lo, hi = (jnp.ravel(end)[0] for end in model._bounds)
     inner = model._cdf(jnp.clip(jnp.nan_to_num(x), lo, hi))
@@ -101,7 +102,7 @@ def _cdf(model: Model, x: Array) -> Array:
     )
 
 
-@jax.jit
+@program()
 def _invert(model: Model, levels: Array) -> Array:
     lo, hi = (jnp.nan_to_num(jnp.ravel(end)[0].astype(levels.dtype)) for end in model._bounds)
     values = invert_cdf(lambda x: model._cdf(x[:, None]), levels, lo, hi)

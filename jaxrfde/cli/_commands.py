@@ -1,8 +1,9 @@
 """The commands."""
 
 import math
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -11,24 +12,36 @@ from rich.progress import Progress
 from typer import Argument, Option, Typer
 
 import jaxrfde as rf
-from jaxrfde.cli import _reading
-from jaxrfde.cli._models import draw_rows, hold_out, open_density, open_model, read_for
+from jaxrfde import tables
+from jaxrfde.cli._holding import hold_out
+from jaxrfde.cli._models import TableModel, open_density
 from jaxrfde.cli._options import Layout, command
-from jaxrfde.cli._writing import console, digits, printable, tell, write_csv
+from jaxrfde.cli._reading import chosen_columns, find_columns, read_sheet
+from jaxrfde.cli._values import Sheet
+from jaxrfde.cli._writing import TEXT, console, digits, printable, spelled, tell, write_csv
+from jaxrfde.tables._inference import IGNORE, KINDS
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
 
-Data = Annotated[Path, Argument(help="A CSV or TSV file, perhaps gzipped, or Parquet.")]
+Data = Annotated[
+    Path, Argument(help="CSV or TSV, perhaps gzipped; Parquet; .xlsx; or - for standard input.")
+]
 ModelFile = Annotated[Path, Argument(help="Written by fit, or by jaxrfde.save.")]
 Output = Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
+Effort = Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")]
 Columns = Annotated[
     list[str] | None, Option(help="A column to use; repeat it for more. By default, all.")
+]
+Kinds = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
 ]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 _MOST_HELD_OUT = 10_000
 _BATCH = 2**14  # rows drawn and written at once
+_CORNER_COLUMNS = 12
 
 
 @app.command()
@@ -39,28 +52,34 @@ def fit(
     layout: Layout,
     column: Columns = None,
     drop_missing: DropMissing = False,
-    effort: Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")] = 1.0,
+    effort: Effort = 1.0,
     holdout: Annotated[
         float, Option(min=0, max=0.5, help="The share of rows, up to 10,000, kept for the score.")
     ] = 0.1,
     seed: Seed = 0,
+    target: Annotated[
+        list[str] | None, Option(help="A column to model given the others; repeat it for more.")
+    ] = None,
+    kind: Kinds = None,
 ) -> None:
     """Fit a density to a table, and save it."""
     _check_output(output, data)
-    cells = _reading.read_cells(data, layout)
-    names = _reading.chosen_columns(cells, column)
-    x = _reading.complete_rows(_reading.numbers(cells, names), names, drop_missing)
-    n_held = min(int(holdout * len(x)), _MOST_HELD_OUT)
-    held, train = hold_out(x, n_held, seed)
+    sheet = read_sheet(data, layout)
+    targets = find_columns(sheet.cells, target or [])
+    frame, kinds = read_frame(sheet, column, kind, targets)
+    if drop_missing:
+        frame = complete_rows(frame)
+    held, train = hold_out(frame, min(int(holdout * len(frame)), _MOST_HELD_OUT), seed)
     with Progress(console=console) as bar:
         task = bar.add_task("Compiling and fitting", total=None)
         report = lambda done, total: bar.update(task, completed=done, total=total)
-        model = rf.fit(jax.random.key(seed), train, effort=effort, progress=report)
+        settings: dict[str, Any] = {"kinds": kinds, "effort": effort, "progress": report}
+        model = tables.fit(jax.random.key(seed), train, target=targets or None, **settings)
         jax.effects_barrier()
-    rf.save(output, model, columns=names)
-    tell(f"Fitted {len(train):,} rows of {len(names)} column(s), and saved {output}")
+    rf.save(output, model)
+    tell(f"Fitted {len(train):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
     if len(held):
-        mean = rf.log_prob(model, held).mean()
+        mean = tables.log_prob(model, held).mean()
         tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {len(held):,} other rows")
 
 
@@ -68,11 +87,11 @@ def fit(
 @command
 def score(model: ModelFile, data: Data, layout: Layout) -> None:
     """Write the table as CSV, with a log_prob column."""
-    density, names = open_density(model)
-    cells, _, x = read_for(density, names, data, layout)
-    if incomplete := np.isnan(x).any(1).sum():
+    density, sheet = open_density(model), read_sheet(data, layout)
+    scores = density.log_prob(density.read(sheet))
+    if incomplete := np.isnan(scores).sum():
         tell(f"{incomplete} row(s) with a missing cell get no log_prob")
-    write_csv(cells, log_prob=np.asarray(rf.log_prob(density, x.reshape(-1, *density.row_shape))))
+    write_csv(sheet.cells, {"log_prob": digits(scores)})
 
 
 @app.command()
@@ -81,44 +100,61 @@ def sample(
     model: ModelFile,
     rows: Annotated[int, Option("--rows", "-n", min=1, help="How many.")] = 10,
     seed: Seed = 0,
+    where: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="A cell that every row has; repeat it for more."),
+    ] = None,
 ) -> None:
     """Write new rows as CSV."""
-    density, names = open_density(model)
-    names = names or _reading.default_names(math.prod(density.row_shape))
+    density, fixed = open_density(model), {}
+    if where:
+        cells = pd.DataFrame(_pairs("--where", where, density.names), [1], dtype=TEXT)
+        sheet = Sheet(cells, Layout())
+        fixed = {name: density.column(sheet, name, name).iloc[0] for name in cells}
     for done in range(0, rows, _BATCH):
         key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)
-        x = draw_rows(key, density, min(rows, _BATCH))[: rows - done]
-        write_csv(pd.DataFrame(dict(zip(names, map(digits, x.T), strict=True))), done == 0)
+        drawn = density.sample(key, min(rows, _BATCH), fixed).iloc[: rows - done]
+        write_csv(pd.DataFrame(), {name: spelled(own) for name, own in drawn.items()}, done == 0)
 
 
 @app.command()
 @command
-def impute(model: ModelFile, data: Data, layout: Layout, seed: Seed = 0) -> None:
-    """Write the table as CSV, with each missing cell drawn given the rest of its row."""
-    density, names = open_density(model)
-    cells, names, x = read_for(density, names, data, layout)
-    rows = np.flatnonzero(np.isnan(x).any(1))
-    given = x[rows].reshape(-1, *density.row_shape)
-    with jax.enable_x64():
-        drawn = rf.conditional_sample(jax.random.key(seed), density, given, ~np.isnan(given))
-    drawn = np.asarray(drawn).reshape(x[rows].shape)
-    for name, is_missing, values in zip(names, np.isnan(x[rows]).T, drawn.T, strict=True):
-        cells.loc[cells.index[rows[is_missing]], name] = digits(values[is_missing])
-    if left := np.isnan(drawn).any(1).sum():
-        tell(f"Could not fill {left} row(s), whose other values have no density")
-    write_csv(cells)
+def impute(
+    model: ModelFile,
+    data: Data,
+    layout: Layout,
+    seed: Seed = 0,
+    draw: Annotated[
+        bool, Option(help="Draw at random; or else take the median or the likeliest label.")
+    ] = True,
+) -> None:
+    """Write the table as CSV, with each missing cell filled given the rest of its row."""
+    write_csv(open_density(model).impute(jax.random.key(seed), read_sheet(data, layout), draw), {})
 
 
 @app.command()
 @command
-def outliers(data: Data, layout: Layout, column: Columns = None, seed: Seed = 0) -> None:
-    """Write the table as CSV, with anomaly_score and p_value columns. It needs no model."""
-    cells = _reading.read_cells(data, layout)
-    names = _reading.chosen_columns(cells, column)
-    x = _reading.numbers(cells, names)
-    detector = rf.fit_detector(jax.random.key(seed), _reading.complete_rows(x, names, True))
-    scores, pvalues = (np.asarray(f(detector, x)) for f in (rf.anomaly_score, rf.anomaly_pvalue))
-    write_csv(cells, anomaly_score=scores, p_value=pvalues)
+def outliers(
+    data: Data,
+    layout: Layout,
+    column: Columns = None,
+    seed: Seed = 0,
+    top: Annotated[int | None, Option(min=1, help="Write only so many, the oddest first.")] = None,
+    kind: Kinds = None,
+    effort: Effort = 1.0,
+) -> None:
+    """Write the table as CSV, with anomaly_score, p_value, and the column most to blame."""
+    sheet = read_sheet(data, layout)
+    frame, kinds = read_frame(sheet, column, kind, [])
+    found = tables.outliers(jax.random.key(seed), frame, kinds=kinds, effort=effort)
+    found = found.nlargest(top, "anomaly_score") if top else found
+    by_column = found.groupby("column", dropna=False)["expected"]
+    added = {
+        name: digits(found[name].to_numpy(np.float32)) for name in ("anomaly_score", "p_value")
+    }
+    added["column"] = spelled(found["column"])
+    added["expected"] = by_column.transform(lambda own: spelled(own.infer_objects())).to_numpy()
+    write_csv(sheet.cells.loc[found.index], added)
 
 
 @app.command()
@@ -131,27 +167,29 @@ def plot(
     column: Columns = None,
     seed: Seed = 0,
 ) -> None:
-    """Draw the data against samples; or without data, a density of one or two columns."""
+    """Draw the data against samples; or without data, a density of one or two numbers."""
     import matplotlib.pyplot as plt
 
     from jaxrfde import plot as draw
 
     _check_output(output, model, *([data] if data else []))
-    density, names = open_density(model)
+    density = open_density(model)
     if data is not None:
-        cells, names, x = read_for(density, names, data, layout)
-        chosen = _reading.find_columns(cells.loc[:, names], column or names)
-        shown = [names.index(name) for name in chosen]
-        if len(shown) > 12:
-            raise ValueError(f"{len(shown)} columns are too many to draw; choose 12 by --column")
-        labels = [printable(names[j]) for j in shown]
-        drawn = draw_rows(jax.random.key(seed), density, 5000)
-        draw.corner(x[:, shown], drawn[:, shown], names=labels)
-    elif math.prod(density.row_shape) > 2 or column:
-        raise ValueError("to draw chosen columns, or more than two, give DATA too")
+        frame = density.read(sheet := read_sheet(data, layout))
+        drawn = density.like(jax.random.key(seed), frame, 5000)
+        if not density.has_names:
+            frame, drawn = (own.rename(columns=density.match(sheet)) for own in (frame, drawn))
+        names = find_columns(drawn, column or drawn)
+        frame, drawn = (own[names].rename(columns=printable) for own in (frame, drawn))
+        if density.are_numbers(names) and len(names) <= _CORNER_COLUMNS:
+            draw.corner(frame.to_numpy(float), drawn.to_numpy(float), names=list(frame))
+        else:
+            draw.columns(frame, drawn)
+    elif len(density.names) > 2 or column or not density.are_numbers(density.names):
+        raise ValueError("to draw anything but one or two numbers, give DATA too")
     else:
-        ax = draw.density(density)
-        for label, name in zip((ax.set_xlabel, ax.set_ylabel), names or (), strict=False):
+        ax = draw.density(density.model)
+        for label, name in zip((ax.set_xlabel, ax.set_ylabel), density.names, strict=False):
             label(printable(name), parse_math=False)
     plt.savefig(output, format=output.suffix[1:] or "png")
     plt.close()
@@ -162,12 +200,16 @@ def plot(
 @command
 def info(model: ModelFile) -> None:
     """Describe a saved model."""
-    fitted, names = open_model(model)
+    fitted = rf.load(model)
     facts = {
         "kind": type(fitted).__name__,
-        "columns": names or f"{math.prod(fitted.row_shape)}, without names",
+        "columns": list(fitted._names or ()) or f"{math.prod(fitted.row_shape)}, without names",
         "bytes": model.stat().st_size,
     }
+    if getattr(fitted, "_given_names", None):
+        facts["given"] = list(fitted._given_names)
+    if getattr(fitted, "_schema", None):
+        facts["kinds"] = tables.kinds(fitted)
     for setting in ("n_trees", "depth", "smoothing", "n_layers"):
         if hasattr(fitted, setting):
             facts[setting] = getattr(fitted, setting)
@@ -175,8 +217,67 @@ def info(model: ModelFile) -> None:
         print(printable(f"{name}: {value}"))
 
 
+@app.command()
+@command
+def predict(
+    model: ModelFile,
+    data: Data,
+    layout: Layout,
+    column: Annotated[
+        str | None, Option(help="The one to predict. By default, the model's target.")
+    ] = None,
+    quantile: Annotated[
+        list[float] | None,
+        Option(min=0, max=1, help="A level; repeat it for more. By default 0.05, 0.5 and 0.95."),
+    ] = None,
+) -> None:
+    """Write the table as CSV, with a column's mean and quantiles, or its labels' probabilities."""
+    density, sheet = open_density(model), read_sheet(data, layout)
+    if not isinstance(density, TableModel):
+        raise ValueError("predict needs a model from `jaxrfde fit` or from tables.fit")
+    if column is None and len(density.targets) > 1:
+        raise ValueError(f"say which column to predict, by --column: one of {density.targets}")
+    (name,) = find_columns(density.names, [column or density.targets[0]])
+    frame = density.read(sheet, [other for other in density.names if other != name])
+    found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
+    write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
+
+
+def read_frame(
+    sheet: Sheet, column: list[str] | None, kind: list[str] | None, targets: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The columns to model, and the kinds that were declared for them."""
+    kinds = _pairs("--kind", kind or [], list(sheet.cells))
+    for name, own in kinds.items():
+        if own not in KINDS:
+            raise ValueError(f"the kind of {name!r} must be one of {', '.join(KINDS)}; got {own!r}")
+    names = chosen_columns(sheet.cells, column, [*targets, *kinds])
+    names = [name for name in names if kinds.get(name) != IGNORE]
+    return sheet.frame(names, kinds), {name: kinds[name] for name in names if name in kinds}
+
+
+def complete_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    complete = frame.dropna()
+    if complete.empty:
+        raise ValueError("every row has a missing cell")
+    if len(complete) < len(frame):
+        tell(f"Left out {len(frame) - len(complete)} row(s) with a missing cell")
+    return complete
+
+
+def _pairs(flag: str, texts: list[str], names: list[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        starts = [f"({re.escape(name)})=(.*)" for name in names if "=" in name]
+        matches = (re.fullmatch(own, text, re.DOTALL) for own in (*starts, "(.+?)=(.*)"))
+        if not (found := next(filter(None, matches), None)):
+            raise ValueError(f"{flag} takes a column's name, then =, then a value; got {text!r}")
+        pairs[find_columns(names, [found[1]])[0]] = found[2]
+    return pairs
+
+
 def _check_output(output: Path, *inputs: Path) -> None:
     if not output.resolve().parent.is_dir():
         raise ValueError(f"there is no folder {output.parent} for --output")
-    if output.exists() and any(map(output.samefile, inputs)):
+    if output.exists() and any(own.exists() and output.samefile(own) for own in inputs):
         raise ValueError(f"--output would overwrite the input {output}")

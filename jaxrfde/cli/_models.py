@@ -1,65 +1,148 @@
-"""A saved model with its column names, and the tables that go in and out of it."""
+"""A saved model, as the commands see it: text goes in, and text comes out."""
 
 import math
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 
 import jaxrfde as rf
-from jaxrfde._data.prepare import survey
-from jaxrfde._data.training import TrainingRows, check_training
+from jaxrfde import tables
 from jaxrfde.cli import _reading
-from jaxrfde.cli._options import Layout
+from jaxrfde.cli._values import Sheet
+from jaxrfde.cli._writing import digits, spelled, tell
+from jaxrfde.tables._codecs import Category, Number, Time
+from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._predicting import fill_gaps
+from jaxrfde.tables._sampling import draw_columns
+from jaxrfde.tables._schema import schema_of
 
 
-def open_model(path: Path) -> tuple[Any, list[str] | None]:
+class ArrayModel:
+    """One that was fitted on an array, so that its columns are numbers."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.has_names = model, model._names is not None
+        self.names = list(model._names or _reading.default_names(math.prod(model.row_shape)))
+
+    def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
+        """The sheet's name for each of these columns of the model."""
+        names, own = self.names if names is None else names, list(sheet.cells)
+        if self.has_names and sheet.layout.header is not False:
+            return dict(zip(names, _reading.find_columns(own, names), strict=True))
+        wanted = self.names if len(own) == len(self.names) else names
+        if len(own) != len(wanted):
+            counts = f"the file has {len(own)} and the model {len(wanted)}"
+            raise ValueError(f"without names, columns match by position, but {counts}; use --drop")
+        return {name: own[wanted.index(name)] for name in names}
+
+    def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
+        """These columns, under the model's names."""
+        matched = self.match(sheet, names).items()
+        return pd.DataFrame(
+            {name: self.column(sheet, name, own) for name, own in matched}, sheet.cells.index
+        )
+
+    def are_numbers(self, names: list[str]) -> bool:
+        return True
+
+    def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
+        return np.asarray(rf.log_prob(self.model, self._rows(frame)))
+
+    def sample(self, key: Array, n: int, where: dict[str, Any]) -> pd.DataFrame:
+        if where:
+            return self._filled(key, pd.DataFrame(where, range(n)).reindex(columns=self.names))
+        with jax.enable_x64():  # so that a column with a large offset keeps its digits
+            x = np.asarray(rf.sample(key, self.model, n))
+        return pd.DataFrame(x.reshape(n, -1), columns=self.names)
+
+    def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
+        """Samples to set beside these rows."""
+        return self.sample(key, n, {})
+
+    def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
+        if not draw:
+            raise ValueError("--no-draw needs a model from `jaxrfde fit` or from tables.fit")
+        frame, cells = self.read(sheet), sheet.cells.copy()
+        frame = frame.loc[frame.isna().any(axis=1)]
+        filled = self._filled(key, frame)
+        for name, own in self.match(sheet).items():
+            values = filled.loc[frame[name].isna(), name]
+            cells.loc[values.index, own] = digits(values.to_numpy())
+        if left := np.isnan(filled.to_numpy()).any(1).sum():
+            tell(f"Could not fill {left} row(s), whose other values have no density")
+        return cells
+
+    def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
+        return sheet.numbers(own).astype(float)
+
+    def _rows(self, frame: pd.DataFrame) -> np.ndarray:
+        return frame.to_numpy(float).reshape(-1, *self.model.row_shape)
+
+    def _filled(self, key: Array, frame: pd.DataFrame) -> pd.DataFrame:
+        x = self._rows(frame)
+        with jax.enable_x64():
+            drawn = np.asarray(rf.conditional_sample(key, self.model, x, ~np.isnan(x)))
+        return pd.DataFrame(drawn.reshape(frame.shape), frame.index, frame.columns)
+
+
+class TableModel(ArrayModel):
+    """One from `tables.fit`, whichever library's frame it was fitted on."""
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.has_names, self.schema = model, True, schema_of(model)
+        self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
+        self.targets = [str(codec.name) for codec in self.schema.codecs[: model._centring.d]]
+
+    def are_numbers(self, names: list[str]) -> bool:
+        return all(isinstance(self.schema.codecs[self.schema.index(n)], Number) for n in names)
+
+    def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
+        return tables.log_prob(self.model, frame)
+
+    def sample(self, key: Array, n: int, where: dict[str, Any]) -> pd.DataFrame:
+        plain = draw_columns(key, self.model, self.schema, n, where)
+        return pd.DataFrame(
+            {name: self._series(name, plain[self.schema.index(name)]) for name in self.names}
+        )
+
+    def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
+        if len(self.targets) == len(self.names):
+            return self.sample(key, n, {})
+        x = self.schema.encode(Frame(frame.sample(n, replace=True, random_state=0)))
+        x[:, : len(self.targets)] = np.nan
+        fills = fill_gaps(key, self.model, self.schema, x, True).items()
+        return pd.DataFrame(
+            {self.targets[j]: self._series(self.targets[j], own[1]) for j, own in fills}
+        )
+
+    def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
+        frame, cells, names = self.read(sheet), sheet.cells.copy(), self.match(sheet)
+        x = self.schema.encode(Frame(frame))
+        for j, (rows, values) in fill_gaps(key, self.model, self.schema, x, draw).items():
+            name = self.targets[j]
+            text = spelled(self._series(name, values), sheet.spelling(names[name]))
+            cells.loc[cells.index[rows], names[name]] = text
+        return cells
+
+    def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
+        codec = self.schema.codecs[self.schema.index(name)]
+        if isinstance(codec, Category):
+            return sheet.labels(own, codec.labels)
+        return sheet.times(own) if isinstance(codec, Time) else super().column(sheet, name, own)
+
+    def _series(self, name: str, plain: np.ndarray) -> pd.Series:
+        codec = self.schema.codecs[self.schema.index(name)]
+        is_zoned = isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"
+        series = pd.Series(plain, dtype=plain.dtype)
+        return series.dt.tz_localize("UTC") if is_zoned else series
+
+
+def open_density(path: Path) -> ArrayModel:
     model = rf.load(path)
-    return model, None if model._names is None else list(model._names)
-
-
-def open_density(path: Path) -> tuple[rf.Model, list[str] | None]:
-    model, names = open_model(path)
     if not isinstance(model, rf.Model):
         raise ValueError(f"{path} holds an anomaly detector, but this command needs a density")
-    return model, names
-
-
-def read_for(
-    model: rf.Model, names: list[str] | None, path: Path, layout: Layout
-) -> tuple[pd.DataFrame, list[str], np.ndarray]:
-    """The cells, the model's columns among them, and their numbers."""
-    cells, d = _reading.read_cells(path, layout), math.prod(model.row_shape)
-    if names is None or layout.header is False:
-        if cells.shape[1] != d:
-            counts = f"{path} has {cells.shape[1]} and the model {d}"
-            raise ValueError(f"without names, columns match by position, but {counts}; use --drop")
-        names = list(cells)
-    names = _reading.find_columns(cells, names)
-    return cells, names, _reading.numbers(cells, names)
-
-
-def draw_rows(key: jax.Array, model: rf.Model, n: int) -> np.ndarray:
-    with jax.enable_x64():  # so that a column with a large offset keeps its digits
-        return np.asarray(rf.sample(key, model, n)).reshape(n, -1)
-
-
-def hold_out(x: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """At most so many random rows, and the others. No row's copy is left on the other side."""
-    sets = np.arange(len(x))
-    if pd.DataFrame(x).duplicated().any():
-        sets = np.asarray(_sets_of_copies(check_training(x, None, None, None)))
-    places = np.random.default_rng(seed).permutation(len(x))[sets]
-    is_held = places < np.sort(places)[count]
-    return x[is_held], x[~is_held]
-
-
-@jax.jit
-def _sets_of_copies(data: TrainingRows) -> jax.Array:
-    repeats = survey(data).repeats
-    return jnp.where(
-        repeats.is_evidence[repeats.first], jnp.arange(len(repeats.first)), repeats.first
-    )
+    return TableModel(model) if getattr(model, "_schema", None) else ArrayModel(model)

@@ -1,8 +1,12 @@
 """What the commands share: the flags that say how to read a file, and errors without tracebacks."""
 
+import ast
 import dataclasses
 import functools
 import inspect
+import re
+import shlex
+import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -18,9 +22,15 @@ _PANEL: dict[str, Any] = {"rich_help_panel": "Reading DATA"}
 class Layout:
     sep: Annotated[
         str | None,
-        Option(help="The field separator, or 'tab'. By default ',' or for .tsv a tab.", **_PANEL),
+        Option(help="The field separator, or 'tab'. By default, it is detected.", **_PANEL),
     ] = None
-    decimal: Annotated[str, Option(help="The decimal mark.", **_PANEL)] = "."
+    decimal: Annotated[str, Option(help="The decimal mark, if it is unclear.", **_PANEL)] = "."
+    thousands: Annotated[
+        str | None, Option(help="What separates thousands, if it is unclear.", **_PANEL)
+    ] = None
+    date_format: Annotated[
+        str | None, Option(help="Such as %d/%m/%Y, if dates are unclear.", **_PANEL)
+    ] = None
     skip_rows: Annotated[int, Option(min=0, help="Lines above the header.", **_PANEL)] = 0
     header: Annotated[
         bool | None,
@@ -28,7 +38,10 @@ class Layout:
     ] = None
     encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", **_PANEL)] = "utf-8"
     drop: Annotated[
-        list[str] | None, Option(help="A column to leave out; repeat it for more.", **_PANEL)
+        list[str] | None,
+        Option(
+            help="A column to leave out of the model and the output; repeat it for more.", **_PANEL
+        ),
     ] = None
 
 
@@ -42,14 +55,22 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
         if flags:
             values["layout"] = Layout(**{name: values.pop(name) for name in flags})
         try:
-            f(**values)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: tell(_with_flags(message))
+                f(**values)
         except BrokenPipeError:
             raise  # as after `| head`, which Typer ends quietly
         except (OSError, ValueError) as error:
-            tell(f"Error: {error}")
+            tell(f"Error: {_with_flags(error)}")
             raise typer.Exit(1) from None
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *flags.values())]
     run.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportAttributeAccessIssue]
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run
+
+
+def _with_flags(message: Any) -> str:
+    """The library's advice, in the command line's terms."""
+    flag = lambda found: "use --kind " + shlex.quote(f"{ast.literal_eval(found[1])}={found[2]}")
+    return re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message))

@@ -40,7 +40,8 @@ def restore(
         return x
     if rng is not None:
         spacing, step = np.spacing(abs(centred)).astype(float), schema.codecs[j].step
-        moved = x + np.where(spacing > step / 2, spacing, 0) * rng.uniform(-0.5, 0.5, len(x))
+        noise = np.where(spacing > step / 2, spacing, 0) * rng.uniform(-0.5, 0.5, len(x))
+        moved = x + (np.round(noise / step) * step if step else noise)
         lo, hi = np.asarray(head.limits, float)
         x = np.where((centred > lo + spacing) & (centred < hi - spacing), moved, x)
     for spike in reversed(schema.spikes[j]):

@@ -66,6 +66,7 @@ def judge_rows(
         raise ValueError(f"frame has {n} row(s); finding odd ones needs at least {_LEAST_ROWS}")
     folds, odds = _folds(host_rng(key), x), np.empty((3, *x.shape))
     blamed, expected, typical = np.empty(n, int), np.empty(n, object), x.copy()
+    is_label = np.array([isinstance(codec, Category) for codec in encoded.schema.codecs])
     for k in range(_FOLDS):
         own = np.flatnonzero(folds == k)
         others = Encoded(
@@ -80,7 +81,7 @@ def judge_rows(
         cases = Cases(model, model._centre(x[own]))
         for j in range(x.shape[1]):
             odds[:, own, j] = cases.ask(questions.surprise, j).T
-        blamed[own] = np.nan_to_num(_cell_odds(odds[:, own], n), nan=-np.inf).argmax(1)
+        blamed[own] = _blame(_cell_odds(odds[:, own], n), is_label)
         for j in range(x.shape[1]):
             is_gap, is_blamed = np.isnan(x[own, j]), blamed[own] == j
             guesses = cases.likeliest(j, is_gap | is_blamed)
@@ -129,6 +130,17 @@ def _cell_odds(log_densities: np.ndarray, n: int) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         stray = np.logaddexp(alone + np.log(0.95), broad + np.log(0.05))
         return stray - np.logaddexp(given, stray - 2 * np.log(n))
+
+
+def _blame(cell_odds: np.ndarray, is_label: np.ndarray) -> np.ndarray:
+    """The oddest cell. Where a label and a number alone disagree, either would explain the row,
+    and the number's expected value says more.
+    """
+    odds = np.pad(np.nan_to_num(cell_odds, nan=-1e9), ((0, 0), (0, 2)), constant_values=-2e9)
+    order, is_label = np.argsort(-odds, 1)[:, :3], np.append(is_label, [True, True])
+    (first, second, _), (_, runner_up, third) = order.T, np.take_along_axis(odds, order, 1).T
+    is_pair = is_label[first] & ~is_label[second] & (runner_up > np.maximum(0.5, 2 * third))
+    return np.where(is_pair, second, first)
 
 
 def _combine(cells: np.ndarray, whole: np.ndarray) -> np.ndarray:
