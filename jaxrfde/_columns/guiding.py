@@ -24,7 +24,7 @@ from jaxrfde._triangular.batches import Batches, make_batches
 from jaxrfde._triangular.optimiser import Pace, Progress
 
 _LEARNING_RATE = 0.03
-_DECAY_ROWS = 20.0  # weight decay is this over the number of rows
+_DECAY_ROWS = 30.0  # weight decay is this over the number of rows
 _RANK_WEIGHT = 0.1  # of errors on the scale of ranks, beside those of the score
 
 

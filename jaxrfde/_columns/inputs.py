@@ -62,10 +62,9 @@ class Spec(NamedTuple):
 
 
 def label_inputs(count: int) -> list[Spec]:
-    return [Spec(CODE, EQUALS, code, gain=LABEL_GAIN) for code in range(GAP, count)]
+    return [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, count)]
 
 
-LABEL_GAIN = 2.0
 
 
 def number_inputs(ramps: int, is_time: bool) -> list[Spec]:

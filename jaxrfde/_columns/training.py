@@ -29,6 +29,7 @@ from jaxrfde._triangular.optimiser import Pace, Progress
 
 _LEARNING_RATE = 0.035
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
+_LEAST_DECAY = 0.03
 
 
 def fit_conditional(
@@ -136,7 +137,7 @@ def _advance(
 
     batches, uniform = lesson.batches, _with_outputs(lesson.uniform[index], len(prior))
     start = network.random_network(uniform, lesson.inputs.shape[1], lesson.variance)
-    decay = jnp.minimum(_DECAY_ROWS / batches.n_training, 0.3)
+    decay = jnp.clip(_DECAY_ROWS / batches.n_training, _LEAST_DECAY, 0.3)
     return optimiser.advance(
         progress,
         start,

@@ -78,7 +78,7 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
                 is_filler & (columns < plan.targets),
                 turn,
                 plan.steps(n, is_filler),
-                plan.guide_steps(n),
+                plan.guide_steps,
             )
             conditional = fit_conditional(
                 table, pick(block.heads, own), x[j], task, plan.sizes, is_filler

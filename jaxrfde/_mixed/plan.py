@@ -17,8 +17,8 @@ from jaxrfde._triangular.batches import BATCH
 
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
-FILL, WIDE, DEEP, GSTEPS, GUIDES, BAG, LAYERS, RAMPS, STEPS = 2, 32, 8, 1, 4, 2, 500, 6, 1
-LENGTHS = (1.0, 0.4, 0.15, 0.06)
+_GUIDE_STEPS = 1600
+_SMALL, _LARGE = 4096, 20_000  # rows
 
 
 class Aim(NamedTuple):
@@ -67,11 +67,12 @@ class Plan(NamedTuple):
 
     def steps(self, n: Any, is_filler: bool) -> Any:
         """For a network that learns from n observations."""
-        wanted = _wanted_steps(array_module(), n, self.targets) * self.step_scale * STEPS
-        return _whole(wanted.clip(max=self.most_steps) * (FILL if is_filler else 1))
+        wanted = _wanted_steps(array_module(), n, self.targets) * self.step_scale
+        return _whole(wanted.clip(max=self.most_steps) * (2 if is_filler else 1))
 
-    def guide_steps(self, n: Any) -> Any:
-        return _whole(array_module().clip(0 * n + 1600, 1600, 1600) * self.step_scale * GSTEPS)
+    @property
+    def guide_steps(self) -> Any:
+        return _whole(np.float64(_GUIDE_STEPS * self.step_scale * (1 + self.sizes.refits)))
 
     def inputs(self, dtype: np.dtype) -> Inputs:
         """All that a column might read, and then silent ones."""
@@ -101,16 +102,17 @@ def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int
     members *= not fillers_alone
     sizes = Sizes(
         inputs=inputs,
-        width=WIDE if is_lone else 32 if effort < 2 else 48,
-        lengths=LENGTHS if is_lone else (1.0,),
-        networks=max(1, round(BAG * root)) if is_lone else 1,
-        guides=max(2, round(GUIDES * min(1, root))) if is_lone and len(kinds) > 1 and GUIDES else 0,
-        refits=is_lone and len(kinds) > 1 and n <= 4096,
-        layers=0 if is_smooth else power_of_two(round((LAYERS if is_lone else 128) * root)),
-        depth=5 if n <= 4096 else DEEP if is_lone else 6,
-        tree_rows=min(rows, power_of_two(room, BLOCK), 2**16 if is_lone else 2**15),
+        width=32 if effort < 2 else 48,
+        lengths=(1.0,),
+        networks=1,
+        guides=0,
+        refits=False,
+        layers=0 if is_smooth else power_of_two(round(128 * root)),
+        depth=5 if n <= _SMALL else 6,
+        tree_rows=min(rows, power_of_two(room, BLOCK), 2**15),
     )
-    has_fillers = is_discrete and not is_lone and FILL > 0
+    sizes = _for_lone_target(sizes, n, root, len(kinds) > 1) if is_lone else sizes
+    has_fillers = is_discrete and not is_lone
     return Plan(
         kinds,
         targets,
@@ -125,6 +127,25 @@ def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int
     )
 
 
+def _for_lone_target(sizes: Sizes, n: int, root: float, has_given: bool) -> Sizes:
+    """Networks train for different lengths, since a simple target is soon overfitted.
+
+    On a large table they learn the mean unaided, and the time of a guide goes to more of them.
+    """
+    is_large = n > _LARGE
+    networks = max(1, round((4 if is_large else 2) * root))
+    guides = max(2, round((8 if n <= _SMALL else 4) * min(1, root))) * (has_given and not is_large)
+    return sizes._replace(
+        width=64 if is_large else sizes.width,
+        lengths=(1.5,) * networks + (0.4, 0.1) if is_large else (1.0,) * max(1, networks - 1) + (0.4, 0.15, 0.06),
+        networks=networks,
+        guides=guides,
+        refits=has_given and n <= _SMALL,
+        layers=2 * sizes.layers,
+        depth=sizes.depth if n <= _SMALL else 8,
+    )
+
+
 def _wanted_steps(numpy: Any, n: Any, targets: int) -> Any:
     """More for few columns, which support finer detail."""
     return numpy.maximum(numpy.clip(n / 2, 150, max(150, 2000 / targets)), _PASSES * n / BATCH)
@@ -135,7 +156,7 @@ def _whole(steps: Any) -> Any:
 
 
 def _specs(kinds: tuple[Kind, ...]) -> list[list[Spec]]:
-    ramps = RAMPS if len(kinds) <= 64 else 0
+    ramps = 6 if len(kinds) <= 64 else 0
     return [
         label_inputs(kind) if isinstance(kind, int) else number_inputs(ramps, kind == TIME)
         for kind in kinds
