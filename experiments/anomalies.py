@@ -1,4 +1,4 @@
-"""Compares the detector with its peers on 20 benchmark sets, for docs/questions.md."""
+"""Compares the ways to find odd rows with their peers, on 20 numeric benchmark sets."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,8 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
+from jax.random import key
 from pyod.models.ecod import ECOD
 from pyod.models.hbos import HBOS
 from pyod.models.knn import KNN
@@ -15,6 +17,7 @@ from sklearn.preprocessing import minmax_scale
 
 import jaxrfde as rf
 from experiments.harness import cached, data_file, options, print_table, timed
+from jaxrfde import tables
 
 HALVES = {  # sets of one origin are in one half
     "Design": "annthyroid thyroid breastw fault letter pageblocks satellite satimage-2 stamps wilt",
@@ -22,7 +25,8 @@ HALVES = {  # sets of one origin are in one half
     "yeast",
 }
 METHODS: dict[str, Callable] = {
-    "jaxrfde": lambda x, seed: rf.anomaly_score(rf.fit_detector(jax.random.key(seed), x), x),
+    "`tables.outliers`": lambda x, seed: tables.outliers(key(seed), pd.DataFrame(x)).anomaly_score,
+    "`rf.fit_detector`": lambda x, seed: rf.anomaly_score(rf.fit_detector(key(seed), x), x),
     "IsolationForest": lambda x, seed: -IsolationForest(random_state=seed).fit(x).score_samples(x),
     "kNN": lambda x, _: KNN().fit(minmax_scale(x)).decision_scores_,
     "ECOD": lambda x, _: ECOD().fit(x).decision_scores_,
@@ -39,6 +43,7 @@ def measure(folder: Path | None, name: str) -> dict[str, list[float]]:
         metrics = roc_auc_score, average_precision_score
         means = [100 * np.mean([metric(y, s) for s in scores]) for metric in metrics]
         results[title] = [*means, min(seconds), seconds[0]]
+    jax.clear_caches()  # each program holds memory maps, of which Linux allows only so many
     return results
 
 

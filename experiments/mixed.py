@@ -1,4 +1,4 @@
-"""Synthetic copies and log probabilities of eight mixed tables, beside ARF, CART and a boosted chain."""
+"""Samples and log probabilities of eight mixed tables, beside ARF, CART and a boosted chain."""
 
 import multiprocessing
 import resource

@@ -56,13 +56,10 @@ class Ours:
 
 
 def measure(fit: Callable[..., Any], splits: list[list[np.ndarray]]) -> dict[str, float]:
-    """Means over the splits. The first is fitted twice, so that compilation is timed apart."""
-    first, found = (
-        timed(lambda: fit(splits[0][0][:, :-1], splits[0][0][:, -1]))[1]
-        if fit not in PEERS.values()
-        else np.nan,
-        [],
-    )
+    """Means over the splits. We fit the first twice, so that compilation is timed apart."""
+    found, first = [], 0.0
+    if fit not in PEERS.values():
+        first = timed(lambda: fit(splits[0][0][:, :-1], splits[0][0][:, -1]))[1]
     for train, test in splits:
         predict, seconds = timed(functools.partial(fit, train[:, :-1], train[:, -1]))
         x, y = test[:, :-1], test[:, -1]
@@ -74,7 +71,7 @@ def measure(fit: Callable[..., Any], splits: list[list[np.ndarray]]) -> dict[str
         found.append([crps(quantiles, y), is_covered.mean(), nll, seconds])
     three = functools.partial(predict, np.resize(x, (10_000, x.shape[1])), LEVELS[::9])
     means = dict(zip(["crps", "coverage", "nll", "fit"], np.mean(found, 0), strict=True))
-    return means | {"first": first, "three": min(timed(three)[1] for _ in range(3))}
+    return means | {"first": first or means["fit"], "three": min(timed(three)[1] for _ in range(3))}
 
 
 def main() -> None:

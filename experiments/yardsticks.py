@@ -70,7 +70,7 @@ def detection_auc(real: np.ndarray, samples: np.ndarray, is_label: np.ndarray) -
 def share_nearer(
     train: np.ndarray, test: np.ndarray, samples: np.ndarray, is_label: np.ndarray
 ) -> float:
-    """Of samples whose nearest real row is a training row. Numbers count by rank, and ties by half."""
+    """Of samples whose nearest real row is in `train`. Numbers count by rank, and ties by half."""
     rows, axes = np.vstack([train, test, samples[:_MOST_COMPARED]]), []
     for column, as_label in zip(rows.T, is_label, strict=True):
         real, is_gap = column[: len(train) + len(test)], np.isnan(column)

@@ -10,7 +10,7 @@ import typer
 
 from jaxrfde.cli._commands import app
 
-MODULES = ["jaxrfde", *(f"jaxrfde.{m}" for m in ("layers", "numpyro", "plot", "sklearn"))]
+MODULES = ["jaxrfde", *(f"jaxrfde.{m}" for m in ("layers", "numpyro", "plot", "sklearn", "tables"))]
 RECORD = Path(__file__).with_name("api.txt")
 
 
@@ -53,10 +53,10 @@ def test_the_public_api_is_as_recorded():
 def test_the_core_loads_no_extra_and_each_front_end_says_what_to_install():
     script = """if True:
         import importlib, sys, jaxrfde, jaxrfde.cli
-        extras = ["sklearn", "numpyro", "matplotlib", "pandas", "typer", "rich"]
+        extras = ["sklearn", "numpyro", "matplotlib", "pandas", "typer", "rich", "narwhals"]
         assert not set(extras) & set(sys.modules)
         sys.modules.update(dict.fromkeys(extras))
-        for name in ("sklearn", "numpyro", "plot"):
+        for name in ("sklearn", "numpyro", "plot", "tables"):
             try:
                 importlib.import_module(f"jaxrfde.{name}")
             except ImportError as error:
@@ -65,7 +65,7 @@ def test_the_core_loads_no_extra_and_each_front_end_says_what_to_install():
     """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "Traceback" not in said
-    for extra in ("sklearn", "numpyro", "plot", "cli"):
+    for extra in ("sklearn", "numpyro", "plot", "tables", "cli"):
         assert f'pip install "jaxrfde[{extra}]"' in said
 
 

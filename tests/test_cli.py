@@ -83,7 +83,7 @@ def test_a_model_of_an_array_fills_fixes_and_draws(tmp_path):
 
 @pytest.fixture(scope="module")
 def pets(tmp_path_factory):
-    """A file with an index, a key, labels that look like formulas, dates and gaps; and its model."""
+    """A file with an index, a key, labels like formulas, dates and gaps; and its model."""
     r, n, folder = np.random.default_rng(0), 600, tmp_path_factory.mktemp("pets")
     is_dog = r.random(n) < 0.5
     born = pd.Timestamp("2015") + pd.to_timedelta(r.integers(0, 2000, n), "D")

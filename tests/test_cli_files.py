@@ -121,7 +121,17 @@ def test_cells_mean_what_was_meant(tmp_path, cells, layout, expected):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["%Y-%m-%d", "%Y/%m/%d", "%m/%d/%Y", "%d/%m/%Y %H:%M", "%d.%m.%Y", "%d/%m/%y", "%d-%b-%y", "%b %d, %Y", "%d %B %Y"],
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%m/%d/%Y",
+        "%d/%m/%Y %H:%M",
+        "%d.%m.%Y",
+        "%d/%m/%y",
+        "%d-%b-%y",
+        "%b %d, %Y",
+        "%d %B %Y",
+    ],
 )
 def test_common_spellings_of_dates(tmp_path, spelling):
     # The 25th alone tells the day from the month, and it comes late.

@@ -1,31 +1,48 @@
-import re
+import io
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 
 import jaxrfde as rf
-from experiments import harness, speed
+from experiments import harness, questions, quickstart, simulator, speed
 from experiments.baselines import boosting, forests
 from experiments.timings import skewed_table
+from jaxrfde.cli._options import Layout
 
 ROOT = Path(__file__).parents[1]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
 
 
 @pytest.mark.slow
-def test_quickstart_beats_a_gaussian():
-    command = [sys.executable, "-m", "experiments.quickstart"]
-    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
-    gaussian, ours = (
-        float(re.search(rf"{name} +(\S+)", printed)[1]) for name in ("Gaussian", "jaxrfde")
-    )
-    assert ours > gaussian + 0.5
+def test_quickstart_shows_real_rows_beside_sampled_ones(capsys):
+    quickstart.main(data=None, column=None, drop_missing=False, **vars(Layout()))
+    _, real, sampled, _ = capsys.readouterr().out.split("\n\n")
+    real, sampled = (pd.read_csv(io.StringIO(t), sep=r"\s+", skiprows=1) for t in (real, sampled))
+    pd.testing.assert_series_equal(sampled.dtypes, real.dtypes)
+    assert set(sampled.weather) <= {"drizzle", "fog", "rain", "snow", "sun"}
+    assert (sampled.temp_min < sampled.temp_max).all()
+
+
+def test_the_true_posterior_is_that_of_the_simulator():
+    rng = np.random.default_rng(0)
+    theta, x = simulator.simulate(rng, 4_000_000)
+    nearby = theta[np.hypot(*(x - [0.05, 0.3]).T) < 0.01]
+    exact = simulator.true_posterior(rng, np.array([0.05, 0.3]), 5000)
+    for direction in ([1, 0], [0, 1], [1, -1]):
+        assert stats.ks_2samp(nearby @ direction, exact @ direction).pvalue > 0.01
+
+
+def test_coverage_is_nine_in_ten_however_many_ties():
+    draws = np.random.default_rng(0).poisson(0.5, (20, 50_000))
+    assert questions.coverage(draws[1:], draws[0]) == pytest.approx(0.9, abs=0.005)
+    assert questions.coverage(draws[1:], draws[0] + 20) == 0
 
 
 @needs_gcc
@@ -51,6 +68,10 @@ def test_the_baseline_layer_does_the_same_job():
         ("streaming", None, "| 2,000 |"),
         ("papers.simulated", None, "| 2 | I |"),
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
+        ("mixed", "mixed/penguins.csv.gz", "| penguins | 0."),
+        ("questions", "mixed/penguins.csv.gz", "| penguins | 0."),
+        ("regression", "regression/yacht.csv.gz", "| yacht | 0."),
+        ("simulator", None, "| 0."),
         ("papers.rates", None, "| 100 trees |"),
         ("papers.circles", None, "| RandLin(100) |"),
     ],

@@ -5,12 +5,15 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import pandas as pd
 import pytest
+from numpyro import distributions, infer
 from scipy import stats
 
 import jaxrfde as rf
 from jaxrfde import tables
+from jaxrfde.numpyro import Density
 
 pytestmark = pytest.mark.slow
 KEY, N = jax.random.key(0), 2000
@@ -152,6 +155,7 @@ def test_every_model_of_one_column_has_quantiles():
     for model in (
         rf.fit_forest(KEY, x, n_trees=10),
         rf.fit_destructor(KEY, x, n_layers=2),
+        rf.fit_destructor(KEY, x, layer=rf.layers.gaussian_mixture(components=2), n_layers=1),
         rf.fit(KEY, x, effort=0.05),
     ):
         quantiles = rf.quantile(model, LEVELS)
@@ -161,11 +165,6 @@ def test_every_model_of_one_column_has_quantiles():
 
 
 def test_a_smooth_likelihood_has_true_gradients_and_serves_nuts():
-    import numpyro
-    from numpyro import distributions, infer
-
-    from jaxrfde.numpyro import Density
-
     model = fit(X[:, 0] + 0.3 * r.normal(size=N), smooth=True)
     score = jax.jit(lambda z: rf.log_prob(model, z[..., 0], given=z[..., 1:]))
     path = np.linspace([-1.0, -0.8, 0.5], [1.0, 0.3, -0.5], 2001, dtype=np.float32)
@@ -183,3 +182,14 @@ def test_a_smooth_likelihood_has_true_gradients_and_serves_nuts():
     theta = chain.get_samples()["theta"][:, 0]
     np.testing.assert_allclose([theta.mean(), theta.std()], [0.2, 0.15], atol=0.05)
     assert Density(model, given=AT).sample(KEY, (4,)).shape == (4, 3)
+
+
+def test_nuts_recovers_the_moments_of_a_banana():
+    a = r.normal(size=4000)
+    model = rf.fit(KEY, np.c_[a, a**2 / 2 + 0.4 * r.normal(size=4000)], smooth=True, effort=0.3)
+    prior = lambda: numpyro.sample("row", Density(model))
+    chain = infer.MCMC(infer.NUTS(prior), num_warmup=300, num_samples=4000, progress_bar=False)
+    chain.run(KEY)
+    a, b = np.asarray(chain.get_samples()["row"]).T
+    moments = a.mean(), a.std(), b.mean(), b.std(), (b - a**2 / 2).std()
+    np.testing.assert_allclose(moments, [0, 1, 0.5, 0.66**0.5, 0.4], atol=0.1)

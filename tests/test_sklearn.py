@@ -8,7 +8,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from jaxrfde.sklearn import DensityEstimator, DestructorDensity, ForestDensity, OutlierDetector
+from jaxrfde.sklearn import (
+    DensityEstimator,
+    DestructorDensity,
+    DistributionRegressor,
+    ForestDensity,
+    Imputer,
+    OutlierDetector,
+)
 
 LAW = stats.multivariate_normal(cov=[[1, 0.8], [0.8, 1]])
 X, NEW = LAW.rvs((2, 250), random_state=0)
@@ -26,6 +33,8 @@ EXPECTED_FAILURES = {
         ForestDensity(n_trees=3),
         DestructorDensity(max_layers=5),
         OutlierDetector(),
+        DistributionRegressor(effort=0.01),
+        Imputer(effort=0.01),
     ],
     ids=repr,
 )
@@ -72,3 +81,15 @@ def test_the_detector_flags_its_share_and_the_strange_row():
     detector = OutlierDetector(contamination=0.1, random_state=0)
     assert (detector.fit_predict(X) == -1).sum() == 25
     assert detector.predict([[0, 0], [2, -2]]).tolist() == [1, -1]
+
+
+@pytest.mark.slow
+def test_the_regressor_finds_the_conditional_law():
+    regressor = DistributionRegressor(effort=0.1, random_state=0).fit(X[:, :1], X[:, 1])
+    truth = stats.norm(0.8 * NEW[:, :1], 0.6)
+    assert abs(regressor.predict(NEW[:, :1]) - truth.mean()[:, 0]).mean() < 0.12
+    assert (
+        abs(regressor.predict_quantiles(NEW[:, :1], [0.1, 0.9]) - truth.ppf([0.1, 0.9])).mean()
+        < 0.2
+    )
+    assert regressor.log_prob(NEW[:, :1], NEW[:, 1]).mean() > truth.logpdf(NEW[:, 1:]).mean() - 0.1

@@ -1,4 +1,4 @@
-"""Peers for mixed tables. Each takes an array with NaN for gaps, and which columns are categories."""
+"""Peers for mixed tables. Each takes an array with NaN for gaps, and which columns are labels."""
 
 from unittest import mock
 

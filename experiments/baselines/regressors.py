@@ -1,4 +1,4 @@
-"""Probabilistic regressors. Each fits rows and targets, and returns a function of (rows, levels)."""
+"""Probabilistic regressors. Each fits (rows, targets) and returns a function of (rows, levels)."""
 
 from collections.abc import Callable
 

@@ -129,10 +129,10 @@ def _advance(inputs: Array, fold: _Fold, steps: Array, progress: Progress) -> Pr
 def _after_network(
     weights: Array, lesson: Lesson, guide: Guide, fold: _Fold, traits: Array
 ) -> tuple[Array, ...]:
-    """The network in the scales' units; its outputs; its misses, in a unit; and the trees' inputs."""
+    """The network in the scales' units; its outputs; its misses and their unit; trees' inputs."""
     weights = weights.at[-1, :2].multiply(guide.spread[:, None])
     added = network.run(weights, lesson.inputs.T, 2)
-    misses, shares = (fold.residuals * guide.spread).T - added, sum(fold.weights)
+    misses, shares = (fold.residuals * guide.spread).T - added, jnp.add(*fold.weights)
     unit = jnp.sqrt(product(misses[0] ** 2, shares) / (shares.sum() + 1e-30) + 1e-12)
     inputs = lesson.reading.for_trees(traits, product(lesson.inputs, guide.slopes.T).T)
     return weights, added, jnp.clip(misses / unit, -10, 10), unit, inputs

@@ -48,7 +48,7 @@ class Inputs:
         )
         return jnp.where(jnp.isnan(trait), 0, (value - own.mean) * own.gain)
 
-    def pick(self, indices: Array, gain: Array) -> "Inputs":
+    def pick(self, indices: Array, gain: Array | float) -> "Inputs":
         some = jax.tree.map(lambda a: a[indices], self)
         return Inputs(some.source, some.form, some.shift, some.rate, some.mean, some.gain * gain)
 
@@ -63,8 +63,6 @@ class Spec(NamedTuple):
 
 def label_inputs(count: int) -> list[Spec]:
     return [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, count)]
-
-
 
 
 def number_inputs(ramps: int, is_time: bool) -> list[Spec]:
@@ -99,7 +97,7 @@ def centred(inputs: Inputs, traits: Array, weights: Array) -> Inputs:
 
 
 def evidence(values: Array, target_rank: Array, weights: Array) -> Array:
-    """For each input, the chi-squared of its means across the target's bins, over that of chance."""
+    """For each input, the chi-squared of its means across the target's bins, over chance's."""
     bins = jnp.where(jnp.isnan(target_rank), -1, jnp.floor(target_rank * (_TARGET_BINS - 1.001)))
     weights = weights / weights.mean(where=weights > 0)
     is_in = jnp.where(bins[:, None] == np.arange(-1, _TARGET_BINS - 1), weights[:, None], 0)

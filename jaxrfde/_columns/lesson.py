@@ -51,7 +51,7 @@ class Sizes(NamedTuple):
 
 class Task(NamedTuple):
     key: Array
-    index: Array  # of the task among those of its key
+    number: Array  # among the tasks that share its key
     column: Array
     is_known: Array  # (d,): what it may read
     is_hideable: Array  # (d,): which of those are hidden at random
@@ -68,7 +68,7 @@ class Lesson(NamedTuple):
     uniform: Array  # from which the first weights come
     variance: Array  # the sum of the inputs'
     hideable: Array  # each input's column, or -1
-    tree_rows: tuple[Array, Array, Array]  # indices, and weights to train on and to stop on
+    tree_rows: tuple[Array, ...]  # indices, and weights to train on and to stop on
     tree_odds: Array
     key: Array
 
@@ -89,7 +89,7 @@ def make_lesson(table: Table, task: Task, *, sizes: Sizes) -> Lesson:
     reading = Reading(inputs, tree_inputs, fences, guide)
     variance = 2 + product(reading.plain_inputs(some) ** 2, shares / shares.sum()).sum()
 
-    key = jax.random.fold_in(task.key, task.index)
+    key = jax.random.fold_in(task.key, task.number)
     shape = network.network_shape(sizes.inputs, sizes.width, sizes.width)
     uniform = jax.random.uniform(key, (max(len(sizes.lengths), sizes.guides), *shape), dtype)
     batches = make_batches((uniform[0, -1, 0, 0] * 2.0**31).astype(jnp.uint32), training, held_out)

@@ -121,6 +121,7 @@ class Numbers(Head):
         has_mass = is_within & (pace > 0) & ((self.step > 0) | (spike == PLAIN))
         log_slope = jnp.where(has_mass, spans.log_slope + jnp.log(jnp.maximum(pace, TINY)), NEVER)
         counts = spike, below, self._spike(lo)[1], (self.spikes[:, None] <= hi).sum(0) - 1
+        log_step = jnp.full_like(x, jnp.log(jnp.where(self.step > 0, self.step, 1)))
         return Observed(
             spans.start,
             spans.width,
@@ -128,8 +129,7 @@ class Numbers(Head):
             context.prediction,
             self.on_scales(lo),
             self.on_scales(hi),
-            *(a.astype(x.dtype) for a in counts),
-            jnp.full_like(x, jnp.log(jnp.where(self.step > 0, self.step, 1))),
+            *(a.astype(x.dtype) for a in (*counts, log_step)),
         )
 
     @staticmethod

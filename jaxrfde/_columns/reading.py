@@ -31,7 +31,7 @@ def best_inputs(inputs: Inputs, evidence: Array, is_known: Array, size: int) -> 
 
 
 def best_tree_inputs(inputs: Inputs, evidence: Array, is_known: Array) -> tuple[Inputs, Array]:
-    """Ranks and flags, in [0, 1], after room for the prediction; and the log odds of trying each."""
+    """Ranks and flags, in [0, 1], after room for the prediction; and each one's log odds."""
     is_rank = (inputs.source % TRAITS == RANK) & (inputs.form == RAMP) & (inputs.rate == 1)
     is_usable = (
         take(is_known, inputs.column) & (inputs.gain != 0) & (is_rank | (inputs.form == EQUALS))

@@ -60,7 +60,8 @@ def no_trees(count: int, depth: int, k: int, has_edges: bool, dtype: np.dtype) -
     zeros = lambda *shape, kind=dtype: numpy.zeros((max(count, 1), *shape), kind)
     edges = zeros(k + 1) if has_edges else None
     return Trees(
-        Tree(zeros(nodes, kind=np.int32), zeros(nodes), zeros(k, nodes + 1), edges), numpy.int32(0)
+        Tree(zeros(nodes, kind=np.dtype(np.int32)), zeros(nodes), zeros(k, nodes + 1), edges),
+        numpy.int32(0),
     )
 
 

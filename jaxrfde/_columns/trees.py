@@ -1,4 +1,4 @@
-"""Two kinds of boosted tree that split on other columns: one shifts a mean, and one is a destructor.
+"""Boosted trees that split on other columns. One kind shifts a mean, and one is a destructor.
 
 A destructor's leaf holds a histogram on [0, 1], and sends a value's place through its CDF. A step,
 a label or a spike keeps an interval, so its probability stays exact.
@@ -89,7 +89,7 @@ def grow_destructor(
 def grow_shifter(
     key: Array, misses: Array, inputs: Array, odds: Array, weights: Array, depth: int
 ) -> tuple[Tree, Array, Array]:
-    """A tree, what it leaves of the `(2, n)` misses, and the nats that a normal gains on the first."""
+    """A tree, what it leaves of the `(2, n)` misses, and a normal's gain in nats on the first."""
     draws = jax.random.uniform(key, (len(odds) + depth,), weights.dtype, minval=1e-6)
     terms = jnp.vstack([weights, weights * misses])
     total = lambda own, slots, size: add_at(jnp.zeros(size, own.dtype), slots, own)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ def add_up(terms: Array, axis: int = 0) -> Array:
 add_up.defjvp(lambda axis, terms, tangents: (add_up(*terms, axis), tangents[0].sum(axis)))
 
 
-def product(a: Array, b: Array) -> Array:
+def product(a: Array | np.ndarray, b: Array) -> Array:
     """`a @ b` in full precision, which accelerators don't use by default.
 
     It is a kernel apart, because jaxlib 0.10.2 miscomputes a long product that it has fused with

@@ -44,7 +44,7 @@ class Model(Fitted, abc.ABC):
     def _sample(self, key: Array, n: int) -> AnyArray:
         """n centred rows. More rows only add to them."""
 
-    def _cdf(self, x: Array) -> Array:
+    def _mass_below(self, x: Array) -> Array:
         """Of a model of one column, from `(n, 1)` rows within its bounds."""
         raise TypeError(f"{type(self).__name__} has no CDF")
 

@@ -111,7 +111,7 @@ def between_programs(arrays: T) -> T:
 
 
 def to_device(arrays: T) -> T:
-    """Once, rather than at each call of a program. JAX 0.10 can't `vmap` a put of several arrays."""
+    """Once, and not at each call of a program. JAX 0.10 can't `vmap` a put of several arrays."""
     return arrays if is_traced(arrays) else jax.device_put(arrays)
 
 

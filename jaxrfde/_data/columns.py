@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import add_at, count_below, from_sortable, select, sortable
@@ -36,7 +37,7 @@ class SortedColumn(NamedTuple):
     values: Array
     running: Array  # the weight before each row, then of all; the first of a tie has all of its
 
-    def quantile(self, p: Array) -> Array:
+    def quantile(self, p: Array | np.ndarray) -> Array:
         last = jnp.isfinite(self.values).sum() - 1
         i = count_below(self.running, p * self.running[-1], or_equal=True) - 1
         return self.values[jnp.clip(i, 0, last)]

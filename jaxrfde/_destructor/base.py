@@ -42,7 +42,7 @@ class Destructor(Model):
     def _log_prob(self, x: Array) -> Array:
         return _log_prob(self, x)
 
-    def _cdf(self, x: Array) -> Array:
+    def _mass_below(self, x: Array) -> Array:
         """A rotation of one column may be a reflection."""
         ends = self._inverse(jnp.array([[0.25], [0.75]], x.dtype))[0]
         u = self._forward(x)[0][:, 0]

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxrfde._core.programs import array_module
 from jaxrfde._core.promotion import with_standard_promotion
-from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import Shards
 from jaxrfde._destructor.base import CubeDestructor, Destructor
 from jaxrfde._destructor.recipe import Recipe
@@ -24,7 +24,8 @@ _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 class Layers:
     _layers: Any  # every array has a leading axis, of which the first `_n_layers` are used
     _n_layers: Array
-    _room: int | None = static(default=None, kw_only=True)  # a file holds only the layers in use
+    # A file holds only the layers in use.
+    _room: int | None = dataclasses.field(default=None, kw_only=True, metadata={"static": True})
 
     def _is_used(self, room: int) -> np.ndarray:
         return np.arange(room) < np.asarray(self._n_layers)[..., None]

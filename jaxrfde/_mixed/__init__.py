@@ -1,1 +1,1 @@
-"""`fit` with kinds, given columns or a smooth density: chains of conditionals, one for each column."""
+"""`fit` with kinds, given columns or a smooth density: chains of a conditional a column."""

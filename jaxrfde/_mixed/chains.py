@@ -1,4 +1,4 @@
-"""Scores and draws a model's rows, a column at a time. Rows are centred; given columns come last."""
+"""Scores and draws rows, a column at a time. Rows are centred; given columns come last."""
 
 import functools
 from collections.abc import Callable
@@ -113,7 +113,8 @@ def fill(key: Array, model: "Chains", rows: Any, is_hidden: Any, *, allows_gaps:
     u = uniform_rows(key, len(rows), d, 1, rows.dtype)[1][:, :d]
     rows = numpy.concatenate([numpy.where(is_hidden, u, rows[:, :d]), rows[:, d:]], 1)
     filler = lambda block, i: pick(fillers_of(block), i)
-    draw = lambda block: _draw(model, model._orders[0], filler, *block, np.bool_(allows_gaps))
+    order, gaps = model._orders[0], np.bool_(allows_gaps)
+    draw = lambda block: _draw(model, order, filler, block[0], block[1], gaps)
     drawn = in_blocks(draw, (rows, is_hidden), BLOCK)
     is_valid = is_answerable(model, rows, slice(None)) & ~numpy.isinf(rows).any(1)
     return numpy.where(is_valid[:, None], drawn[:, :d], np.nan)

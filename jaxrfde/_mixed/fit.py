@@ -84,9 +84,8 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
                 table, pick(block.heads, own), x[j], task, plan.sizes, is_filler
             )
             if meter:  # it is passed a result, so that it waits for one
-                _report(
-                    lambda index, _: meter.finish(index), index, conditional.networks[0, 0, 0, 0]
-                )
+                finish = meter.finish
+                _report(lambda index, _: finish(index), index, conditional.networks[0, 0, 0, 0])
             return conditional
 
         if group.is_target and plan.members:
@@ -103,10 +102,9 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
     blocks = in_threads(fit_job, jobs) if is_dispatching() else list(map(fit_job, jobs))
     orders = numpy.argsort(positions[: plan.members, : plan.targets], 1).astype(np.int32)
     unseen = (_UNSEEN_ROWS / (n + 1) / plan.targets).astype(x.dtype)
-    given = data.centrings[1] if len(data.centrings) > 1 else None
-    return Chains(
-        data.centrings[0], given, tuple(blocks), orders, unseen, data.is_valid, plan.is_discrete
-    )
+    centring, *others = data.centrings
+    given = others[0] if others else None
+    return Chains(centring, given, tuple(blocks), orders, unseen, data.is_valid, plan.is_discrete)
 
 
 def _report(f: Callable[..., Any], *arrays: Any) -> None:

@@ -37,7 +37,7 @@ class Group(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """It depends only on the table's shape, its kinds and the settings, so models can be stacked."""
+    """It depends only on the table's shape and kinds and on the settings, so models stack."""
 
     kinds: tuple[Kind, ...]
     targets: int  # the first so many columns
@@ -137,7 +137,9 @@ def _for_lone_target(sizes: Sizes, n: int, root: float, has_given: bool) -> Size
     guides = max(2, round((8 if n <= _SMALL else 4) * min(1, root))) * (has_given and not is_large)
     return sizes._replace(
         width=64 if is_large else sizes.width,
-        lengths=(1.5,) * networks + (0.4, 0.1) if is_large else (1.0,) * max(1, networks - 1) + (0.4, 0.15, 0.06),
+        lengths=(1.5,) * networks + (0.4, 0.1)
+        if is_large
+        else (1.0,) * max(1, networks - 1) + (0.4, 0.15, 0.06),
         networks=networks,
         guides=guides,
         refits=has_given and n <= _SMALL,

@@ -34,7 +34,7 @@ class MixedRows:
 
 
 def check_rows(
-    parts: dict[str, Any],
+    parts: dict[Any, Any],
     kinds: tuple[Kind, ...],
     has_gaps: bool,
     weights: Any,
@@ -98,10 +98,10 @@ def check_rows(
 
 def _steps(x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows, resolution: Any) -> AnyArray:
     """Inferred before the rows are cast, while they have every digit."""
-    numpy = jnp if is_traced(x, data.weights, resolution) else np
+    numpy: Any = jnp if is_traced(x, data.weights, resolution) else np
     is_integer = np.array([kind == INTEGER for kind in kinds])
     if resolution is not None:
-        return numpy.maximum(data.resolution, is_integer)  # pyright: ignore[reportArgumentType]
+        return numpy.maximum(data.resolution, is_integer)
     x = numpy.asarray(x).reshape(len(x), -1)
     if not jnp.issubdtype(x.dtype, jnp.floating) or x.dtype.itemsize < 4:
         x = x.astype(float)
@@ -141,6 +141,7 @@ def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: Training
         kind = kinds[columns[k]]
         wanted = "whole numbers" if kind == INTEGER else f"codes from 0 to {int(kind) - 1}"
         raise ValueError(
-            f"{name} has {cells[row, k]} at row {row}, column {columns[k]}, whose kind asks for {wanted}"
+            f"{name} has {cells[row, k]} at row {row}, column {columns[k]}, "
+            f"whose kind asks for {wanted}"
         )
     return is_valid & ~is_bad.any()

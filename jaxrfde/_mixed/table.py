@@ -119,7 +119,7 @@ def _observations(
     spreads: Array,
     bounds: Array,
 ) -> tuple[Array, Array, Array, Array | None]:
-    """Columns whose rows can be held out one by one; their weights and folds; and which are `more`."""
+    """Rows that can be held out one by one, by column; weights and folds; which are `more`."""
     x = jnp.where(weights[:, None] > 0, x, x[weights.argmax()])
     plain = jnp.nan_to_num(x, nan=float(jnp.finfo(x.dtype).min) / 4)
     first, totals = merge_equal_rows(fingerprints(plain), weights)

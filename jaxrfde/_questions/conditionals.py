@@ -60,8 +60,8 @@ def conditional_sample(
     """`x`, with each row's hidden columns drawn given its observed ones.
 
     Exact for a forest, and approximate for other models. A row is NaN if one of its observed values
-    is, or if they have no density. To a model with `kinds`, an observed NaN is a gap, and no hidden cell
-    is drawn as one. For several draws of a row, repeat it. A data frame's columns
+    is, or if they have no density. To a model with `kinds`, an observed NaN is a gap, and no
+    hidden cell is drawn as one. For several draws of a row, repeat it. A data frame's columns
     come back in its own order, without any that the model lacks.
 
     Args:

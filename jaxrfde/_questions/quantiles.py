@@ -93,7 +93,7 @@ def _quantiles(model: Model, levels: Any, given: Any) -> Any:
 @program()
 def _cdf(model: Model, x: Array) -> Array:
     lo, hi = (jnp.ravel(end)[0] for end in model._bounds)
-    inner = model._cdf(jnp.clip(jnp.nan_to_num(x), lo, hi))
+    inner = model._mass_below(jnp.clip(jnp.nan_to_num(x), lo, hi))
     is_valid = ~jnp.isnan(
         x[:, 0] + model._log_prob(jnp.clip(jnp.zeros_like(x[:1]), lo, hi)).clip(0, 0)
     )
@@ -105,5 +105,5 @@ def _cdf(model: Model, x: Array) -> Array:
 @program()
 def _invert(model: Model, levels: Array) -> Array:
     lo, hi = (jnp.nan_to_num(jnp.ravel(end)[0].astype(levels.dtype)) for end in model._bounds)
-    values = invert_cdf(lambda x: model._cdf(x[:, None]), levels, lo, hi)
+    values = invert_cdf(lambda x: model._mass_below(x[:, None]), levels, lo, hi)
     return values + 0 * _cdf(model, jnp.zeros((1, 1), levels.dtype))

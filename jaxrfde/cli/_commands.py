@@ -1,7 +1,6 @@
 """The commands."""
 
 import math
-import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,29 +14,23 @@ import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli._holding import hold_out
 from jaxrfde.cli._models import TableModel, open_density
-from jaxrfde.cli._options import Layout, command
-from jaxrfde.cli._reading import chosen_columns, find_columns, read_sheet
+from jaxrfde.cli._options import (
+    Columns,
+    Data,
+    DropMissing,
+    Effort,
+    Kinds,
+    Layout,
+    ModelFile,
+    Output,
+    Seed,
+    command,
+)
+from jaxrfde.cli._reading import complete_rows, find_columns, read_frame, read_pairs, read_sheet
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, console, digits, printable, spelled, tell, write_csv
-from jaxrfde.tables._inference import IGNORE, KINDS
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
-
-Data = Annotated[
-    Path, Argument(help="CSV or TSV, perhaps gzipped; Parquet; .xlsx; or - for standard input.")
-]
-ModelFile = Annotated[Path, Argument(help="Written by fit, or by jaxrfde.save.")]
-Output = Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")]
-Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
-Effort = Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")]
-Columns = Annotated[
-    list[str] | None, Option(help="A column to use; repeat it for more. By default, all.")
-]
-Kinds = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
-]
-DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 _MOST_HELD_OUT = 10_000
 _BATCH = 2**14  # rows drawn and written at once
@@ -108,7 +101,7 @@ def sample(
     """Write new rows as CSV."""
     density, fixed = open_density(model), {}
     if where:
-        cells = pd.DataFrame(_pairs("--where", where, density.names), [1], dtype=TEXT)
+        cells = pd.DataFrame(read_pairs("--where", where, density.names), pd.Index([1]), dtype=TEXT)
         sheet = Sheet(cells, Layout())
         fixed = {name: density.column(sheet, name, name).iloc[0] for name in cells}
     for done in range(0, rows, _BATCH):
@@ -180,7 +173,7 @@ def plot(
         if not density.has_names:
             frame, drawn = (own.rename(columns=density.match(sheet)) for own in (frame, drawn))
         names = find_columns(drawn, column or drawn)
-        frame, drawn = (own[names].rename(columns=printable) for own in (frame, drawn))
+        frame, drawn = (own.loc[:, names].rename(columns=printable) for own in (frame, drawn))
         if density.are_numbers(names) and len(names) <= _CORNER_COLUMNS:
             draw.corner(frame.to_numpy(float), drawn.to_numpy(float), names=list(frame))
         else:
@@ -241,39 +234,6 @@ def predict(
     frame = density.read(sheet, [other for other in density.names if other != name])
     found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
     write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
-
-
-def read_frame(
-    sheet: Sheet, column: list[str] | None, kind: list[str] | None, targets: list[str]
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The columns to model, and the kinds that were declared for them."""
-    kinds = _pairs("--kind", kind or [], list(sheet.cells))
-    for name, own in kinds.items():
-        if own not in KINDS:
-            raise ValueError(f"the kind of {name!r} must be one of {', '.join(KINDS)}; got {own!r}")
-    names = chosen_columns(sheet.cells, column, [*targets, *kinds])
-    names = [name for name in names if kinds.get(name) != IGNORE]
-    return sheet.frame(names, kinds), {name: kinds[name] for name in names if name in kinds}
-
-
-def complete_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    complete = frame.dropna()
-    if complete.empty:
-        raise ValueError("every row has a missing cell")
-    if len(complete) < len(frame):
-        tell(f"Left out {len(frame) - len(complete)} row(s) with a missing cell")
-    return complete
-
-
-def _pairs(flag: str, texts: list[str], names: list[str]) -> dict[str, str]:
-    pairs = {}
-    for text in texts:
-        starts = [f"({re.escape(name)})=(.*)" for name in names if "=" in name]
-        matches = (re.fullmatch(own, text, re.DOTALL) for own in (*starts, "(.+?)=(.*)"))
-        if not (found := next(filter(None, matches), None)):
-            raise ValueError(f"{flag} takes a column's name, then =, then a value; got {text!r}")
-        pairs[find_columns(names, [found[1]])[0]] = found[2]
-    return pairs
 
 
 def _check_output(output: Path, *inputs: Path) -> None:

@@ -44,7 +44,7 @@ def _iso(text: pd.Series) -> pd.Series:
 
 
 def _formats(some: pd.Series) -> list[str]:
-    cells = some[some.str.contains("[0-9]")].head(20)
+    cells = some.loc[some.str.contains("[0-9]")].head(20)
     with warnings.catch_warnings(action="ignore"):  # that the day did not come first
         guesses = [guess_datetime_format(cell, first) for cell in cells for first in (False, True)]
     has_month = lambda own: any(part in own for part in ("%m", "%b", "%B"))

@@ -57,7 +57,7 @@ class ArrayModel:
             return self._filled(key, pd.DataFrame(where, range(n)).reindex(columns=self.names))
         with jax.enable_x64():  # so that a column with a large offset keeps its digits
             x = np.asarray(rf.sample(key, self.model, n))
-        return pd.DataFrame(x.reshape(n, -1), columns=self.names)
+        return pd.DataFrame(x.reshape(n, -1), columns=pd.Index(self.names))
 
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         """Samples to set beside these rows."""

@@ -34,7 +34,7 @@ def parse(path: Path, layout: Layout) -> pd.DataFrame:
         if is_parquet(path):
             return _parquet(path)
         cells = _workbook(path, layout) if suffix in (".xlsx", ".xlsm") else _text(path, layout)
-        return cells.apply(from_text)
+        return pd.DataFrame(cells.apply(from_text))
     except UnicodeError:
         raise ValueError(f"{path} is not {layout.encoding} text; set --encoding") from None
     except Exception as error:  # decompressors and codecs share no base class

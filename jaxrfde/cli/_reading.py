@@ -1,6 +1,7 @@
 """Finds the table in a file, and columns in the table. What could be misread is refused."""
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,6 +13,7 @@ from jaxrfde.cli import _parsing
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import NUMBER, tell
+from jaxrfde.tables._inference import IGNORE, KINDS
 
 _TITLE = "if a title is above the header, use --skip-rows"
 _TITLE_ROWS = 20
@@ -94,7 +96,7 @@ def find_columns(own: Iterable[str], names: Iterable[str]) -> list[str]:
     return found
 
 
-def chosen_columns(cells: pd.DataFrame, names: list[str] | None, kept: list[str]) -> list[str]:
+def _chosen_columns(cells: pd.DataFrame, names: list[str] | None, kept: list[str]) -> list[str]:
     """Those named, or else all but an index; and in any case those to be kept."""
     if names:
         return list(dict.fromkeys(find_columns(cells, names) + kept))
@@ -108,3 +110,36 @@ def chosen_columns(cells: pd.DataFrame, names: list[str] | None, kept: list[str]
         tell(f"Column {first!r} is left out, since it looks like an index. {advice}")
         return list(cells)[1:]
     return list(cells)
+
+
+def read_frame(
+    sheet: Sheet, column: list[str] | None, kind: list[str] | None, targets: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The columns to model, and the kinds that were declared for them."""
+    kinds = read_pairs("--kind", kind or [], list(sheet.cells))
+    for name, own in kinds.items():
+        if own not in KINDS:
+            raise ValueError(f"the kind of {name!r} must be one of {', '.join(KINDS)}; got {own!r}")
+    names = _chosen_columns(sheet.cells, column, [*targets, *kinds])
+    names = [name for name in names if kinds.get(name) != IGNORE]
+    return sheet.frame(names, kinds), {name: kinds[name] for name in names if name in kinds}
+
+
+def complete_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    complete = frame.dropna()
+    if complete.empty:
+        raise ValueError("every row has a missing cell")
+    if len(complete) < len(frame):
+        tell(f"Left out {len(frame) - len(complete)} row(s) with a missing cell")
+    return complete
+
+
+def read_pairs(flag: str, texts: list[str], names: list[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        starts = [f"({re.escape(name)})=(.*)" for name in names if "=" in name]
+        matches = (re.fullmatch(own, text, re.DOTALL) for own in (*starts, "(.+?)=(.*)"))
+        if not (found := next(filter(None, matches), None)):
+            raise ValueError(f"{flag} takes a column's name, then =, then a value; got {text!r}")
+        pairs[find_columns(names, [found[1]])[0]] = found[2]
+    return pairs

@@ -104,13 +104,13 @@ class Sheet:
         """A column that is mostly values is held to that, so that a stray cell is reported."""
         text = self._filled(name)
         is_number = text.str.fullmatch(NUMBER)
-        if text[is_number].str.fullmatch(_CODE).any():
+        if text.loc[is_number].str.fullmatch(_CODE).any():
             return "category"
         if is_number.all() or name in self._doubts:
             return "number"
         if _dates.readings(text.head(200), self.layout.date_format)[0][0].notna().mean() > 0.5:
             return "time"
-        amounts = text[is_number | text.str.fullmatch(_AMOUNT)]
+        amounts = text.loc[is_number | text.str.fullmatch(_AMOUNT)]
         is_varied = amounts.nunique() > _FEW_VALUES or amounts.str.contains("[.,]").any()
         return "number" if is_varied and 2 * len(amounts) > len(text) else "category"
 

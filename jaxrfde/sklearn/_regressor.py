@@ -35,6 +35,7 @@ class DistributionRegressor(base.RegressorMixin, TakesGaps):
         x, y = validate_data(
             self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", y_numeric=True
         )
+        x = np.asarray(x)
         self.model_ = rf.fit(
             key_of(self.random_state),
             y,

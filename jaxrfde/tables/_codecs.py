@@ -49,6 +49,10 @@ class Category(Codec):
     def labels(self) -> np.ndarray:
         return np.fromiter(map(from_json, self.literals), object, len(self.literals))
 
+    def labels_at(self, places: np.ndarray) -> np.ndarray:
+        """-1 is a gap."""
+        return np.append(self.labels, np.array([None]))[places]
+
     @property
     def core_kind(self) -> Kind:
         return max(1, len(self.literals) - max(self.pooled - 1, 0))
@@ -82,7 +86,7 @@ class Category(Codec):
         codes = np.where(is_gap, -1, x).astype(int)
         if self.pooled and rng is not None:
             codes += (codes == count - 1) * rng.integers(self.pooled, size=len(x))
-        return np.append(self.labels, None)[codes]
+        return self.labels_at(codes)
 
     def log_share(self, x: np.ndarray) -> np.ndarray:
         """Of its code's probability, that a label has."""
@@ -121,7 +125,7 @@ class Number(Codec):
                 0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent)
             )
             x = np.round(np.round(x / self.step) * self.step, decimals) + 0.0
-        x = np.clip(x, *self.room)
+        x = np.clip(x, self.room[0], self.room[1])
         if self.form == "native":
             return x
         plain = int if self.kind == INTEGER else float
@@ -172,7 +176,8 @@ class Time(Codec):
             raise self.fault(f"should hold {'durations' if self.is_duration else 'dates or times'}")
         if is_zoned != self.is_zoned:
             raise self.fault(
-                f"was fitted {'with' if self.is_zoned else 'without'} a time zone, so its values must be too"
+                f"was fitted {'with' if self.is_zoned else 'without'} a time zone, "
+                "so its values must be too"
             )
         a_day = ticks_a_day(times.dtype)
         days, rest = np.divmod(times.astype(np.int64), a_day)
@@ -228,9 +233,9 @@ def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
         if not isinstance(cell, datetime.date | np.datetime64):
             raise TypeError(f"got {cell!r}")
         zones.add(getattr(cell, "tzinfo", None) is not None)
-        if getattr(cell, "tzinfo", None):
-            cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)  # pyright: ignore[reportAttributeAccessIssue]
-        return np.datetime64(cell, "us")
+        if isinstance(cell, datetime.datetime) and cell.tzinfo:
+            cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+        return np.array(cell, "M8[us]")[()]
 
     try:
         known = np.array([convert(cell) for cell in cells.values[~cells.is_gap]])

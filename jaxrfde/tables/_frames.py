@@ -32,7 +32,8 @@ class Frame:
         if labels is None or not is_eager:
             advice = "collect a lazy frame first, and for an array use jaxrfde.fit"
             raise TypeError(
-                f"{name} must be a pandas, Polars or Arrow table; got {type(native).__name__}: {advice}"
+                f"{name} must be a pandas, Polars or Arrow table; "
+                f"got {type(native).__name__}: {advice}"
             )
         self.names: list[Hashable] = list(labels)
         seen = set()
@@ -140,7 +141,11 @@ class Frame:
         if cells.values.dtype.kind in "iu" and values.dtype.kind == "f" and not (values % 1).any():
             values = values.astype(cells.values.dtype)
         is_alike = cells.values.dtype.kind == values.dtype.kind or cells.values.dtype == object
-        merged = cells.values.copy() if is_alike else np.where(cells.is_gap, None, cells.values)  # pyright: ignore[reportCallIssue, reportArgumentType]
+        merged = (
+            cells.values.copy()
+            if is_alike
+            else np.where(cells.is_gap, np.array(None), cells.values)
+        )
         if cells.is_gap.all() and not is_alike:
             return make_column(self.library, values)
         merged[rows] = (

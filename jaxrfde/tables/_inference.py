@@ -38,7 +38,7 @@ _STEPS_A_DAY = [1, 24, 48, 96, 288, 1440, *(86400 * 1000**k for k in range(4))]
 def infer_codecs(
     frame: Frame, kinds: dict[Hashable, str], rows: Any
 ) -> list[tuple[AnyCodec, np.ndarray, np.ndarray | None]]:
-    """From these rows: each usable column's codec, its encoded values, and how far its zone leads UTC."""
+    """Each usable column's codec, from these rows; its encoded values; its zone's lead on UTC."""
     found, origin = [], None
     for name in frame.names:
         if kinds.get(name) == IGNORE:

@@ -23,7 +23,9 @@ from jaxrfde.tables._schema import schema_of
 
 _FOLDS = 2
 _FEW_COPIES = 5
-_LEAST_ROWS = 4
+_LEAST_ROWS = 2
+# Few numbers are typed in the wrong row, beside how many are merely far from their expected value.
+_LABEL_PRIOR, _NUMBER_PRIOR = 0.5, 0.002
 
 
 @with_standard_promotion
@@ -94,18 +96,12 @@ def judge_rows(
             rows,
         )
     )
-    DEBUG.update(odds=odds, whole=whole)
-    scores = _combine(_cell_odds(odds, n), whole)
+    scores = _combine(_cell_odds(odds, n), whole, is_label)
     names = np.fromiter((codec.name for codec in encoded.schema.codecs), object)
-    is_blank = np.isnan(x).all(1)
-    why = {
-        "column": np.where(is_blank, None, names[blamed]),
-        "expected": np.where(is_blank, None, expected),
-    }  # pyright: ignore
-    return {"anomaly_score": scores, "p_value": _share_as_high(scores)} | why
-
-
-DEBUG = {}
+    column, is_blank = names[blamed], np.isnan(x).all(1)
+    column[is_blank] = expected[is_blank] = None
+    p_values = _share_as_high(scores)
+    return {"anomaly_score": scores, "p_value": p_values, "column": column, "expected": expected}
 
 
 def _folds(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
@@ -143,9 +139,11 @@ def _blame(cell_odds: np.ndarray, is_label: np.ndarray) -> np.ndarray:
     return np.where(is_pair, second, first)
 
 
-def _combine(cells: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    of_cells = np.logaddexp.reduce(np.nan_to_num(cells), 1) - np.log(cells.shape[1])
-    return of_cells - np.log(_share_as_high(whole))
+def _combine(cells: np.ndarray, whole: np.ndarray, is_label: np.ndarray) -> np.ndarray:
+    """The log odds that either one cell or the whole row is odd."""
+    priors = np.log(np.where(is_label, _LABEL_PRIOR, _NUMBER_PRIOR) / len(is_label))
+    of_cells = np.logaddexp.reduce(np.nan_to_num(cells) + priors, 1)
+    return np.logaddexp(of_cells, -np.log(_share_as_high(whole)) / 2)
 
 
 def _share_as_high(scores: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def draw_columns(key: Array, model: Chains, schema: Schema, n: int, where: Any) 
         if j not in fixed:
             return codec.decode(_digits.restore(model, schema, j, drawn[:, j], rng), rng)
         if isinstance(codec, Category):
-            return np.append(codec.labels, None)[codec.places(one_cell(fixed[j]))].repeat(n)
+            return codec.labels_at(codec.places(one_cell(fixed[j]))).repeat(n)
         return codec.unrounded().decode(row[j].repeat(n))
 
     return list(map(column, range(len(row))))

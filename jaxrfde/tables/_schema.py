@@ -57,7 +57,8 @@ def schema_of(model: Any) -> Schema:
         raise TypeError("model must come from jaxrfde.tables.fit; this one was fitted on an array")
     if is_traced(model):
         raise TypeError(
-            "frames can't be traced; under jit or vmap, use tables.encode and jaxrfde's own functions"
+            "frames can't be traced; under jit or vmap, "
+            "use tables.encode and jaxrfde's own functions"
         )
     return _parse(model._schema)
 

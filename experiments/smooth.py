@@ -1,0 +1,45 @@
+"""What `smooth=True` and `kinds` change on the ten tables of plain numbers."""
+
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxrfde as rf
+from experiments.comparison import TABLES, load
+from experiments.harness import cached, machine, options, print_table, timed
+
+KEY = jax.random.key(0)
+SETTINGS = {
+    "`fit`": lambda d: {},
+    "`smooth=True`": lambda d: {"smooth": True},
+    "`kinds`": lambda d: {"kinds": ["number"] * d},
+}
+
+
+def measure(folder: Path | None, table: str, title: str) -> dict[str, float]:
+    train, valid, _ = load(folder, table)
+    model, seconds = timed(lambda: rf.fit(KEY, train, **SETTINGS[title](train.shape[1])))
+    return {"score": float(rf.log_prob(model, valid).mean()), "seconds": seconds}
+
+
+def main() -> None:
+    folder = options(__doc__, has_quick=False).data
+    print(machine())
+
+    def figures(table: str, title: str) -> list[np.ndarray]:
+        job = functools.partial(measure, folder, table, title)
+        return list(cached(f"smooth/{table}_{title.strip('`')}", job).values())
+
+    scores, seconds = np.array([[figures(t, title) for t in TABLES] for title in SETTINGS]).T
+    widths = np.array([load(folder, table)[0].shape[1] for table in TABLES])
+    rows = [[t, *(f"{a:.2f}" for a in own)] for t, own in zip(TABLES, scores, strict=True)]
+    changes = ((scores - scores[:, :1]) / widths[:, None]).mean(0)
+    rows.append(["Mean change a column", *(f"{a:+.3f}" for a in changes)])
+    rows.append(["Seconds for all", *(f"{a:.0f}" for a in seconds.sum(0))])
+    print_table(["Table", *SETTINGS], rows)
+
+
+if __name__ == "__main__":
+    main()
