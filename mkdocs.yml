@@ -16,17 +16,23 @@ plugins:
             heading_level: 2
 nav:
   - Start: index.md
-  - Models:
+  - Jobs:
+      - tables.md
+      - synthetic.md
+      - intervals.md
+      - gaps.md
+      - outliers.md
+      - simulators.md
+  - Arrays:
       - fit.md
       - forests.md
       - destructors.md
-  - Using them:
       - inputs.md
       - grids.md
       - questions.md
       - scale.md
+  - Around a model:
       - saving.md
-  - Front ends:
       - libraries.md
       - cli.md
   - Evidence:

@@ -1,13 +1,14 @@
-"""Draws the README's picture, and that of docs/questions.md."""
+"""Draws the pictures of the README and of the manual's examples."""
 
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from vega_datasets import local_data
 
 import jaxrfde as rf
 from experiments.harness import save_figure
-from jaxrfde import plot
+from jaxrfde import plot, tables
 
 KEY = jax.random.key(0)
 
@@ -48,6 +49,31 @@ def weather() -> None:
     save_figure(figure, "questions", quick=False)
 
 
+def columns() -> None:
+    days = local_data.seattle_weather()
+    axes = plot.columns(days, tables.sample(KEY, tables.fit(KEY, days), 5000))
+    save_figure(axes.flat[0].figure, "columns", quick=False)
+
+
+def intervals() -> None:
+    figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
+    cases = [
+        (local_data.cars(), "Horsepower", "Miles_per_Gallon"),
+        (local_data.seattle_weather(), "wind", "precipitation"),
+    ]
+    for axis, (frame, x, y) in zip(axes, cases, strict=True):
+        grid = np.linspace(*frame[x].quantile([0.005, 0.995]), 150)
+        model, levels = tables.fit(KEY, frame[[x, y]], target=y), (0.05, 0.25, 0.5, 0.75, 0.95)
+        found = tables.predict(model, pd.DataFrame({x: grid}), quantiles=levels)
+        axis.plot(frame[x], frame[y], "k.", ms=2)
+        axis.fill_between(grid, found["q0.05"], found["q0.95"], color="C0", alpha=0.2, label="90%")
+        axis.fill_between(grid, found["q0.25"], found["q0.75"], color="C0", alpha=0.4, label="50%")
+        axis.plot(grid, found["q0.5"], label="Median")
+        axis.set(xlabel=x, ylabel=y)
+    axes[0].legend()
+    save_figure(figure, "intervals", quick=False)
+
+
 if __name__ == "__main__":
-    airports()
-    weather()
+    for draw in (airports, weather, columns, intervals):
+        draw()
