@@ -39,7 +39,7 @@ class SortedColumn(NamedTuple):
 
     def quantile(self, p: Array | np.ndarray) -> Array:
         last = jnp.isfinite(self.values).sum() - 1
-        i = count_below(self.running, p * self.running[-1], or_equal=True) - 1
+        i = count_below(self.running, self.running[-1] * p, or_equal=True) - 1
         return self.values[jnp.clip(i, 0, last)]
 
 

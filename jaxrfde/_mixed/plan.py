@@ -18,6 +18,7 @@ from jaxrfde._triangular.batches import BATCH
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
 _GUIDE_STEPS = 1600
+_LEAST_FILLER_STEPS = 120  # since it starts from no regression
 _SMALL, _LARGE = 4096, 20_000  # rows
 
 
@@ -68,7 +69,8 @@ class Plan(NamedTuple):
     def steps(self, n: Any, is_filler: bool) -> Any:
         """For a network that learns from n observations."""
         wanted = _wanted_steps(array_module(), n, self.targets) * self.step_scale
-        return _whole(wanted.clip(max=self.most_steps) * (2 if is_filler else 1))
+        steps = wanted.clip(max=self.most_steps)
+        return _whole((2 * steps).clip(min=_LEAST_FILLER_STEPS) if is_filler else steps)
 
     @property
     def guide_steps(self) -> Any:
