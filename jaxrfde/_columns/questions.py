@@ -21,10 +21,10 @@ MEAN_LEVELS, MEAN_WEIGHTS = np.sin(_ANGLES[1::2]) ** 2, np.diff(np.sin(_ANGLES[:
 
 def block_size(n: int) -> int:
     """A search for quantiles costs too much to be spent on many rows of padding."""
-    return BLOCK // 32 if n <= BLOCK // 2 else BLOCK // 4
+    return BLOCK // 32 if n <= BLOCK // 2 else BLOCK // 2
 
 
-@program()
+@program(light_below=np.inf, level=2)
 def place(conditional: Conditional, head: Head, traits: Array, x: Array) -> tuple[Array, ...]:
     """The log probability, the start and the width of the place, and what the trees read."""
     law = conditional.law(head, traits)
