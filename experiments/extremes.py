@@ -1,4 +1,4 @@
-"""Runs `fit` on tables that are tiny, huge, wide and sharp, for docs/fit.md."""
+"""Runs `fit` on tables that are tiny, huge and wide, for docs/fit.md."""
 
 import jax
 import jax.numpy as jnp
@@ -42,10 +42,6 @@ def mnist(images: np.ndarray) -> dict[str, float]:
 
 def main() -> None:
     folder = options(__doc__, has_quick=False).data
-    circles = np.load(data_file(folder, "reference/circles.npz"))
-    models = (rf.fit(jax.random.key(i), circles["train"]) for i in range(3))
-    scores = [round(float(rf.log_prob(model, circles["test"]).mean()), 3) for model in models]
-    print(f"The circles, three keys: {scores}\n")
 
     def row(n: int) -> list[str]:
         result = cached(f"extremes/{n}", lambda: cost(n, 8))

@@ -42,6 +42,14 @@ def test_mass_is_one_and_samples_follow_it():
 
 
 @pytest.mark.slow
+def test_spikes_without_a_step_have_probabilities_in_any_unit():
+    """A density at the spike would be huge in such small units."""
+    x = np.r_[np.zeros(20), np.random.default_rng(0).exponential(1e-6, 20)]
+    model = rf.fit(KEY, x, kinds=["number"], effort=0.05)
+    assert np.exp(rf.log_prob(model, 0.0)) == pytest.approx(0.5, abs=0.15)
+
+
+@pytest.mark.slow
 def test_hidden_cells_get_valid_values():
     rows = np.tile([[np.nan, 30, 0], [0, np.nan, 1]], (500, 1))
     drawn = np.asarray(rf.conditional_sample(KEY, fitted(), rows, ~np.isnan(rows)))

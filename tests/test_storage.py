@@ -8,9 +8,12 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 import jaxrfde as rf
+from jaxrfde import tables
+from tests.saved import make_tables
 from tests.saved.make import KEY, ROWS, X, answers, score
 
 SAVED = Path(__file__).parent / "saved"
@@ -40,6 +43,21 @@ def test_files_of_every_format_answer_as_they_did(path, tmp_path):
     np.testing.assert_allclose(actual, expected, atol=0.04 if path.stem == "fit" else 1e-4)
     with np.load(tmp_path / "again") as arrays:
         assert arrays["columns"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*/tables/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.slow
+def test_table_models_of_every_format_answer_as_they_did(path):
+    model, rows = rf.load(path), pd.read_parquet(path.with_name("rows.parquet"))
+    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+    actual = make_tables.answers(model, rows)
+    np.testing.assert_allclose(actual["scores"], expected["scores"], atol=2e-3)
+    np.testing.assert_allclose(actual["paid"], expected["paid"], atol=0.011)  # its step is a cent
+    if path.stem == "joint":
+        drawn = tables.sample(KEY, model, 200)
+        assert drawn.dtypes.astype(str).equals(rows.dtypes.astype(str))
+        assert set(drawn.shop) == {"Zürich", "=Bern"}
+        assert drawn.placed.dt.hour.between(9, 16).all()
 
 
 @pytest.mark.slow

@@ -1,0 +1,48 @@
+"""The fixtures of models with kinds, which `tests.saved.make` writes."""
+
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxrfde as rf
+from jaxrfde import tables
+
+KEY = jax.random.key(0)
+
+
+def orders(n=300):
+    rng = np.random.default_rng(0)
+    items = rng.poisson(2, n) + 1
+    placed = pd.Timestamp("2021-03-01 09:00") + pd.to_timedelta(
+        rng.integers(0, 60, n) * 1440 + rng.integers(0, 480, n), "min"
+    )
+    return pd.DataFrame(
+        {
+            "shop": pd.Categorical(np.where(items > 3, "Zürich", "=Bern"), ["Zürich", "=Bern"]),
+            "items": pd.array(np.where(rng.random(n) < 0.1, None, items), "Int64"),
+            "paid": np.where(rng.random(n) < 0.2, 0, (items * rng.lognormal(2, 0.2, n)).round(2)),
+            "placed": placed.as_unit("ns").tz_localize("Europe/Zurich"),
+        }
+    )
+
+
+def models():
+    yield "joint", tables.fit(KEY, orders(), effort=0.01)
+    yield "target", tables.fit(KEY, orders(), target="paid", effort=0.01)
+
+
+def answers(model, rows):
+    found = tables.predict(model, rows, "paid")
+    return {"scores": tables.log_prob(model, rows).tolist(), "paid": found.to_numpy().tolist()}
+
+
+def write(folder):
+    folder.mkdir()
+    expected, rows = {}, orders()[:8]
+    for name, model in models():
+        rf.save(folder / f"{name}.npz", model)
+        expected[name] = answers(model, rows)
+    rows.to_parquet(folder / "rows.parquet")
+    (folder / "answers.json").write_text(json.dumps(expected) + "\n")
