@@ -39,10 +39,11 @@ def measure(folder: Path | None, name: str) -> dict[str, list[float]]:
     data, results = np.load(data_file(folder, f"anomaly/{name}.npz")), {}
     x, y = data["X"].astype(float), data["y"]
     for title, method in METHODS.items():
-        scores, seconds = zip(*(timed(partial(method, x, seed)) for seed in range(3)), strict=True)
+        seeds = range(1 if "tables" in title else 3)  # it takes far longer than the rest
+        scores, seconds = zip(*(timed(partial(method, x, seed)) for seed in seeds), strict=True)
         metrics = roc_auc_score, average_precision_score
         means = [100 * np.mean([metric(y, s) for s in scores]) for metric in metrics]
-        results[title] = [*means, min(seconds), seconds[0]]
+        results[title] = [*means, seconds[0]]
     jax.clear_caches()  # each program holds memory maps, of which Linux allows only so many
     return results
 
@@ -60,7 +61,7 @@ def main() -> None:
         return [title, *(f"{value:.1f}" for value in (*means, *figures[..., 2:].sum((0, 1))))]
 
     header = ["Method", *(f"AUC, {half.lower()} half" for half in HALVES), "AUC, all"]
-    print_table([*header, "Average precision", "Time, s", "First calls, s"], map(row, METHODS))
+    print_table([*header, "Average precision", "Seconds"], map(row, METHODS))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `smooth=True` and `kinds` change on the ten tables of plain numbers."""
+"""What `smooth=True` costs on the ten tables of plain numbers."""
 
 import functools
 from pathlib import Path
@@ -11,16 +11,12 @@ from experiments.comparison import TABLES, load
 from experiments.harness import cached, machine, options, print_table, timed
 
 KEY = jax.random.key(0)
-SETTINGS = {
-    "`fit`": lambda d: {},
-    "`smooth=True`": lambda d: {"smooth": True},
-    "`kinds`": lambda d: {"kinds": ["number"] * d},
-}
+SETTINGS = {"`fit`": {}, "`smooth=True`": {"smooth": True}}
 
 
 def measure(folder: Path | None, table: str, title: str) -> dict[str, float]:
     train, valid, _ = load(folder, table)
-    model, seconds = timed(lambda: rf.fit(KEY, train, **SETTINGS[title](train.shape[1])))
+    model, seconds = timed(lambda: rf.fit(KEY, train, **SETTINGS[title]))
     return {"score": float(rf.log_prob(model, valid).mean()), "seconds": seconds}
 
 

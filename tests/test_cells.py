@@ -13,7 +13,7 @@ from jaxrfde import tables
 from jaxrfde.sklearn import Imputer
 
 pytestmark = pytest.mark.slow
-KEY, N = jax.random.key(0), 2000
+KEY, N = jax.random.key(0), 8000
 r = np.random.default_rng(0)
 _code, _a = r.integers(0, 5, N), r.normal(size=N)
 WHOLE = pd.DataFrame(
@@ -117,5 +117,5 @@ def test_a_row_cannot_hide_among_its_own_copies_or_behind_a_gap():
     assert found.columns == ["anomaly_score", "p_value", "column", "expected"]
     assert found["column"][:4].to_list() == ["a", "a", "a", None]
     assert (found["p_value"][:3] < 0.01).all()
-    assert np.isfinite(found["anomaly_score"]).all()
+    assert found["anomaly_score"].is_finite().all()
     assert (found["p_value"][4:] < 0.01).mean() == pytest.approx(0.01, abs=0.003)

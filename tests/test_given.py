@@ -16,7 +16,7 @@ from jaxrfde import tables
 from jaxrfde.numpyro import Density
 
 pytestmark = pytest.mark.slow
-KEY, N = jax.random.key(0), 2000
+KEY, N = jax.random.key(0), 16_000  # enough rows that chance stays well within the tolerances
 r = np.random.default_rng(0)
 X = r.uniform(-1, 1, (N, 2))
 AT = np.array([[-0.6, 0.0], [0.0, 0.3], [0.6, -0.3]])
@@ -155,7 +155,7 @@ def test_every_model_of_one_column_has_quantiles():
     for model in (
         rf.fit_forest(KEY, x, n_trees=10),
         rf.fit_destructor(KEY, x, n_layers=2),
-        rf.fit_destructor(KEY, x, layer=rf.layers.gaussian_mixture(components=2), n_layers=1),
+        rf.fit_destructor(KEY, x, layer=rf.layers.gaussian_mixture(0.01, components=8), n_layers=1),
         rf.fit(KEY, x, effort=0.05),
     ):
         quantiles = rf.quantile(model, LEVELS)

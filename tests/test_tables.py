@@ -202,8 +202,8 @@ def test_probabilities_sum_to_one_and_samples_follow_them():
     ).to_frame(index=False)
     shares = np.exp(tables.log_prob(model, grid))
     assert shares.sum() == pytest.approx(1, abs=1 / N)
-    drawn = tables.sample(KEY, model, 50_000).astype(str).fillna("").value_counts(normalize=True)
-    drawn = drawn.reindex(pd.MultiIndex.from_frame(grid.astype(str).fillna("")), fill_value=0)
+    drawn = tables.sample(KEY, model, 50_000).fillna({"label": ""}).value_counts(normalize=True)
+    drawn = drawn.reindex(pd.MultiIndex.from_frame(grid.fillna({"label": ""})), fill_value=0)
     assert (abs(drawn - shares) < 4.5 * np.sqrt(shares / 50_000) + 1e-4).all()
 
 

@@ -71,7 +71,7 @@ class Ensemble(Model):
     def _sample(self, key: Array, n: int) -> AnyArray:
         return dispatch(_sample, key, self, n=n)
 
-    def _cdf(self, x: Array) -> Array:
+    def _mass_below(self, x: Array) -> Array:
         seen = self._views.see(x)
         forward = lambda member: member.trees._forward(member.conditionals.forward(seen)[0])[0]
         return lax.map(forward, self._members).mean(0)[:, 0]

@@ -106,7 +106,7 @@ class Forest(Model):
         x = self._domain.from_cube(sample_cube(noise.keys, self._trees))
         return jnp.where(self._is_valid, x, jnp.nan)
 
-    def _cdf(self, x: Array) -> Array:
+    def _mass_below(self, x: Array) -> Array:
         """By quadrature in the cube, which is exact for mid-point cuts to depth 16."""
         edges = jnp.linspace(0, 1, 2**16 + 1, dtype=x.dtype)
         middles = self._domain.from_cube(edges[:-1, None] + 2.0**-17)
