@@ -15,6 +15,7 @@ from jaxrfde import tables
 
 KEY = jax.random.key(0)
 _DRAWS = 19  # so that the least and the greatest bound a 90% interval
+_DECIMALS = {"s": 1, "Seconds": 1, "drawn": 0}  # by the last word of a title
 
 
 def coverage(draws: np.ndarray, truth: np.ndarray) -> float:
@@ -69,7 +70,7 @@ def main() -> None:
             results[name] = cached(f"questions/{name}_{measure.__name__}", job, settings.quick)
         table = pd.DataFrame(results, dtype=float).T
         table.loc["Mean"] = table.mean()
-        show = lambda title, value: f"{value:.{1 if title.endswith((', s', 'ds')) else 3}f}"
+        show = lambda title, value: f"{value:,.{_DECIMALS.get(title.split()[-1], 3)}f}"
         rows = ([name, *map(show, table, row)] for name, row in table.iterrows())
         print_table(["Table", *table], rows)
 
