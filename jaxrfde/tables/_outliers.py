@@ -24,6 +24,7 @@ from jaxrfde.tables._schema import schema_of
 _FOLDS = 2
 _FEW_COPIES = 5
 _LEAST_ROWS = 2
+_TREES, _TAIL_WEIGHT = 400, 0.15
 # Few numbers are typed in the wrong row, beside how many are merely far from their expected value.
 _LABEL_PRIOR, _NUMBER_PRIOR = 0.5, 0.002
 
@@ -90,12 +91,7 @@ def judge_rows(
             typical[own[is_gap], j] = (guesses + model._offsets[j])[is_gap[is_gap | is_blamed]]
             expected[own[is_blamed]] = _as_cells(model, j, guesses[is_blamed[is_gap | is_blamed]])
 
-    whole = np.asarray(
-        anomaly_score(
-            fit_detector(jax.random.fold_in(key, _FOLDS), rows := _as_numbers(encoded, typical)),
-            rows,
-        )
-    )
+    whole = _whole_row_scores(jax.random.fold_in(key, _FOLDS), _as_numbers(encoded, typical))
     scores = _combine(_cell_odds(odds, n), whole, is_label)
     names = np.fromiter((codec.name for codec in encoded.schema.codecs), object)
     column, is_blank = names[blamed], np.isnan(x).all(1)
@@ -139,11 +135,27 @@ def _blame(cell_odds: np.ndarray, is_label: np.ndarray) -> np.ndarray:
     return np.where(is_pair, second, first)
 
 
+def _whole_row_scores(key: Array, x: np.ndarray) -> np.ndarray:
+    """The detector's, and a little for lying in many tails, as a cluster of odd rows may."""
+    sparsity = np.asarray(anomaly_score(fit_detector(key, x, n_trees=_TREES), x))
+    tails = sum(-np.log(np.minimum(_share_as_high(own), _share_as_high(-own))) for own in x.T)
+    in_spreads = lambda a: a / (np.subtract(*np.quantile(a, [0.75, 0.25])) or 1)
+    return in_spreads(sparsity) + _TAIL_WEIGHT * in_spreads(tails)
+
+
 def _combine(cells: np.ndarray, whole: np.ndarray, is_label: np.ndarray) -> np.ndarray:
-    """The log odds that either one cell or the whole row is odd."""
-    priors = np.log(np.where(is_label, _LABEL_PRIOR, _NUMBER_PRIOR) / len(is_label))
-    of_cells = np.logaddexp.reduce(np.nan_to_num(cells) + priors, 1)
-    return np.logaddexp(of_cells, -np.log(_share_as_high(whole)) / 2)
+    """The log odds that a label, a number or the whole row is odd.
+
+    Clean numbers often have heavier tails than their models, so their evidence counts only by its
+    rank, and yields to that of the rows which are oddest as a whole.
+    """
+    odds = np.nan_to_num(cells) + np.log(np.where(is_label, _LABEL_PRIOR, _NUMBER_PRIOR))
+    of_labels, of_numbers = (
+        np.logaddexp.reduce(odds[:, own], 1) - np.log(len(own)) for own in (is_label, ~is_label)
+    )
+    rarity = -np.log(_share_as_high(whole))
+    of_rest = np.logaddexp(of_numbers, np.maximum(rarity / 2, 2 * rarity - 4))
+    return np.logaddexp(of_labels, -np.log(_share_as_high(of_rest)) / 2)
 
 
 def _share_as_high(scores: np.ndarray) -> np.ndarray:
