@@ -79,6 +79,7 @@ MISTAKES = {
     'a,b\n"1,234",1\n999,2\n': "'1,234' in row 1 of column 'a' could have a decimal mark or a",
     "a,b\n01/01/2020,1\n03/04/2020,2\n": "'03/04/2020' in row 2 of column 'a' could have its day",
     "a,b\n2020-01-02,1\n2020-01-03,1\n2020-02-30,2\n": "'2020-02-30' in row 3 of column 'a' is no",
+    "a,b\n1.5-,1\n2.25-,2\n3,3\n": "'1.5-' in row 1 of column 'a' is no number",
     "a,a\n" + ROWS: "two columns named 'a'",
     "é,b\n".encode("cp1252"): "--encoding",
     "a,b\n": "has no rows",
@@ -166,3 +167,8 @@ def test_text_stays_text_and_reads_back(tmp_path):
     path = write(tmp_path, "a,\x1b[31m[/b]\n1,inf\n1,0.5\n1,1.5\n")
     assert r"'\x1b[31m[/b]'" in (said := run("outliers", path, status=1).stderr)
     assert "\x1b" not in said
+
+
+def test_one_columns_decimal_commas_make_anothers_points_thousands():
+    cells = pd.DataFrame({"far": ["1.085", "397"], "late": ["117", "-9"], "paid": ["4,5", "3"]})
+    assert Sheet(cells, Layout()).numbers("far").tolist() == [1085, 397]

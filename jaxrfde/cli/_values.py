@@ -15,7 +15,7 @@ from jaxrfde.cli._writing import NUMBER
 _GAPS = ["", "na", "n/a", "nan", "null", "#n/a", "<na>", "nat"]
 _GAPS_AMONG_VALUES = [*_GAPS, "none", "-", "?", ".", "\\n"]
 _SPACES = " \u00a0\u202f'’"  # between thousands
-_AMOUNT = r"[-+(]?[$€£¥]?\s?-?[0-9][0-9.,]*\s?[%€)]?"
+_AMOUNT = r"[-+(]?[$€£¥]?\s?-?[0-9][0-9.,]*\s?[%€)-]?"
 _CODE = r"0[0-9]+|[0-9]{17,}"  # a number would lose its zeros, or its last digits
 _FEW_VALUES = 20  # distinct numbers, which may be labels like "8" beside "10+"
 
@@ -26,7 +26,7 @@ class Sheet:
     def __init__(self, cells: pd.DataFrame, layout: Layout) -> None:
         self.cells, self.layout, self._doubts, self._formats = cells.copy(), layout, {}, {}
         readings = {name: _readings(self._filled(name), layout) for name in cells}
-        marks = {mark for own in readings.values() if len(own) == 1 for mark in own}
+        marks = {mark for own in readings.values() if len(own) == 1 for mark in own if mark}
         for name, own in readings.items():
             if len(own) == 2 and marks == {","}:  # the other columns have decimal commas
                 own = {",": own[","]}

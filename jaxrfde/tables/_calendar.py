@@ -29,7 +29,7 @@ def fit_paces(
     local = ticks + leads[first][nearest] + origin + tick / 100
     dates = np.floor(local).astype("M8[D]")
     day = (dates - dates.astype("M8[M]")).astype(int)
-    is_last = (dates + 1).astype("M8[M]") > dates.astype("M8[M]")
+    is_last = (dates + np.timedelta64(1, "D")).astype("M8[M]") > dates.astype("M8[M]")
     slots = [(local % 1 / tick).astype(int), np.where(is_last, 31, day), dates.astype(int) % 7]
 
     paces, is_inside = (
