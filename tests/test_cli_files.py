@@ -14,6 +14,7 @@ import jaxrfde as rf
 from jaxrfde.cli._commands import read_frame
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._reading import read_sheet
+from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, as_text, from_text
 from tests.test_cli import FOREST, run, table, write
 
