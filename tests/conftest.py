@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
 # The tests are mostly compilation, which these flags halve. Your own XLA_FLAGS replace them.
@@ -18,6 +19,12 @@ def _compile_once(tmp_path_factory, worker_id):
     folder = folder if worker_id == "master" else folder.parent
     jax.config.update("jax_compilation_cache_dir", str(folder / "programs"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@pytest.fixture
+def rng():
+    """A test's own generator, so that its data doesn't depend on which tests ran before it."""
+    return np.random.default_rng(1)
 
 
 @pytest.fixture

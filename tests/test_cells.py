@@ -14,18 +14,18 @@ from jaxrfde.sklearn import Imputer
 
 pytestmark = pytest.mark.slow
 KEY, N = jax.random.key(0), 8000
-r = np.random.default_rng(0)
-_code, _a = r.integers(0, 5, N), r.normal(size=N)
+_rng = np.random.default_rng(0)
+_code, _a = _rng.integers(0, 5, N), _rng.normal(size=N)
 WHOLE = pd.DataFrame(
     {
         "label": np.array([*"pqrst"])[_code],
-        "level": 10 * _code + r.normal(size=N),
+        "level": 10 * _code + _rng.normal(size=N),
         "a": _a,
-        "b": 0.8 * _a + 0.6 * r.normal(size=N),
-        "count": pd.array(r.poisson(3, N), "Int64"),
+        "b": 0.8 * _a + 0.6 * _rng.normal(size=N),
+        "count": pd.array(_rng.poisson(3, N), "Int64"),
     },
-).set_axis(r.permutation(N) // 2)
-IS_GAP = r.random(WHOLE.shape) < 0.2
+).set_axis(_rng.permutation(N) // 2)
+IS_GAP = _rng.random(WHOLE.shape) < 0.2
 BLANKED = WHOLE.mask(IS_GAP)
 B_GIVEN_A = stats.norm(0.8, 0.6)  # where a is 1
 
@@ -95,10 +95,10 @@ def test_the_imputer_finds_the_conditional_median():
     np.testing.assert_array_equal(filled[~np.isnan(x)], x[~np.isnan(x)])
 
 
-def test_cells_that_are_odd_only_for_their_category_come_first():
-    code, other = r.integers(0, 30, N), np.zeros(N, int)
-    other[:20] = r.integers(1, 30, 20)
-    level = 10 * ((code + other) % 30) + r.normal(size=N)
+def test_cells_that_are_odd_only_for_their_category_come_first(rng):
+    code, other = rng.integers(0, 30, N), np.zeros(N, int)
+    other[:20] = rng.integers(1, 30, 20)
+    level = 10 * ((code + other) % 30) + rng.normal(size=N)
     frame = WHOLE[["a", "b"]].assign(label=[f"k{k}" for k in code], level=level)
     found = tables.outliers(KEY, frame)
     assert found.index.equals(frame.index)

@@ -17,8 +17,8 @@ from jaxrfde.numpyro import Density
 
 pytestmark = pytest.mark.slow
 KEY, N = jax.random.key(0), 16_000  # enough rows that chance stays well within the tolerances
-r = np.random.default_rng(0)
-X = r.uniform(-1, 1, (N, 2))
+_rng = np.random.default_rng(0)
+X = _rng.uniform(-1, 1, (N, 2))
 AT = np.array([[-0.6, 0.0], [0.0, 0.3], [0.6, -0.3]])
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 
@@ -70,16 +70,16 @@ def test_queries_work_under_jit_and_vmap_and_after_saving(tmp_path):
     np.testing.assert_allclose(mapped, ask(fan(), AT), atol=1e-3)
 
 
-def test_two_peaks():
-    y = r.choice([-1, 1], N) * (1.5 + X[:, 0]) + 0.15 * r.normal(size=N)
+def test_two_peaks(rng):
+    y = rng.choice([-1, 1], N) * (1.5 + X[:, 0]) + 0.15 * rng.normal(size=N)
     samples = np.asarray(rf.sample(KEY, fit(y), 4000, given=AT))
     np.testing.assert_allclose((samples > 0).mean(0), 0.5, atol=0.08)
     assert ((abs(abs(samples) - 1.5 - AT[:, 0]) < 0.3).mean(0) > 0.85).all()  # 0.954 in truth
 
 
-def test_a_mostly_zero_target():
+def test_a_mostly_zero_target(rng):
     is_zero = lambda x: 0.84 + 0.12 * x[:, 0]
-    y = np.where(r.random(N) < is_zero(X), 0, r.gamma(2, 150, N))
+    y = np.where(rng.random(N) < is_zero(X), 0, rng.gamma(2, 150, N))
     model, rows = fit(y, "number"), X[:300]
     zeros = np.asarray(rf.cdf(model, 0.0, given=rows))
     assert abs(zeros - is_zero(rows)).mean() < 0.035
@@ -102,9 +102,9 @@ def test_a_count():
     np.testing.assert_array_equal(rf.quantile(model, LEVELS, given=AT), first_to_reach)
 
 
-def test_a_category_given_a_column_with_gaps():
+def test_a_category_given_a_column_with_gaps(rng):
     odds = lambda x: np.exp(2 * np.c_[x[:, 0], -x[:, 0], 0 * x[:, 0]])
-    y = (np.log(odds(X)) + r.gumbel(size=(N, 3))).argmax(1)
+    y = (np.log(odds(X)) + rng.gumbel(size=(N, 3))).argmax(1)
     frame = pd.DataFrame(
         {"x": X[:, 0], "y": np.array([*"abc"])[y], "z": np.where(X[:, 1] > 0, np.nan, 1)}
     )
@@ -123,8 +123,8 @@ def test_a_category_given_a_column_with_gaps():
         tables.sample(KEY, model, 1)
 
 
-def test_quantiles_respect_bounds():
-    model = fit(r.beta(0.6, 2 + X[:, 0]), bounds=(0, 1))
+def test_quantiles_respect_bounds(rng):
+    model = fit(rng.beta(0.6, 2 + X[:, 0]), bounds=(0, 1))
     quantiles = np.asarray(rf.quantile(model, [0, 0.001, 0.5, 1], given=AT))
     assert ((quantiles >= 0) & (quantiles <= 1)).all()
     np.testing.assert_allclose(quantiles[:, 2], stats.beta(0.6, 2 + AT[:, 0]).median(), atol=0.04)
@@ -150,8 +150,8 @@ def test_a_bad_given_is_a_clear_error():
     assert np.isnan(rf.mean(fan(), given=[[np.nan, 0], [np.inf, 0]])).all()
 
 
-def test_every_model_of_one_column_has_quantiles():
-    x, truth = r.gamma(3, size=N), stats.gamma(3)
+def test_every_model_of_one_column_has_quantiles(rng):
+    x, truth = rng.gamma(3, size=N), stats.gamma(3)
     for model in (
         rf.fit_forest(KEY, x, n_trees=10),
         rf.fit_destructor(KEY, x, n_layers=2),
@@ -164,8 +164,8 @@ def test_every_model_of_one_column_has_quantiles():
         assert rf.mean(model) == pytest.approx(3, abs=0.2)
 
 
-def test_a_smooth_likelihood_has_true_gradients_and_serves_nuts():
-    model = fit(X[:, 0] + 0.3 * r.normal(size=N), smooth=True)
+def test_a_smooth_likelihood_has_true_gradients_and_serves_nuts(rng):
+    model = fit(X[:, 0] + 0.3 * rng.normal(size=N), smooth=True)
     score = jax.jit(lambda z: rf.log_prob(model, z[..., 0], given=z[..., 1:]))
     path = np.linspace([-1.0, -0.8, 0.5], [1.0, 0.3, -0.5], 2001, dtype=np.float32)
     slopes = (jax.grad(lambda z: score(z).sum())(path) * (path[1] - path[0])).sum(1)
@@ -184,11 +184,12 @@ def test_a_smooth_likelihood_has_true_gradients_and_serves_nuts():
     assert Density(model, given=AT).sample(KEY, (4,)).shape == (4, 3)
 
 
-def test_nuts_recovers_the_moments_of_a_banana():
-    a = r.normal(size=4000)
-    model = rf.fit(KEY, np.c_[a, a**2 / 2 + 0.4 * r.normal(size=4000)], smooth=True, effort=0.3)
+def test_nuts_recovers_the_moments_of_a_banana(rng):
+    a = rng.normal(size=4000)
+    model = rf.fit(KEY, np.c_[a, a**2 / 2 + 0.4 * rng.normal(size=4000)], smooth=True, effort=0.3)
     prior = lambda: numpyro.sample("row", Density(model))
-    chain = infer.MCMC(infer.NUTS(prior), num_warmup=300, num_samples=4000, progress_bar=False)
+    # About one draw in ten is independent, so the chain's own error in a mean is about 0.02.
+    chain = infer.MCMC(infer.NUTS(prior), num_warmup=300, num_samples=30_000, progress_bar=False)
     chain.run(KEY)
     a, b = np.asarray(chain.get_samples()["row"]).T
     moments = a.mean(), a.std(), b.mean(), b.std(), (b - a**2 / 2).std()

@@ -11,14 +11,14 @@ import jaxrfde as rf
 from jaxrfde._mixed.rows import column_step
 
 KEY, N, KINDS = jax.random.key(0), 1500, (3, "integer", "number")
-r = np.random.default_rng(0)
-_label = r.integers(0, 3, N)
+_rng = np.random.default_rng(0)
+_label = _rng.integers(0, 3, N)
 X = np.c_[
     _label,
-    r.binomial(40, 0.2 + 0.2 * _label),
-    np.where(r.random(N) < 0.3, 0, r.exponential(1 + _label)),
+    _rng.binomial(40, 0.2 + 0.2 * _label),
+    np.where(_rng.random(N) < 0.3, 0, _rng.exponential(1 + _label)),
 ]
-X[r.random(N) < 0.1, 1] = np.nan
+X[_rng.random(N) < 0.1, 1] = np.nan
 
 
 @functools.cache

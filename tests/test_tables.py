@@ -18,31 +18,31 @@ from jaxrfde import tables
 
 KEY, N = jax.random.key(0), 2000
 slow = pytest.mark.slow
-r = np.random.default_rng(0)
+_rng = np.random.default_rng(0)
 
 
 def fit(frame, **settings):
     return tables.fit(KEY, frame, **{"effort": 0.3} | settings)
 
 
-def copy_of(columns):
-    frame = pd.DataFrame(columns | {"a": r.normal(size=N), "b": r.random(N)})
+def copy_of(rng, columns):
+    frame = pd.DataFrame(columns | {"a": rng.normal(size=N), "b": rng.random(N)})
     samples = tables.sample(KEY, fit(frame), 5000)
     pd.testing.assert_series_equal(samples.dtypes, frame.dtypes)
     return samples
 
 
-_shop, _has_gap = r.integers(0, 40, N), r.random(N) < 0.2
+_shop, _has_gap = _rng.integers(0, 40, N), _rng.random(N) < 0.2
 SHOPS = pd.DataFrame(
     {
-        "amount": np.where(r.random(N) < 0.85, 0, r.lognormal(1, 1.1, N)),
+        "amount": np.where(_rng.random(N) < 0.85, 0, _rng.lognormal(1, 1.1, N)),
         "shop": pd.Categorical([f"shop {k}" for k in _shop]),
         "region": [f"region {k % 8}" for k in _shop],
-        "price": r.gamma(4, 15, N).round(2),
-        "count": pd.Series(1 + r.poisson(2, N), dtype="Int64").mask(_has_gap),
-        "is_paid": pd.Series(r.random(N) < 0.3, dtype="boolean").mask(_has_gap),
-        "income": r.lognormal(3, 1.5, N),
-        "id": 4_100_000_000 + r.permutation(N),
+        "price": _rng.gamma(4, 15, N).round(2),
+        "count": pd.Series(1 + _rng.poisson(2, N), dtype="Int64").mask(_has_gap),
+        "is_paid": pd.Series(_rng.random(N) < 0.3, dtype="boolean").mask(_has_gap),
+        "income": _rng.lognormal(3, 1.5, N),
+        "id": 4_100_000_000 + _rng.permutation(N),
     }
 )
 
@@ -139,31 +139,32 @@ def test_a_table_model_works_under_jit():
 
 @slow
 @pytest.mark.parametrize("as_dates", [False, True])
-def test_an_end_follows_its_start(as_dates):
-    start = r.integers(0, 730, N)
-    columns = {"end": start + r.geometric(0.3, N) - 1, "start": start}
+def test_an_end_follows_its_start(rng, as_dates):
+    start = rng.integers(0, 730, N)
+    columns = {"end": start + rng.geometric(0.3, N) - 1, "start": start}
     if as_dates:
         columns = {
             k: pd.Timestamp("2023") + pd.to_timedelta(v, "D") for k, v in reversed(columns.items())
         }
-    samples = copy_of(columns)
+    samples = copy_of(rng, columns)
     days = (samples.end - samples.start) / (pd.Timedelta(days=1) if as_dates else 1)
     assert (days < 0).mean() < 0.01
     assert days.mean() == pytest.approx(7 / 3, abs=0.4)
 
 
 @slow
-def test_times_keep_their_hours_weekdays_and_firsts():
-    days = pd.Timestamp("2023") + pd.to_timedelta(r.integers(0, 730, N), "D")
-    office = days + pd.to_timedelta(r.integers(9 * 3600, 17 * 3600, N), "s")
+def test_times_keep_their_hours_weekdays_and_firsts(rng):
+    days = pd.Timestamp("2023") + pd.to_timedelta(rng.integers(0, 730, N), "D")
+    office = days + pd.to_timedelta(rng.integers(9 * 3600, 17 * 3600, N), "s")
     samples = copy_of(
+        rng,
         {
             "office": office.tz_localize("America/New_York").as_unit("ms"),
-            "weekday": r.choice(pd.bdate_range("2023", "2025"), N),
-            "first": r.choice(pd.date_range("1995", "2025", freq="MS"), N),
-            "wait": pd.to_timedelta(r.exponential(600, N).round(), "s"),
-            "capped": np.minimum(r.normal(size=N), 0.7),
-        }
+            "weekday": rng.choice(pd.bdate_range("2023", "2025"), N),
+            "first": rng.choice(pd.date_range("1995", "2025", freq="MS"), N),
+            "wait": pd.to_timedelta(rng.exponential(600, N).round(), "s"),
+            "capped": np.minimum(rng.normal(size=N), 0.7),
+        },
     )
     assert (~samples.office.dt.hour.between(9, 16)).mean() < 0.03
     assert samples.office.dt.second.nunique() == 60
@@ -175,11 +176,12 @@ def test_times_keep_their_hours_weekdays_and_firsts():
 
 
 @slow
-def test_long_integers_and_long_spikes_keep_every_digit():
+def test_long_integers_and_long_spikes_keep_every_digit(rng):
     cap = 999_999_999_999_999
-    capped = np.minimum(r.integers(0, 2 * cap, N), cap)
+    capped = np.minimum(rng.integers(0, 2 * cap, N), cap)
     samples = copy_of(
-        {"wide": r.integers(0, 2**53, N), "top": 2**53 - r.permutation(N), "capped": capped}
+        rng,
+        {"wide": rng.integers(0, 2**53, N), "top": 2**53 - rng.permutation(N), "capped": capped},
     )
     assert (samples.wide % 2).mean() == pytest.approx(0.5, abs=0.05)
     assert samples.top.nunique() > 1700
@@ -187,13 +189,13 @@ def test_long_integers_and_long_spikes_keep_every_digit():
 
 
 @slow
-def test_probabilities_sum_to_one_and_samples_follow_them():
-    label = r.choice(["x", "y", None], N, p=[0.5, 0.3, 0.2])
+def test_probabilities_sum_to_one_and_samples_follow_them(rng):
+    label = rng.choice(["x", "y", None], N, p=[0.5, 0.3, 0.2])
     frame = pd.DataFrame(
         {
             "label": label,
-            "count": r.poisson(np.where(label == "x", 1, 4)),
-            "flag": r.random(N) < 0.3,
+            "count": rng.poisson(np.where(label == "x", 1, 4)),
+            "flag": rng.random(N) < 0.3,
         }
     )
     model = fit(frame)
@@ -280,8 +282,8 @@ def test_each_library_gets_its_own_dtypes_back(library, tmp_path):
 
 
 @slow
-def test_bounds_weights_validation_and_the_bar(monkeypatch):
-    frame = pd.DataFrame({"share": r.beta(5, 1, N), "side": r.choice(["l", "r"], N)})
+def test_bounds_weights_validation_and_the_bar(rng, monkeypatch):
+    frame = pd.DataFrame({"share": rng.beta(5, 1, N), "side": rng.choice(["l", "r"], N)})
     frame["rows"] = np.where(frame.side == "l", 3, 1)
     terminal = io.StringIO()
     terminal.isatty = lambda: True
