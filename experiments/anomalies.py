@@ -24,8 +24,9 @@ HALVES = {  # sets of one origin are in one half
     "Unseen": "cardio cardiotocography ionosphere mammography pima spambase vowels waveform wdbc "
     "yeast",
 }
+_SLOWEST = "`tables.outliers`"  # so it gets one seed, where the rest get three
 METHODS: dict[str, Callable] = {
-    "`tables.outliers`": lambda x, seed: tables.outliers(key(seed), pd.DataFrame(x)).anomaly_score,
+    _SLOWEST: lambda x, seed: tables.outliers(key(seed), pd.DataFrame(x)).anomaly_score,
     "`rf.fit_detector`": lambda x, seed: rf.anomaly_score(rf.fit_detector(key(seed), x), x),
     "IsolationForest": lambda x, seed: -IsolationForest(random_state=seed).fit(x).score_samples(x),
     "kNN": lambda x, _: KNN().fit(minmax_scale(x)).decision_scores_,
@@ -39,7 +40,7 @@ def measure(folder: Path | None, name: str) -> dict[str, list[float]]:
     data, results = np.load(data_file(folder, f"anomaly/{name}.npz")), {}
     x, y = data["X"].astype(float), data["y"]
     for title, method in METHODS.items():
-        seeds = range(1 if "tables" in title else 3)  # it takes far longer than the rest
+        seeds = range(1 if title == _SLOWEST else 3)
         scores, seconds = zip(*(timed(partial(method, x, seed)) for seed in seeds), strict=True)
         metrics = roc_auc_score, average_precision_score
         means = [100 * np.mean([metric(y, s) for s in scores]) for metric in metrics]

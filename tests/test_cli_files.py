@@ -14,7 +14,6 @@ import jaxrfde as rf
 from jaxrfde.cli._commands import read_frame
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._reading import read_sheet
-from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, as_text, from_text
 from tests.test_cli import FOREST, run, table, write
 
@@ -170,6 +169,6 @@ def test_text_stays_text_and_reads_back(tmp_path):
     assert "\x1b" not in said
 
 
-def test_one_columns_decimal_commas_make_anothers_points_thousands():
-    cells = pd.DataFrame({"far": ["1.085", "397"], "late": ["117", "-9"], "paid": ["4,5", "3"]})
-    assert Sheet(cells, Layout()).numbers("far").tolist() == [1085, 397]
+def test_one_columns_decimal_commas_make_anothers_points_thousands(tmp_path):
+    path = write(tmp_path, "far;late;paid\n1.085;117;4,5\n397;-9;3\n")
+    assert read_sheet(path, Layout()).numbers("far").tolist() == [1085, 397]

@@ -24,7 +24,7 @@ def block_size(n: int) -> int:
     return BLOCK // 32 if n <= BLOCK // 2 else BLOCK // 2
 
 
-@program(light_below=np.inf, level=2)
+@program(light_below=np.inf, level=2)  # at every size, since a first fit waits for it
 def place(conditional: Conditional, head: Head, traits: Array, x: Array) -> tuple[Array, ...]:
     """The log probability, the start and the width of the place, and what the trees read."""
     law = conditional.law(head, traits)

@@ -138,7 +138,7 @@ def _blame(cell_odds: np.ndarray, is_label: np.ndarray) -> np.ndarray:
 def _whole_row_scores(key: Array, x: np.ndarray) -> np.ndarray:
     """The detector's, and a little for lying in many tails, as a cluster of odd rows may."""
     sparsity = np.asarray(anomaly_score(fit_detector(key, x, n_trees=_TREES), x))
-    tails = sum(-np.log(np.minimum(_share_as_high(own), _share_as_high(-own))) for own in x.T)
+    tails = sum(np.maximum(_rarity(own), _rarity(-own)) for own in x.T)
     in_spreads = lambda a: a / (np.subtract(*np.quantile(a, [0.75, 0.25])) or 1)
     return in_spreads(sparsity) + _TAIL_WEIGHT * in_spreads(tails)
 
@@ -153,9 +153,13 @@ def _combine(cells: np.ndarray, whole: np.ndarray, is_label: np.ndarray) -> np.n
     of_labels, of_numbers = (
         np.logaddexp.reduce(odds[:, own], 1) - np.log(len(own)) for own in (is_label, ~is_label)
     )
-    rarity = -np.log(_share_as_high(whole))
+    rarity = _rarity(whole)
     of_rest = np.logaddexp(of_numbers, np.maximum(rarity / 2, 2 * rarity - 4))
-    return np.logaddexp(of_labels, -np.log(_share_as_high(of_rest)) / 2)
+    return np.logaddexp(of_labels, _rarity(of_rest) / 2)
+
+
+def _rarity(scores: np.ndarray) -> np.ndarray:
+    return -np.log(_share_as_high(scores))
 
 
 def _share_as_high(scores: np.ndarray) -> np.ndarray:
