@@ -33,9 +33,14 @@ _LEAST_DECAY = 0.03
 
 
 def fit_conditional(
-    table: Table, head: Head, x: Array, task: Task, sizes: Sizes, is_filler: bool
+    table: Table, head: Head, x: Array, task: Task, sizes: Sizes, filler_folds: int
 ) -> Conditional:
-    """`x` is the column's values. A filler has networks alone, since what it knows will vary."""
+    """`x` is the column's values.
+
+    With `filler_folds` it is a filler, which has a network for each of so many held-out folds. It
+    has no guide and no trees, since what it knows will vary.
+    """
+    is_filler = filler_folds > 0
     plain, is_guided = make_lesson(table, task, sizes=sizes), head.has_scales and not is_filler
     guide_from = lambda weights: fit_guide(plain, table, head, x, weights, task.guide_steps, sizes)
     lesson, prediction = plain, array_module().zeros((2, len(x)), x.dtype)
@@ -49,7 +54,7 @@ def fit_conditional(
         head, x, lesson.reading, table.traits, prediction, table.weights, np.bool_(is_filler)
     )
 
-    def train(i: Array) -> tuple[Array, Array]:
+    def train(lesson: Lesson, i: Array) -> tuple[Array, Array]:
         steps = (task.steps * array_module().asarray(sizes.lengths)[i]).astype(np.int32).clip(min=1)
         step = lambda progress: _advance(
             lesson, cells, head.prior, i, steps, progress, kind=type(head)
@@ -57,8 +62,13 @@ def fit_conditional(
         first = _untrained(lesson.uniform, outputs=len(head.prior))
         return repeat(lambda progress: progress.goes_on, step, first).best[:2]
 
-    networks, scores = each(train, len(sizes.lengths), 64 * lesson.uniform.size)
-    networks = networks[array_module().argsort(-scores, stable=True)[: sizes.networks]]
+    work = 64 * lesson.uniform.size
+    if filler_folds > 1:
+        on_fold = lambda i: _on_fold(lesson, table, task, sizes, i, filler_folds)
+        networks = each(lambda i: train(on_fold(i), 0 * i)[0], filler_folds, work)
+    else:
+        networks, scores = each(lambda i: train(lesson, i), len(sizes.lengths), work)
+        networks = networks[array_module().argsort(-scores, stable=True)[: sizes.networks]]
     room = no_trees(sizes.layers, sizes.depth, trees.PIECES, True, x.dtype)
     fitted = Conditional(between_programs(lesson.reading), networks, room)
     if sizes.layers and not is_filler:
@@ -70,6 +80,17 @@ def fit_conditional(
         reading = dataclasses.replace(fitted.reading, guide=between_programs(guide))
         fitted = dataclasses.replace(fitted, reading=reading)
     return fitted
+
+
+def _on_fold(
+    lesson: Lesson, table: Table, task: Task, sizes: Sizes, i: Array, count: int
+) -> Lesson:
+    """It reads the same inputs, but holds out other rows and starts from other weights."""
+    numpy = array_module()
+    turn = numpy.asarray((task.turn + i / count) % 1, np.float32)
+    number = numpy.asarray(task.number + i * 2**24, np.int32)  # beyond every other task's
+    other = make_lesson(table, task._replace(turn=turn, number=number), sizes=sizes)
+    return lesson._replace(batches=other.batches, uniform=other.uniform)
 
 
 def _grow_trees(fitted: Conditional, table: Table, head: Head, x: Array, lesson: Lesson) -> Trees:

@@ -81,7 +81,7 @@ def _fit(key: Array, data: MixedRows, *, plan: Plan, meter: Meter | None) -> Cha
                 plan.guide_steps,
             )
             conditional = fit_conditional(
-                table, pick(block.heads, own), x[j], task, plan.sizes, is_filler
+                table, pick(block.heads, own), x[j], task, plan.sizes, plan.filler_folds * is_filler
             )
             if meter:  # it is passed a result, so that it waits for one
                 finish = meter.finish

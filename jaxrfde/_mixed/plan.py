@@ -49,7 +49,11 @@ class Plan(NamedTuple):
     rows: int  # padded or thinned
     step_scale: float  # of the steps that the rows ask for
     most_steps: float  # for each network
-    has_fillers: bool
+    filler_folds: int  # 0 for no fillers
+
+    @property
+    def has_fillers(self) -> bool:
+        return self.filler_folds > 0
 
     @property
     def columns(self) -> int:
@@ -70,7 +74,9 @@ class Plan(NamedTuple):
         """For a network that learns from n observations."""
         wanted = _wanted_steps(array_module(), n, self.targets) * self.step_scale
         steps = wanted.clip(max=self.most_steps)
-        return _whole((2 * steps).clip(min=_LEAST_FILLER_STEPS) if is_filler else steps)
+        if is_filler:
+            steps = (max(1, 2 / self.filler_folds) * steps).clip(min=_LEAST_FILLER_STEPS)
+        return _whole(steps)
 
     @property
     def guide_steps(self) -> Any:
@@ -114,7 +120,8 @@ def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int
         tree_rows=min(rows, power_of_two(room, BLOCK), 2**15),
     )
     sizes = _for_lone_target(sizes, n, root, len(kinds) > 1) if is_lone else sizes
-    has_fillers = is_discrete and not is_lone
+    # On few rows, one network is noisy, and the rows that it holds out are missed.
+    filler_folds = max(1, round(4 * root)) if n <= _SMALL else 1
     return Plan(
         kinds,
         targets,
@@ -125,7 +132,7 @@ def make_plan(kinds: tuple[Kind, ...], targets: int, aim: Aim, n: int, room: int
         rows,
         min(1, root),
         most_steps,
-        has_fillers,
+        filler_folds if is_discrete and not is_lone else 0,
     )
 
 
