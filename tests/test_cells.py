@@ -46,6 +46,13 @@ def test_gaps_get_valid_values_and_all_else_comes_back(draw):
     assert filled["count"].min() >= 0
 
 
+def test_a_small_tables_gaps_are_filled_near_the_truth():
+    small, rows = tables.fit(KEY, BLANKED[:400], effort=0.3), WHOLE[400:]
+    filled = tables.impute(KEY, small, rows.assign(b=np.nan, label=None))
+    assert abs(filled.b - 0.8 * rows.a).mean() < 0.2  # 0.64 for the median of all
+    assert (filled.label == rows.label).mean() > 0.97
+
+
 def test_two_gaps_are_drawn_together():
     filled = tables.impute(KEY, model(), WHOLE.assign(label=None, level=np.nan), draw=True)
     codes = filled.label.map("pqrst".index)

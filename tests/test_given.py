@@ -17,6 +17,7 @@ from jaxrfde.numpyro import Density
 
 pytestmark = pytest.mark.slow
 KEY, N = jax.random.key(0), 16_000  # enough rows that chance stays well within the tolerances
+FEW = 2000
 _rng = np.random.default_rng(0)
 X = _rng.uniform(-1, 1, (N, 2))
 AT = np.array([[-0.6, 0.0], [0.0, 0.3], [0.6, -0.3]])
@@ -33,29 +34,41 @@ def fanning(x):
 
 
 @functools.cache
-def fan():
-    return fit(fanning(X).rvs(random_state=1))
+def fan(rows):
+    return rf.fit(KEY, fanning(X).rvs(random_state=1)[:rows], given=X[:rows], effort=0.3)
 
 
 def test_noise_that_varies_with_x():
-    quantiles = np.asarray(rf.quantile(fan(), LEVELS, given=AT))
+    quantiles = np.asarray(rf.quantile(fan(N), LEVELS, given=AT))
     np.testing.assert_allclose(fanning(AT[:, None]).cdf(quantiles), [LEVELS] * 3, atol=0.07)
-    np.testing.assert_allclose(rf.mean(fan(), given=AT), fanning(AT).mean(), atol=0.07)
+    np.testing.assert_allclose(rf.mean(fan(N), given=AT), fanning(AT).mean(), atol=0.07)
     y = fanning(X[::-1]).rvs(random_state=2)
-    assert (fanning(X[::-1]).logpdf(y) - rf.log_prob(fan(), y, given=X[::-1])).mean() < 0.04
+    assert (fanning(X[::-1]).logpdf(y) - rf.log_prob(fan(N), y, given=X[::-1])).mean() < 0.04
 
 
-def test_mass_cdf_quantiles_mean_and_samples_agree():
+def test_a_small_table_is_calibrated_and_near_the_truth():
+    """It takes another plan. Each quantile is noisy on so few rows, so this judges their mean."""
+    model, x = fan(FEW), X[FEW:]
+    quantiles = rf.quantile(model, LEVELS, given=x)
+    np.testing.assert_allclose(fanning(x[:, None]).cdf(quantiles).mean(0), LEVELS, atol=0.05)
+    y = fanning(x).rvs(random_state=2)
+    # With the true mean and one width, this would be 0.16.
+    assert (fanning(x).logpdf(y) - rf.log_prob(model, y, given=x)).mean() < 0.07
+
+
+@pytest.mark.parametrize("rows", [FEW, N])
+def test_mass_cdf_quantiles_mean_and_samples_agree(rows):
+    model = fan(rows)
     grid, step = np.linspace(-4, 4, 8001, retstep=True)
-    masses = np.exp(rf.log_prob(fan(), grid[:, None], given=AT)) * step
+    masses = np.exp(rf.log_prob(model, grid[:, None], given=AT)) * step
     np.testing.assert_allclose(masses.sum(0), 1, atol=0.003)
     np.testing.assert_allclose(
-        rf.cdf(fan(), grid[::100, None], given=AT), masses.cumsum(0)[::100], atol=0.005
+        rf.cdf(model, grid[::100, None], given=AT), masses.cumsum(0)[::100], atol=0.005
     )
-    np.testing.assert_allclose(rf.mean(fan(), given=AT), grid @ masses, atol=0.005)
-    quantiles = np.asarray(rf.quantile(fan(), LEVELS, given=AT))
-    np.testing.assert_allclose(rf.cdf(fan(), quantiles, given=AT[:, None]), [LEVELS] * 3, atol=1e-4)
-    samples = np.asarray(rf.sample(KEY, fan(), 5000, given=AT))
+    np.testing.assert_allclose(rf.mean(model, given=AT), grid @ masses, atol=0.005)
+    quantiles = np.asarray(rf.quantile(model, LEVELS, given=AT))
+    np.testing.assert_allclose(rf.cdf(model, quantiles, given=AT[:, None]), [LEVELS] * 3, atol=1e-4)
+    samples = np.asarray(rf.sample(KEY, model, 5000, given=AT))
     assert samples.shape == (5000, 3)
     np.testing.assert_allclose((samples[..., None] <= quantiles).mean(0), [LEVELS] * 3, atol=0.025)
 
@@ -65,9 +78,9 @@ def test_queries_work_under_jit_and_vmap_and_after_saving(tmp_path):
         quantiles = rf.quantile(model, jnp.array([0.2, 0.8]), given=given)
         return quantiles[..., 0], rf.log_prob(model, quantiles[..., 1], given=given)
 
-    rf.save(tmp_path / "m.npz", fan())
+    rf.save(tmp_path / "m.npz", fan(N))
     mapped = jax.jit(jax.vmap(ask, (None, 0)))(rf.load(tmp_path / "m.npz"), AT)
-    np.testing.assert_allclose(mapped, ask(fan(), AT), atol=1e-3)
+    np.testing.assert_allclose(mapped, ask(fan(N), AT), atol=1e-3)
 
 
 def test_two_peaks(rng):
@@ -134,12 +147,12 @@ def test_quantiles_respect_bounds(rng):
 def test_a_bad_given_is_a_clear_error():
     forest = rf.fit_forest(KEY, X[:, 0], depth=2, n_trees=1)
     for call, message in [
-        (lambda: rf.log_prob(fan(), 0.0), "needs given"),
-        (lambda: rf.sample(KEY, fan(), 1), "needs given"),
-        (lambda: rf.mean(fan()), "needs given"),
-        (lambda: rf.cdf(fan(), 0.0, given=X[:, :1]), r"given must have shape \(\.\.\., 2\)"),
-        (lambda: rf.log_prob(fan(), np.zeros(4), given=AT), "don't broadcast"),
-        (lambda: rf.quantile(fan(), [1.5], given=AT), "q must lie between"),
+        (lambda: rf.log_prob(fan(N), 0.0), "needs given"),
+        (lambda: rf.sample(KEY, fan(N), 1), "needs given"),
+        (lambda: rf.mean(fan(N)), "needs given"),
+        (lambda: rf.cdf(fan(N), 0.0, given=X[:, :1]), r"given must have shape \(\.\.\., 2\)"),
+        (lambda: rf.log_prob(fan(N), np.zeros(4), given=AT), "don't broadcast"),
+        (lambda: rf.quantile(fan(N), [1.5], given=AT), "q must lie between"),
         (lambda: rf.log_prob(forest, 0.0, given=AT), "fitted without given"),
         (lambda: fit(X[:5, 0]), "equally many rows"),
         (lambda: fit(X[:, 0], validation=X), "a pair"),
@@ -147,7 +160,7 @@ def test_a_bad_given_is_a_clear_error():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-    assert np.isnan(rf.mean(fan(), given=[[np.nan, 0], [np.inf, 0]])).all()
+    assert np.isnan(rf.mean(fan(N), given=[[np.nan, 0], [np.inf, 0]])).all()
 
 
 def test_every_model_of_one_column_has_quantiles(rng):

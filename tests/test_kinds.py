@@ -73,15 +73,20 @@ def test_odd_rows_have_finite_scores_and_gradients():
 
 @pytest.mark.slow
 def test_eager_jit_and_vmap_agree(x64):
-    def score(key, x):
-        model = rf.fit(key, x[:, 1:], given=x[:, 0], kinds=("integer", "number", 3), effort=0.01)
-        return rf.log_prob(model, X[:, 1:], given=X[:, 0])
+    def fit(key, x):
+        """The effort is the least that gives a filler several networks."""
+        return rf.fit(key, x[:, 1:], given=x[:, 0], kinds=("integer", "number", 3), effort=0.15)
 
     bad = X.copy()
     bad[0, 0] = 3
-    batched = jax.jit(jax.vmap(score))(jnp.stack([KEY, KEY]), np.stack([X, bad]))
-    assert np.mean(abs(batched[0] - score(KEY, X)) < 1e-4) > 0.99
-    assert np.isnan(batched[1]).all()
+    batched = jax.jit(jax.vmap(fit))(jnp.stack([KEY, KEY]), np.stack([X, bad]))
+    score = lambda model: rf.log_prob(model, X[:, 1:], given=X[:, 0])
+    scores, eager = jax.jit(jax.vmap(score))(batched), fit(KEY, X)
+    assert np.mean(abs(scores[0] - score(eager)) < 1e-4) > 0.99
+    assert np.isnan(scores[1]).all()
+    ours, theirs = (model._blocks[0].fillers.networks for model in (batched, eager))
+    assert theirs.shape[1] == 2
+    np.testing.assert_allclose(ours[0], theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize(
