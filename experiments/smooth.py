@@ -30,11 +30,10 @@ def main() -> None:
 
     scores, seconds = np.array([[figures(t, title) for t in TABLES] for title in SETTINGS]).T
     widths = np.array([load(folder, table)[0].shape[1] for table in TABLES])
-    rows = [[t, *(f"{a:.2f}" for a in own)] for t, own in zip(TABLES, scores, strict=True)]
-    changes = ((scores - scores[:, :1]) / widths[:, None]).mean(0)
-    rows.append(["Mean change a column", *(f"{a:+.3f}" for a in changes)])
-    rows.append(["Seconds for all", *(f"{a:.0f}" for a in seconds.sum(0))])
-    print_table(["Table", *SETTINGS], rows)
+    costs = scores[:, 0] - scores[:, 1]
+    row = [*(f"{cost:.2f}" for cost in costs), f"{(costs / widths).mean():.3f}"]
+    print_table(["Table", "Cost"], map(list, zip([*TABLES, "Mean a column"], row, strict=True)))
+    print_table(["Seconds for all", *SETTINGS], [["", *(f"{a:.0f}" for a in seconds.sum(0))]])
 
 
 if __name__ == "__main__":
