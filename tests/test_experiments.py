@@ -56,9 +56,12 @@ def test_the_baseline_forests_do_the_same_job():
 
 @pytest.mark.slow
 def test_the_baseline_layer_does_the_same_job():
-    x = skewed_table(5000, 4)
-    ours = rf.log_prob(rf.fit_destructor(jax.random.key(0), x, n_layers=20, bounds=(0, 1)), x)
-    assert boosting.fit_layers(x, 20).mean() == pytest.approx(float(ours.mean()), abs=0.05)
+    x, seeds = skewed_table(5000, 4), range(8)  # one fit's score varies by 0.02 with its seed
+    fit = lambda seed: rf.fit_destructor(jax.random.key(seed), x, n_layers=20, bounds=(0, 1))
+    ours = np.mean([rf.log_prob(fit(seed), x) for seed in seeds])
+    theirs = [boosting.fit_layers(x, 20, seed) for seed in seeds]
+    assert np.mean(theirs) == pytest.approx(ours, abs=0.05)
+    np.testing.assert_array_equal(boosting.fit_layers(x, 20, seeds[0]), theirs[0])
 
 
 @pytest.mark.parametrize(

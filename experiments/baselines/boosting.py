@@ -64,8 +64,15 @@ def fit_and_apply(u: np.ndarray, log_det: np.ndarray, depth: int, bins: int, rat
             u[row, j] = corner[node[row], j] + size[node[row], j] * u[row, j]
 
 
-def fit_layers(x: np.ndarray, n_layers: int) -> np.ndarray:
+@numba.njit
+def _seed(seed: int) -> None:
+    """Numba has its own generator, which only compiled code can seed."""
+    np.random.seed(seed)
+
+
+def fit_layers(x: np.ndarray, n_layers: int, seed: int = 0) -> np.ndarray:
     """The log density of each row of the unit cube, after so many layers of depth 6."""
+    _seed(seed)
     u, log_det = x.copy(), np.zeros(len(x))
     for _ in range(n_layers):
         fit_and_apply(u, log_det, 6, 16, 0.1)
