@@ -93,3 +93,19 @@ def test_the_regressor_finds_the_conditional_law():
         < 0.2
     )
     assert regressor.log_prob(NEW[:, :1], NEW[:, 1]).mean() > truth.logpdf(NEW[:, 1:]).mean() - 0.1
+
+
+@pytest.mark.slow
+def test_a_regressor_takes_shuffled_weights_for_repeats(rng):
+    x, y = np.where(rng.random((15, 2)) < 0.2, np.nan, X[:15]), NEW[:15, 0]
+    weights, order = rng.integers(0, 5, 15), rng.permutation(15)
+    predict = lambda *data: DistributionRegressor(effort=0.01, random_state=0).fit(*data).predict(x)
+    np.testing.assert_array_equal(
+        predict(x[order], y[order], weights[order]),
+        predict(x.repeat(weights, 0), y.repeat(weights)),
+    )
+
+
+def test_a_regressor_names_a_bad_row_by_its_own_number():
+    with pytest.raises(ValueError, match="at row 1, column 0"):
+        DistributionRegressor(kinds=[2]).fit([[0], [5], [1]], [1.0, 9.0, 2.0])

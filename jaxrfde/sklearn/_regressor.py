@@ -8,7 +8,11 @@ from sklearn import base
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 import jaxrfde as rf
+from jaxrfde._mixed.kinds import check_kinds
+from jaxrfde._mixed.rows import check_rows
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
+
+_MOST_TALLIED = 4096  # rows; a weighted fit has room for this many, so a tally loses none
 
 
 class DistributionRegressor(base.RegressorMixin, TakesGaps):
@@ -35,14 +39,20 @@ class DistributionRegressor(base.RegressorMixin, TakesGaps):
         x, y = validate_data(
             self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", y_numeric=True
         )
-        x = np.asarray(x)
+        x, y = np.asarray(x), np.asarray(y, float)
+        kinds = check_kinds(["number", *self._kinds(x)], x.shape[1] + 1)
+        weights = check_sample_weight(sample_weight, len(x))
+        if len(x) <= _MOST_TALLIED:
+            # Checked first, so that an error numbers the rows as the caller does.
+            check_rows({"x": y, "given": x}, kinds, True, weights, self.bounds, [None, None], None)
+            x, y, weights = _tally(x, y, weights)
         self.model_ = rf.fit(
             key_of(self.random_state),
             y,
             given=x,
-            kinds=["number", *self._kinds(x)],
+            kinds=kinds,
             bounds=self.bounds,
-            weights=check_sample_weight(sample_weight, len(x)),
+            weights=weights,
             effort=self.effort,
         )
         return self
@@ -62,3 +72,15 @@ class DistributionRegressor(base.RegressorMixin, TakesGaps):
         x, y = self._rows(X), column_or_1d(y, dtype=np.float64)
         check_consistent_length(x, y)
         return np.array(rf.log_prob(self.model_, y, given=x), float)
+
+
+def _tally(x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The distinct rows in order, and their weights.
+
+    Which rows a small table holds out changes its fit, so that must not depend on their order, or
+    on whether a row is repeated or weighted.
+    """
+    rows = np.nan_to_num(np.c_[y, x], nan=np.inf)  # so that gaps are equal
+    _, first, places = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+    totals = np.bincount(places, weights).astype(float)
+    return x[first[totals > 0]], y[first[totals > 0]], totals[totals > 0]
