@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
-from jaxrfde._core.names import in_order, names_of
+from jaxrfde._core.names import check_same_index, in_order, names_of
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import count_columns
 from jaxrfde._fit.fit import fit_ensemble
@@ -65,11 +65,15 @@ def fit(
         return fit_ensemble(key, x, bounds, weights, resolution, validation, effort, progress)
 
     parts = {"x": x} if given is None else {"x": x, "given": given}
+    for name, part in parts.items():
+        check_same_index(name, part, "weights", weights)
+    check_same_index("x", x, "given", given)
     names = [names_of(part) for part in (x, given)]
     if validation is not None:
         if given is not None and not (isinstance(validation, tuple) and len(validation) == 2):
             raise ValueError("with given, validation must be a pair (x, given)")
         pair = (validation,) if given is None else validation
+        check_same_index("validation[0]", pair[0], "validation[1]", pair[-1])
         validation = [in_order("validation", *own) for own in zip(pair, names, strict=False)]
     parts = {name: checks.real_array(name, part) for name, part in parts.items()}
     d = sum(count_columns(*part) for part in parts.items())

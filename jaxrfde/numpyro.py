@@ -1,5 +1,7 @@
 """Models as NumPyro distributions, and destructors as its transforms."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +17,7 @@ from jaxrfde._core.promotion import with_standard_promotion
 
 with needs_extra("numpyro"):
     from numpyro.distributions import Distribution, constraints
+    from numpyro.distributions.batch_util import promote_batch_shape
     from numpyro.distributions.transforms import Transform, biject_to
 
 __all__ = ["Density", "DestructorTransform"]
@@ -24,29 +27,72 @@ class Density(Distribution):
     """A fitted model as a distribution, whose events are its rows.
 
     A model fitted with `given` needs it here, and its leading axes are the batch's. NUTS needs a
-    model fitted with `smooth=True`; sample any other without gradients, as `SA` does.
+    model fitted with `smooth=True`; sample any other without gradients, as `SA` does. A model
+    with labels, counts or spikes can be observed and drawn from, but is refused as a latent site.
     """
 
     pytree_data_fields = ("model", "given")
+    pytree_aux_fields = ("_given_shape", "_is_discrete")
 
     def __init__(
         self, model: rf.Model, *, validate_args: bool | None = None, given: Any = None
     ) -> None:
         if not isinstance(model, rf.Model):
             raise TypeError(f"model must be a jaxrfde Model; got {type(model).__name__}")
-        self.model = model
-        self.given, batch_shape = model._check_given(given)
-        super().__init__(batch_shape, model.row_shape, validate_args=validate_args)
+        self.model, self._is_discrete = model, model._is_discrete
+        self.given, self._given_shape = model._check_given(given)
+        super().__init__(self._given_shape, model.row_shape, validate_args=validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
-        return _support(self.model)
+        bounds = lambda model: model.bounds
+        for _ in self._steps:
+            bounds = jax.vmap(bounds)
+        shape = (*self._steps, *[1] * len(self._given_shape)) if self._steps else ()
+        lo, hi = (end.reshape(shape + self.event_shape) for end in bounds(self.model))
+        if self._is_discrete:
+            return _for_rows(_Discrete(lo, hi), self.model)
+        return _support(self.model, lo, hi)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        return rf.sample(key, self.model, tuple(sample_shape), given=self.given)
+        draw = lambda key, model, given: rf.sample(key, model, tuple(sample_shape), given=given)
+        for _ in self._steps:
+            draw = jax.vmap(draw, out_axes=len(sample_shape))
+        keys = jax.random.split(key, self._steps) if self._steps else key
+        return draw(keys, self.model, self.given)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return rf.log_prob(self.model, value, given=self.given)
+        score = lambda model, given, x: rf.log_prob(model, x, given=given)
+        if self._steps:
+            shape = self._steps + self._given_shape + self.event_shape
+            value = jnp.broadcast_to(value, jnp.broadcast_shapes(jnp.shape(value), shape))
+        for k, size in enumerate(reversed(self._steps), len(self._given_shape) + 1):
+            score = _over_steps(score, size, -k, len(self.event_shape))
+        scores = score(self.model, self.given, value)
+        if self._validate_args and not is_traced(scores) and np.isneginf(scores).any():
+            self._validate_sample(value)
+        return scores
+
+    @property
+    def _steps(self) -> tuple[int, ...]:
+        """The axes that NumPyro's `scan` has put before those of every array here."""
+        return self.model._centring.offset.shape[:-2]
+
+
+@promote_batch_shape.register
+def _after_scan(density: Density) -> Density:
+    promoted = copy.copy(density)
+    promoted._batch_shape = density._steps + density._given_shape
+    return promoted
+
+
+def _over_steps(
+    score: Callable[..., Array], size: int, axis: int, rank: int
+) -> Callable[..., Array]:
+    """Pairs a stack of models with an axis of the scores. A stack of one serves the whole axis."""
+    if size > 1:
+        return jax.vmap(score, (0, 0, axis - rank), axis)
+    return lambda model, given, x: score(*jax.tree.map(lambda a: a[0], (model, given)), x)
 
 
 class DestructorTransform(Transform):
@@ -60,7 +106,7 @@ class DestructorTransform(Transform):
 
     @property
     def domain(self) -> constraints.Constraint:
-        return _support(self.destructor)
+        return _support(self.destructor, *self.destructor.bounds)
 
     @property
     def codomain(self) -> constraints.Constraint:
@@ -82,8 +128,7 @@ class DestructorTransform(Transform):
         return _are_equal(self, other, static)
 
 
-def _support(model: rf.Model) -> constraints.Constraint:
-    lo, hi = model.bounds
+def _support(model: rf.Model, lo: Array, hi: Array) -> constraints.Constraint:
     if is_traced(lo):
         return _for_rows(_Between(lo, hi), model)
     is_open = np.isinf([lo, hi])
@@ -114,6 +159,21 @@ class _Between(constraints.Constraint):
 
     def eq(self, other: object, static: bool = False) -> Any:
         return _are_equal(self, other, static)
+
+
+class _Discrete(_Between):
+    """Only some points of the interval, or gaps, so no bijection leads there from the reals."""
+
+    @with_standard_promotion
+    def __call__(self, x: Any) -> Array:
+        return super().__call__(x) | jnp.isnan(x)
+
+
+def _refuse_latent(_: _Discrete) -> Transform:
+    raise ValueError(
+        "a Density with labels, counts or spikes can't be a latent site, since inference would "
+        "move between their values; observe it, or fit only continuous columns, without kinds"
+    )
 
 
 class _Squash(Transform):
@@ -180,3 +240,4 @@ def _are_equal(ours: Any, theirs: Any, static: bool) -> Any:
 
 
 biject_to.register(_Between, _Squash)
+biject_to.register(_Discrete, _refuse_latent)

@@ -102,6 +102,27 @@ def test_the_imputer_finds_the_conditional_median():
     np.testing.assert_array_equal(filled[~np.isnan(x)], x[~np.isnan(x)])
 
 
+def test_rows_that_come_one_at_a_time_get_their_own_draws_and_runs_repeat():
+    x = BLANKED[["a", "b"]].to_numpy()
+    imputer = Imputer(effort=0.3, draw=True, random_state=0).fit(x)
+    a = np.linspace(-1, 1, 60)
+    fill = lambda: np.array([imputer.transform([[own, np.nan]])[0, 1] for own in a])
+    assert (fill() - 0.8 * a).std() == pytest.approx(0.6, abs=0.2)
+    np.testing.assert_array_equal(fill(), fill())
+
+
+def test_a_later_frame_is_filled_and_read_in_its_own_spelling():
+    rows = WHOLE[:200].assign(label=WHOLE.label[:200].str.upper().to_numpy())
+    expected = tables.predict(model(), WHOLE[:200], "level")
+    pd.testing.assert_frame_equal(tables.predict(model(), rows, "level"), expected)
+    with pytest.raises(ValueError, match="'label' mostly holds labels that the model doesn't know"):
+        tables.predict(model(), rows.assign(label="new"), "level")
+    later = rows.astype({"count": "Int8"}).mask(IS_GAP[:200])
+    filled = tables.impute(KEY, model(), later)
+    assert (filled["count"].dtype, set(filled.label)) == ("Int8", {*"PQRST"})
+    pd.testing.assert_frame_equal(filled.mask(later.isna()), later)
+
+
 def test_cells_that_are_odd_only_for_their_category_come_first(rng):
     code, other = rng.integers(0, 30, N), np.zeros(N, int)
     other[:20] = rng.integers(1, 30, 20)

@@ -1,10 +1,14 @@
+from pathlib import Path
+
 import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer import MCMC, SA, Predictive
+from numpyro.infer.util import initialize_model, log_density
 
 import jaxrfde as rf
 from jaxrfde.numpyro import Density, DestructorTransform, _Between
@@ -42,6 +46,48 @@ def test_a_sampler_without_gradients_recovers_a_prior_and_a_shift(deep):
     mcmc.run(KEY)
     assert mcmc.get_samples()["shift"].mean() == pytest.approx(1.5, abs=0.3)
     np.testing.assert_allclose(mcmc.get_samples()["x"].mean(0), [2, 5], atol=0.5)
+
+
+@pytest.mark.parametrize("plate", [(), (3,)])
+def test_scan_draws_and_scores_each_step(deep, plate):
+    def model(rows=None):
+        def step(_, row):
+            with numpyro.plate_stack("rows", plate):
+                return None, numpyro.sample("x", Density(deep, validate_args=True), obs=row)
+
+        scan(step, None, rows, length=4)
+
+    rows = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace()["x"]["value"]
+    assert rows.shape == (4, *plate, 2)
+    assert len(np.unique(rows)) == rows.size
+    total = log_density(model, (rows,), {}, {})[0]
+    assert total == pytest.approx(rf.log_prob(deep, rows).sum(), rel=1e-5)
+
+
+def test_scan_over_models_keeps_each_ones_own_density():
+    fit = lambda shift: rf.fit_forest(KEY, X[:, 0] + shift, depth=3, smoothing=1.0, n_trees=1)
+    forests, values = [fit(0), fit(5)], np.array([1.0, 7.5], np.float32)
+
+    def model(values):
+        step = lambda _, own: (None, numpyro.sample("x", Density(own[0]), obs=own[1]))
+        scan(step, None, (jax.tree.map(lambda *a: np.stack(a), *forests), values))
+
+    law = numpyro.handlers.trace(model).get_trace(values)["x"]["fn"]
+    np.testing.assert_allclose(law.log_prob(values), [*map(rf.log_prob, forests, values)], 1e-5)
+    np.testing.assert_allclose(np.median(law.sample(KEY, (999,)), 0), [1.68, 6.68], atol=0.4)
+    assert law.support(values).all()
+
+
+def test_validation_warns_of_a_row_out_of_bounds(deep):
+    with pytest.warns(UserWarning, match="Out-of-support"):
+        assert Density(deep, validate_args=True).log_prob(np.array([-1.0, 1])) == -np.inf
+
+
+def test_labels_are_refused_as_a_latent_site_but_can_be_observed():
+    orders = rf.load(Path(__file__).parent / "saved/format2/tables/joint.npz")
+    with pytest.raises(ValueError, match="labels, counts or spikes can't be a latent site"):
+        initialize_model(KEY, lambda: numpyro.sample("row", Density(orders)))
+    assert Density(orders).support(np.array([1, np.nan, 3.5, 0]))
 
 
 def test_the_transform_turns_uniform_rows_into_the_density(deep):

@@ -18,6 +18,7 @@ from jaxrfde import tables
 
 KEY, N = jax.random.key(0), 2000
 slow = pytest.mark.slow
+pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
 _rng = np.random.default_rng(0)
 
 
@@ -25,9 +26,9 @@ def fit(frame, **settings):
     return tables.fit(KEY, frame, **{"effort": 0.3} | settings)
 
 
-def copy_of(rng, columns):
+def copy_of(rng, columns, **settings):
     frame = pd.DataFrame(columns | {"a": rng.normal(size=N), "b": rng.random(N)})
-    samples = tables.sample(KEY, fit(frame), 5000)
+    samples = tables.sample(KEY, fit(frame, **settings), 5000)
     pd.testing.assert_series_equal(samples.dtypes, frame.dtypes)
     return samples
 
@@ -55,10 +56,11 @@ def shops():
 
 def test_kinds_are_inferred_and_dtypes_come_back():
     model, samples = shops()
-    kinds = ["number", "category", "category", "number", "integer", "category", "number", "integer"]
+    kinds = ["number", "category", "category", "number", "integer", "category", "number", "key"]
     assert tables.kinds(model) == dict(zip(SHOPS, kinds, strict=True))
     pd.testing.assert_series_equal(samples.dtypes, SHOPS.dtypes)
-    pd.testing.assert_frame_equal(tables.decode(model, tables.encode(model, SHOPS)), SHOPS)
+    again = tables.decode(model, tables.encode(model, SHOPS))
+    pd.testing.assert_frame_equal(again.assign(id=SHOPS.id), SHOPS)
     pd.testing.assert_frame_equal(tables.sample(KEY, model, 0), SHOPS[:0])
 
 
@@ -68,8 +70,7 @@ def test_samples_keep_spikes_signs_steps_and_digits():
     assert (samples[["amount", "income", "price"]] >= 0).all().all()
     assert (samples.price == samples.price.round(2)).all()
     assert samples["count"].min() == 1
-    assert samples.id.nunique() > 1700
-    assert abs(samples.id - 4_100_001_000).max() < 1100
+    assert len(set(samples.id) - set(SHOPS.id)) == len(samples)
 
 
 def test_gaps_and_labels_keep_their_company():
@@ -123,7 +124,7 @@ def test_columns_are_drawn_beside_their_samples():
     from jaxrfde import plot
 
     axes = plot.columns(SHOPS, shops()[1]).ravel()
-    assert [ax.get_title().split()[0] for ax in axes] == list(SHOPS)
+    assert [ax.get_title().split()[0] for ax in axes if ax.get_title()] == list(SHOPS)[:-1]
     widths = sorted(bar.get_width() for bar in axes[2].containers[0])
     np.testing.assert_allclose(widths, sorted(SHOPS.region.value_counts(normalize=True)))
 
@@ -148,7 +149,7 @@ def test_an_end_follows_its_start(rng, as_dates):
         }
     samples = copy_of(rng, columns)
     days = (samples.end - samples.start) / (pd.Timedelta(days=1) if as_dates else 1)
-    assert (days < 0).mean() < 0.01
+    assert days.min() == 0
     assert days.mean() == pytest.approx(7 / 3, abs=0.4)
 
 
@@ -182,9 +183,11 @@ def test_long_integers_and_long_spikes_keep_every_digit(rng):
     samples = copy_of(
         rng,
         {"wide": rng.integers(0, 2**53, N), "top": 2**53 - rng.permutation(N), "capped": capped},
+        kinds={"top": "integer"},
     )
     assert (samples.wide % 2).mean() == pytest.approx(0.5, abs=0.05)
     assert samples.top.nunique() > 1700
+    assert abs(samples.top - (2**53 - 1000)).max() < 1100
     assert (samples.capped == cap).mean() == pytest.approx(0.5, abs=0.04)
 
 
@@ -210,21 +213,25 @@ def test_probabilities_sum_to_one_and_samples_follow_them(rng):
 
 
 @slow
-def test_keys_and_free_text_are_left_out(tmp_path):
-    frame = SHOPS[["price", "region"]].assign(email=[f"secret{k}@example.org" for k in range(N)])
-    with pytest.warns(UserWarning, match="'email' is left out"):
-        model = fit(frame, effort=0.01)
-    assert list(tables.sample(KEY, model, 3)) == ["price", "region"]
-    rf.save(tmp_path / "m.npz", model)
-    for encoding in ("utf-8", "utf-32-le"):
-        assert "secret".encode(encoding) not in (tmp_path / "m.npz").read_bytes()
+def test_an_order_holds_in_digits_that_float32_lacks(rng):
+    start = pd.Timestamp("2016") + pd.to_timedelta(rng.integers(0, 8 * 365 * 86400, N), "s")
+    frame = pd.DataFrame(
+        {"start": start, "end": start + pd.to_timedelta(rng.integers(30, 601, N), "s")}
+    )
+    model = fit(frame.assign(a=rng.normal(size=N), b=rng.random(N)))
+    samples = tables.sample(KEY, model, 20_000)
+    assert (samples.end > samples.start).all()
+    assert (samples.end - samples.start).median().total_seconds() == pytest.approx(315, rel=0.25)
+    for name in ("start", "end"):
+        filled = tables.impute(KEY, model, samples[:2000].assign(**{name: None}), draw=True)
+        assert (filled.end > filled.start).all()
 
 
 @slow
 def test_the_rarest_labels_share_their_probability():
     labels = np.r_[np.arange(1200).repeat(2), np.arange(999)]
     frame = pd.DataFrame({"code": labels})
-    model = fit(frame, kinds={"code": "category"}, effort=0.01)
+    model = fit(frame, kinds={"code": "category"}, effort=0.01, min_count=1)
     shares = np.exp(tables.log_prob(model, pd.DataFrame({"code": range(1200)})))
     assert shares.sum() == pytest.approx(1, abs=1e-3)
     assert np.ptp(shares[999:]) == 0
@@ -268,7 +275,7 @@ FRAMES = {
 @pytest.mark.parametrize("library", FRAMES)
 def test_each_library_gets_its_own_dtypes_back(library, tmp_path):
     frame = FRAMES[library]()
-    rf.save(tmp_path / "m.npz", fit(frame, effort=0.01))
+    rf.save(tmp_path / "m.npz", fit(frame, effort=0.01, min_count=1))
     model = rf.load(tmp_path / "m.npz")
     dtypes = lambda own: own.schema if hasattr(own, "schema") else own.dtypes.to_dict()
     samples, filled = tables.sample(KEY, model, 200), tables.impute(KEY, model, frame)
@@ -310,6 +317,7 @@ def test_a_handful_of_rows_gives_a_proper_model(rows):
     model = fit(frame)
     samples = tables.sample(KEY, model, 100)
     assert np.isfinite(tables.log_prob(model, pd.concat([frame, samples]))).all()
+    assert samples.label.isna().all()
     assert samples.k.notna().all()
 
 
@@ -328,6 +336,7 @@ def test_a_handful_of_rows_gives_a_proper_model(rows):
         (pd.DataFrame({"x": ["a"]}), {"kinds": {"x": "number"}}, "column 'x' should hold numbers"),
         (pd.DataFrame({"x": [1]}), {"bounds": {"x": (2, 3)}}, "column 'x' has values outside"),
         (pd.DataFrame({"x": [1]}), {"target": "y"}, "target 'y'"),
+        (pd.DataFrame({"x": [1]}), {"min_count": 0}, "min_count must be between 1"),
         (np.zeros((3, 2)), {}, "must be a pandas, Polars or Arrow table"),
     ],
 )

@@ -8,12 +8,11 @@ from jax import Array
 
 from jaxrfde._columns import network, trees
 from jaxrfde._columns.head import LIMIT, Context, Head, Place, log_gap_or_not
-from jaxrfde._columns.inputs import Inputs
+from jaxrfde._columns.inputs import OWN_INPUTS, Inputs
 from jaxrfde._columns.splitting import Trees
+from jaxrfde._columns.trends import Trend
 from jaxrfde._core.arrays import product, take, unfused
 from jaxrfde._core.pytree import pytree, saved_as
-
-OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
 @saved_as("guide", slopes="slopes", spread="spread", networks="networks", shifters="shifters")
@@ -47,7 +46,14 @@ class Fences:
         return floors.max(0), ceilings.min(0)
 
 
-@saved_as("reading", inputs="inputs", tree_inputs="tree_inputs", fences="fences", guide="guide")
+@saved_as(
+    "reading",
+    inputs="inputs",
+    tree_inputs="tree_inputs",
+    fences="fences",
+    guide="guide",
+    trend="trend",
+)
 @pytree
 class Reading:
     """How a column reads the others."""
@@ -56,6 +62,7 @@ class Reading:
     tree_inputs: Inputs
     fences: Fences
     guide: Guide
+    trend: Trend | None = None  # a number's
 
     def plain_inputs(self, traits: Array) -> Array:
         return self.inputs.read(traits).at[0].set(1)
@@ -75,7 +82,8 @@ class Reading:
         return prediction
 
     def context(self, traits: Array, prediction: Array) -> Context:
-        return Context(prediction, self.guide.spread, *self.fences.read(traits))
+        drift = None if self.trend is None else self.trend.read(traits)
+        return Context(prediction, self.guide.spread, *self.fences.read(traits), drift)
 
     def for_trees(self, traits: Array, prediction: Array) -> Array:
         return self.tree_inputs.read(traits).at[0].set(jax.nn.sigmoid(prediction[1]))

@@ -14,7 +14,7 @@ from jaxrfde._columns import network, trees
 from jaxrfde._columns.boosting import boost
 from jaxrfde._columns.conditional import Guide
 from jaxrfde._columns.lesson import LIGHT, SURVEY_ROWS, Lesson, Sizes, Table
-from jaxrfde._columns.reading import regress
+from jaxrfde._columns.regression import regress
 from jaxrfde._columns.splitting import Trees, no_trees
 from jaxrfde._core.arrays import product, take
 from jaxrfde._core.programs import each, program, repeat

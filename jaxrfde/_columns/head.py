@@ -29,6 +29,14 @@ class Traits(NamedTuple):
 GAP, PLAIN = -1, -2
 
 
+class Drift(NamedTuple):
+    """What follows for a number when the columns that it reads leave their range."""
+
+    shift: Array  # in its own units
+    distance: Array  # beyond the ranges, in their lengths
+    spread: Array  # of the line that gives the shift
+
+
 class Context(NamedTuple):
     """What is known of a value before its network runs."""
 
@@ -36,6 +44,7 @@ class Context(NamedTuple):
     spread: Array  # (2,), around that
     floor: Array  # (n,), from the columns that it never passes
     ceiling: Array
+    drift: Drift | None
 
 
 class Place(NamedTuple):

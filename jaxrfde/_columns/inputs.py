@@ -14,6 +14,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 TRAITS = len(Traits._fields)
 CODE, SCORE, RANK, VALUE = range(TRAITS)
 EQUALS, LINE, RAMP, WAVE = range(4)
+OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
 _TARGET_BINS = 16
 
 

@@ -19,7 +19,7 @@ def label_outputs(labels: int) -> int:
     return next(size for size in (32, 128, MOST_LABELS + 1) if labels < size)
 
 
-@saved_as("labels", prior="prior", ranks="ranks", count="count")
+@saved_as("labels", prior="prior", ranks="ranks", count="count", has_pool="has_pool")
 @pytree
 class Labels(Head):
     has_scales: ClassVar[bool] = False
@@ -27,6 +27,7 @@ class Labels(Head):
     prior: Array
     ranks: Array  # of each label, if the rows were sorted by code
     count: Array
+    has_pool: Array  # if so, the last code stands for labels whose names were not kept
 
     def traits(self, x: Array) -> Traits:
         code, nothing = self._code(x), jnp.full_like(x, jnp.nan)
@@ -57,9 +58,18 @@ class Labels(Head):
         return ends[jnp.clip(x + 1, 0, len(shares)).astype(jnp.int32), np.arange(ends.shape[1])]
 
     def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
+        """The pool's place is shared out among the labels that have names."""
         shares = _shares(outputs)
+        is_pool = self.has_pool & (_codes(shares) == self.count - 1)
+        pool, shares = jnp.where(is_pool, shares, 0).sum(0), jnp.where(is_pool, 0, shares)
         starts = product(jnp.tri(len(shares), k=-1, dtype=shares.dtype), shares)
-        return lambda u: jnp.where((starts <= u) & (shares > 0), _codes(shares), 0).max(0)
+        named = shares.sum(0)
+
+        def value(u: Array) -> Array:
+            u = jnp.where((pool > 0) & (u > named), (u - named) / (pool + TINY) * named, u)
+            return jnp.where((starts <= u) & (shares > 0), _codes(shares), 0).max(0)
+
+        return value
 
     def log_broad(self, x: Array) -> Array:
         """Whatever is not a label's code counts as one more label."""
@@ -72,13 +82,14 @@ class Labels(Head):
         return jnp.where(is_code & ~jnp.isnan(take(self.ranks, code)), code, -1)
 
 
-def fit_labels(x: Array, weights: Array, count: Array, outputs: int) -> Labels:
+def fit_labels(x: Array, weights: Array, count: Array, has_pool: Array, outputs: int) -> Labels:
     codes = jnp.clip(jnp.nan_to_num(x).astype(jnp.int32), 0, outputs - 2)
     counts = add_at(jnp.zeros(outputs - 1, x.dtype), codes, jnp.where(jnp.isnan(x), 0, weights))
     ranks = jnp.where(counts > 0, (jnp.cumsum(counts) - counts / 2) / counts.sum(), jnp.nan)
     # A column of gaps alone still needs a label, for its probabilities to be defined.
     counts = counts.at[0].add(counts.sum() == 0)
-    return Labels(jnp.append(gap_odds(x, weights), log_odds(counts, counts.sum())), ranks, count)
+    prior = jnp.append(gap_odds(x, weights), log_odds(counts, counts.sum()))
+    return Labels(prior, ranks, count, has_pool)
 
 
 def _shares(outputs: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxrfde._columns import network
 from jaxrfde._columns.conditional import Guide, Reading
-from jaxrfde._columns.inputs import RANK, TRAITS, Inputs, evidence
+from jaxrfde._columns.inputs import RANK, TRAITS, VALUE, Inputs, evidence
 from jaxrfde._columns.reading import best_inputs, best_tree_inputs, find_fences
 from jaxrfde._core.arrays import product
 from jaxrfde._core.programs import program
@@ -28,11 +28,14 @@ class Table(NamedTuple):
     traits: Array  # (TRAITS · d, n)
     weights: Array
     folds: Array
+    least_share: Array  # of the folds, to hold out
     is_held: Array | None  # the caller's validation rows
     inputs: Inputs
     offsets: Array  # (2, d)
     steps: Array  # of the columns' values
     may_fence: Array  # (d,)
+    edges: Array  # (d, 2), of the numbers
+    is_pulled_in: Array  # (d, n): whether a value was moved to an edge
 
 
 class Sizes(NamedTuple):
@@ -76,7 +79,9 @@ class Lesson(NamedTuple):
 @program("sizes", light_below=LIGHT, level=1)
 def make_lesson(table: Table, task: Task, *, sizes: Sizes) -> Lesson:
     dtype, j = table.weights.dtype, task.column
-    training, held_out = hold_out(table.weights, table.folds, task.turn, table.is_held)
+    training, held_out = hold_out(
+        table.weights, table.folds, task.turn, table.is_held, table.least_share
+    )
     picked, shares = thin(training, SURVEY_ROWS, task.turn)
     some = table.traits[:, picked]
     strength = evidence(table.inputs.read(some), some[TRAITS * j + RANK], shares)
@@ -84,7 +89,8 @@ def make_lesson(table: Table, task: Task, *, sizes: Sizes) -> Lesson:
     tree_inputs, tree_odds = best_tree_inputs(table.inputs, strength, task.is_known)
     offsets = (table.offsets - table.offsets[:, j, None]).sum(0)
     may_fence = task.is_known & table.may_fence & table.may_fence[j]
-    fences = find_fences(table.traits, j, table.weights, may_fence, offsets, table.steps[j])
+    true_values = jnp.where(table.is_pulled_in, jnp.nan, table.traits[VALUE::TRAITS])
+    fences = find_fences(true_values, j, table.weights, may_fence, offsets, table.steps[j])
     guide = Guide(jnp.zeros((2, sizes.inputs), dtype), jnp.array([1, np.pi / 3**0.5], dtype))
     reading = Reading(inputs, tree_inputs, fences, guide)
     variance = 2 + product(reading.plain_inputs(some) ** 2, shares / shares.sum()).sum()

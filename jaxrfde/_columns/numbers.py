@@ -5,11 +5,11 @@ from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrfde._columns.head import GAP, NEVER, PLAIN, TINY, Context, Head, Place, Traits
 from jaxrfde._columns.logistics import Logistics, truncated
-from jaxrfde._columns.scales import Clock, Curve, Ranks, Span, curve_span, logit, rank_span
+from jaxrfde._columns.scales import Clock, Curve, Move, Ranks, Span, curve_span, logit, rank_span
 from jaxrfde._core.arrays import add_up, select, take
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._data.columns import Lattice
@@ -50,7 +50,9 @@ class _Law(NamedTuple):
     step="step",
     phase="phase",
     bounds="bounds",
+    caps="caps",
     limits="limits",
+    edges="edges",
     spikes="spikes",
     clock="clock",
     curve="curve",
@@ -65,16 +67,23 @@ class Numbers(Head):
     step: Array
     phase: Array
     bounds: Array  # (2,), the caller's
-    limits: Array  # (2,), of what is sampled
+    caps: Array  # (2,), that only a sentinel spike passes
+    limits: Array  # (2,), far out in the tails, of what is sampled; a trend moves them
+    edges: Array  # (2,), of the range that training saw
     spikes: Array  # in order, and then infinities
     clock: Clock | None
     curve: Curve
     ranks: Ranks
     is_smooth: Array  # if so, both scales are the score
 
+    def pull_in(self, x: Array) -> Array:
+        """To the edges, unless it is a spike."""
+        is_inside = (x >= self.edges[0] - self.step / 4) & (x <= self.edges[1] + self.step / 4)
+        return jnp.where(is_inside | (self._spike(x)[0] != PLAIN), x, jnp.clip(x, *self.edges))
+
     def traits(self, x: Array) -> Traits:
         is_gap, value = jnp.isnan(x), self._snap(jnp.nan_to_num(x))
-        time, _ = self._read_clock(value)
+        time, _ = self._read_clock(self.pull_in(value))
         score = self.curve.at(time)[0]
         rank = jnp.where(
             self.is_smooth,
@@ -84,9 +93,9 @@ class Numbers(Head):
         code = jnp.where(is_gap, GAP, self._spike(value)[0]).astype(x.dtype)
         return Traits(code, *(jnp.where(is_gap, jnp.nan, a) for a in (score, rank, value)))
 
-    def on_scales(self, x: Array) -> Array:
+    def on_scales(self, x: Array, move: Move | None = None) -> Array:
         """`(2, n)`: where points lie on both."""
-        time, _ = self._read_clock(x)
+        time, _ = self._read_clock(x, move)
         score = self.curve.at(time)[0]
         return jnp.stack([score, jnp.where(self.is_smooth, score, logit(self.ranks.at(time)[0]))])
 
@@ -97,17 +106,15 @@ class Numbers(Head):
         excess = jnp.where(
             spike == PLAIN, 0, jnp.exp(take(self.prior[-SPIKES:], jnp.maximum(spike, 0)))
         )
-        weights = jnp.where(jnp.isnan(x), 0, weights) / jnp.maximum(excess / 0.03, 1)
+        is_used = (x >= self.limits[0]) & (x <= self.limits[1])
+        weights = jnp.where(is_used, weights, 0) / jnp.maximum(excess / 0.03, 1)
         return jnp.clip(self.on_scales(value), -10, 10), weights
 
     def observe(self, x: Array, context: Context, own_weight: Array | None = None) -> Observed:
-        x, (lo, hi) = self._snap(jnp.nan_to_num(x)), self._reach(context)
-        time, pace = self._read_clock(x)
-        rank, slope, rows = self.ranks.at(time)
-        smooth, ranked = (
-            curve_span(self.curve, time, self.step * pace),
-            rank_span(rank, slope, self.step * pace),
-        )
+        x, move = self._snap(jnp.nan_to_num(x)), self._move(context)
+        (lo, hi, least, most), (time, pace) = self._reach(context), self._read_clock(x, move)
+        smooth = curve_span(self.curve, time, self.step * pace)
+        ranked, rows = rank_span(self.ranks, time, self.step * pace)
         if own_weight is not None:  # a histogram overrates the rows that built it
             others = jnp.clip(1 - jnp.minimum(own_weight, 1) / rows, 0.1, 1)
             ranked = ranked._replace(log_slope=ranked.log_slope + jnp.log(others))
@@ -120,15 +127,15 @@ class Numbers(Head):
         # Without a step, a spike is a point, where a density has no mass.
         has_mass = is_within & (pace > 0) & ((self.step > 0) | (spike == PLAIN))
         log_slope = jnp.where(has_mass, spans.log_slope + jnp.log(jnp.maximum(pace, TINY)), NEVER)
-        counts = spike, below, self._spike(lo)[1], (self.spikes[:, None] <= hi).sum(0) - 1
+        counts = spike, below, self._spike(least)[1], (self.spikes[:, None] <= most).sum(0) - 1
         log_step = jnp.full_like(x, jnp.log(jnp.where(self.step > 0, self.step, 1)))
         return Observed(
             spans.start,
             spans.width,
             log_slope,
             context.prediction,
-            self.on_scales(lo),
-            self.on_scales(hi),
+            self.on_scales(lo, move),
+            self.on_scales(hi, move),
             *(a.astype(x.dtype) for a in (*counts, log_step)),
         )
 
@@ -138,7 +145,7 @@ class Numbers(Head):
 
     def place(self, outputs: Array, context: Context, x: Array) -> Place:
         observed = self.observe(x, context)
-        law = _law(outputs, observed, context.spread)
+        law = _law(self._fade_spikes(outputs, context), observed, context.spread)
         log_density = _log_density(law, observed)
         start = _body_cdf(law, observed.start) + _spikes_where(law, observed.spikes_below > _SPIKE)
         has_width = (self.step > 0) | (observed.spike != PLAIN)
@@ -146,11 +153,12 @@ class Numbers(Head):
         return Place(start, jnp.where(has_width, width, 0), log_density)
 
     def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
-        x = jnp.clip(x, self.limits[0] - self.step - abs(self.limits[0]) - 1, self.limits[1])
+        _, _, least, most = self._reach(context)
+        x = jnp.clip(x, least - self.step - abs(least) - 1, most)
         return self._cdf_for(outputs, context)(self._edges(x, x)[1])
 
     def value_at(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
-        (lo, hi), cdf = self._reach(context), self._cdf_for(outputs, context)
+        (_, _, lo, hi), cdf = self._reach(context), self._cdf_for(outputs, context)
         at_lo, inward = cdf(lo), self.step / 4  # so that an end rounds to the step inside it
 
         def value(u: Array) -> Array:
@@ -163,9 +171,10 @@ class Numbers(Head):
 
     def _cdf_for(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
         """Before rounding to steps."""
-        law = _law(outputs, self.observe(self._reach(context)[0], context), context.spread)
+        observed, move = self.observe(self._reach(context)[0], context), self._move(context)
+        law = _law(self._fade_spikes(outputs, context), observed, context.spread)
         return lambda x: (
-            _body_cdf(law, self.on_scales(x)) + _spikes_where(law, self.spikes[:, None] <= x)
+            _body_cdf(law, self.on_scales(x, move)) + _spikes_where(law, self.spikes[:, None] <= x)
         )
 
     def log_broad(self, x: Array) -> Array:
@@ -189,11 +198,56 @@ class Numbers(Head):
         log_density = jnp.where(is_point, NEVER, jnp.log(density) - far + span.log_slope)
         return jnp.where(is_inside, log_density, -jnp.inf)
 
-    def _reach(self, context: Context) -> tuple[Array, Array]:
-        """Each row's limits. A floor or a ceiling that would leave no room is ignored."""
+    def _reach(self, context: Context) -> tuple[Array, Array, Array, Array]:
+        """Each row's limits; and the same, widened to take in any sentinels.
+
+        A floor or a ceiling that would leave no room is ignored.
+        """
+        (lo, hi), move = self.limits, self._move(context)
+        if move is not None:
+            lo, hi = (self._moved_limit(end, lax.stop_gradient(move)) for end in self.limits)
         floor, ceiling = self._edges(context.floor, context.ceiling)
-        lo = jnp.where((floor > self.limits[0]) & (floor < self.limits[1]), floor, self.limits[0])
-        return lo, jnp.where((ceiling < self.limits[1]) & (ceiling > lo), ceiling, self.limits[1])
+        last = jnp.where(jnp.isfinite(self.spikes), self.spikes, -jnp.inf).max()
+        least = jnp.minimum(lo, self.spikes[0] - self.step / 2)
+        most = jnp.maximum(hi, last + self.step / 2)
+        least = jnp.where((floor > least) & (floor < hi), floor, least)
+        lo = jnp.maximum(lo, least)
+        most = jnp.where((ceiling < most) & (ceiling > lo), ceiling, most)
+        return lo, jnp.minimum(hi, most), least, most
+
+    def _moved_limit(self, limit: Array, move: Move) -> Array:
+        """By whole steps. A cap that it rested on still holds."""
+        distance = jnp.clip(move.forth(limit) - limit, -1e37, 1e37)
+        distance = snap(Lattice(self.step, 0 * self.phase), distance)
+        return jnp.clip(limit + distance, *self.caps)
+
+    def _move(self, context: Context) -> Move | None:
+        """The drift, short of taking the prediction past a cap."""
+        if context.drift is None:
+            return None
+        drift, (centre, spread) = context.drift, self._expectation(context)
+        shift = jnp.clip(drift.shift, self.caps[0] - centre, self.caps[1] - centre)
+        far, ratio = (jnp.minimum(a, 1e3) for a in (drift.distance, drift.spread / spread))
+        # In the line's variances: one at once, since the edge is where a fit is least sure, and
+        # more as the level and the slope have room to wander.
+        doubt = far / (far + 0.005) + 3 * far * (1 + far)
+        return Move(centre, shift, jnp.sqrt(1 + ratio**2 * doubt))
+
+    def _expectation(self, context: Context) -> tuple[Array, Array]:
+        """The prediction and its spread, in the column's units."""
+        centre = jnp.clip(self.curve.value_at(context.prediction[0]), *self.limits)
+        return centre, context.spread[0] * jnp.exp(-self.curve.at(centre)[1])
+
+    def _fade_spikes(self, outputs: Array, context: Context) -> Array:
+        """Spikes stay where they are, so those within the range fade as a trend leaves them."""
+        if context.drift is None:
+            return outputs
+        distance = jnp.minimum(abs(context.drift.shift) / self._expectation(context)[1], 5)
+        is_inner = (self.spikes > self.edges[0]) & (self.spikes < self.edges[1])
+        has_body = self.prior[1] > NEVER / 2
+        return outputs.at[:, -SPIKES:].add(
+            jnp.where(is_inner & has_body, -1, 0)[:, None] * distance**2
+        )
 
     def _edges(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         return step_edges(Lattice(self.step, self.phase), lo, hi)
@@ -207,8 +261,10 @@ class Numbers(Head):
         is_spike = abs(take(self.spikes, jnp.minimum(below, SPIKES - 1)) - x) <= self.step / 4
         return jnp.where(is_spike, below, PLAIN), below
 
-    def _read_clock(self, x: Array) -> tuple[Array, Array]:
-        return (x, jnp.ones_like(x)) if self.clock is None else self.clock.read(x)
+    def _read_clock(self, x: Array, move: Move | None = None) -> tuple[Array, Array]:
+        """What the scales see of a value, and its slope."""
+        time, pace = (x, jnp.ones_like(x)) if self.clock is None else self.clock.read(x)
+        return (time, pace) if move is None else (move.back(time), pace / move.stretch)
 
 
 _SPIKE = np.arange(SPIKES)[:, None]

@@ -53,6 +53,10 @@ class Curve:
         log_slope = jnp.log(self.gain) + jnp.log(self.rate) - jnp.log(jnp.hypot(1, t))
         return (jnp.arcsinh(t) - self.shift) * self.gain, log_slope
 
+    def value_at(self, score: Array) -> Array:
+        t = jnp.sinh(jnp.clip(score / self.gain + self.shift, -80, 80))
+        return self.centre + t / self.rate
+
 
 def fit_curve(quantiles: Array, least_width: Array) -> Curve:
     """The one that makes these evenly spaced quantiles most nearly normal."""
@@ -60,6 +64,7 @@ def fit_curve(quantiles: Array, least_width: Array) -> Curve:
     quartiles = jnp.maximum(quantiles[3 * k // 4] - quantiles[k // 4], least_width)
     centres = quantiles[np.array([0, k // 2, -1])].repeat(len(_WIDTHS))
     rates = 1 / jnp.maximum(quartiles * np.tile(_WIDTHS, 3).astype(quantiles.dtype), least_width)
+    centres = jnp.round(centres * rates * 4) / (rates * 4)  # or it would be a row's own value
     scores, log_slopes = Curve(centres[:, None], rates[:, None], 0 * rates[0], rates[0] ** 0).at(
         quantiles
     )
@@ -93,6 +98,21 @@ class Ranks:
         )
 
 
+class Move(NamedTuple):
+    """Stretches a column's values about a centre, and shifts them. Rest is exact."""
+
+    centre: Array
+    shift: Array
+    stretch: Array
+
+    def forth(self, x: Array) -> Array:
+        return x + self.shift + (x - self.centre) * (self.stretch - 1)
+
+    def back(self, x: Array) -> Array:
+        x = jnp.clip(x, -2 * _LARGEST, 2 * _LARGEST) - self.shift
+        return jnp.where(self.stretch == 1, x, self.centre + (x - self.centre) / self.stretch)
+
+
 class Span(NamedTuple):
     """What a step of the column, or a point of it, becomes on one scale."""
 
@@ -106,14 +126,15 @@ def curve_span(curve: Curve, middle: Array, width: Array) -> Span:
     return _span(start, end, curve.at(middle)[1], width)
 
 
-def rank_span(rank: Array, slope: Array, width: Array) -> Span:
-    """From the rank in the middle of the step."""
-    start, end = (logit(rank + sign * slope * width / 2) for sign in (-1, 1))
+def rank_span(ranks: Ranks, middle: Array, width: Array) -> tuple[Span, Array]:
+    """Also returns the rows in the middle's bin."""
+    found = ranks.at(jnp.stack([middle, middle - width / 2, middle + width / 2]))
+    (rank, slope, rows), (start, end) = (own[0] for own in found), logit(found[0][1:])
     inner = _RANK_MARGIN + (1 - 2 * _RANK_MARGIN) * rank
     log_slope = jnp.log(jnp.maximum(slope, 1e-37) * (1 - 2 * _RANK_MARGIN)) - jnp.log(
         inner * (1 - inner)
     )
-    return _span(start, end, log_slope, width)
+    return _span(start, end, log_slope, width), rows
 
 
 def logit(rank: Array) -> Array:

@@ -10,20 +10,26 @@ from jax import Array
 
 from jaxrfde._columns import network, questions, trees
 from jaxrfde._columns.boosting import boost
-from jaxrfde._columns.conditional import (
-    OWN_INPUTS,
-    Conditional,
-    Reading,
-    outputs_of,
-    prediction_inputs,
-)
+from jaxrfde._columns.conditional import Conditional, Reading, outputs_of, prediction_inputs
 from jaxrfde._columns.guiding import fit_guide
 from jaxrfde._columns.head import Head, log_gap_or_not
-from jaxrfde._columns.lesson import BLOCK, LIGHT, Lesson, Sizes, Table, Task, make_lesson
+from jaxrfde._columns.inputs import OWN_INPUTS, Inputs
+from jaxrfde._columns.lesson import (
+    BLOCK,
+    LIGHT,
+    SURVEY_ROWS,
+    Lesson,
+    Sizes,
+    Table,
+    Task,
+    make_lesson,
+)
 from jaxrfde._columns.splitting import Trees, no_trees
+from jaxrfde._columns.trends import Trend, fit_trend
 from jaxrfde._core.arrays import scramble, take
 from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.programs import array_module, between_programs, each, program, repeat, to_device
+from jaxrfde._data.thinning import thin
 from jaxrfde._triangular import optimiser
 from jaxrfde._triangular.optimiser import Pace, Progress
 
@@ -70,7 +76,9 @@ def fit_conditional(
         networks, scores = each(lambda i: train(lesson, i), len(sizes.lengths), work)
         networks = networks[array_module().argsort(-scores, stable=True)[: sizes.networks]]
     room = no_trees(sizes.layers, sizes.depth, trees.PIECES, True, x.dtype)
-    fitted = Conditional(between_programs(lesson.reading), networks, room)
+    trend = _fit_trend(table, plain.reading.inputs, task.column) if head.has_scales else None
+    reading = dataclasses.replace(lesson.reading, trend=trend)
+    fitted = Conditional(between_programs(reading), networks, room)
     if sizes.layers and not is_filler:
         fitted = dataclasses.replace(fitted, trees=_grow_trees(fitted, table, head, x, lesson))
     if is_guided and sizes.refits and table.is_held is None:
@@ -108,6 +116,13 @@ def _grow_trees(fitted: Conditional, table: Table, head: Head, x: Array, lesson:
         lesson.tree_odds,
         *weights,
     )
+
+
+@program(light_below=LIGHT, level=1)
+def _fit_trend(table: Table, inputs: Inputs, j: Array) -> Trend:
+    weights = table.weights if table.is_held is None else jnp.where(table.is_held, 0, table.weights)
+    picked, shares = thin(weights, SURVEY_ROWS)
+    return fit_trend(inputs, table.traits[:, picked], table.edges, j, shares)
 
 
 @program()

@@ -44,6 +44,11 @@ class Model(Fitted, abc.ABC):
     def _sample(self, key: Array, n: int) -> AnyArray:
         """n centred rows. More rows only add to them."""
 
+    @property
+    def _is_discrete(self) -> bool:
+        """Whether some column keeps to values, such as codes, between which there are none."""
+        return False
+
     def _mass_below(self, x: Array) -> Array:
         """Of a model of one column, from `(n, 1)` rows within its bounds."""
         raise TypeError(f"{type(self).__name__} has no CDF")

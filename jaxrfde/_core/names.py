@@ -1,4 +1,4 @@
-"""Matches a data frame's columns to a model's, by name."""
+"""Matches a data frame's columns to a model's by name, and its rows to another argument's."""
 
 import warnings
 from typing import Any
@@ -48,6 +48,20 @@ def find_places(name: str, x: Any, names: Names | None) -> list[int] | None:
         if len(places[wanted]) > 1:
             raise ValueError(f"{name} has more than one column named {wanted!r}")
     return [places[wanted][0] for wanted in names]
+
+
+def check_same_index(name: str, x: Any, other_name: str, other: Any) -> None:
+    """Rows pair by position, so pandas indexes that would pair them otherwise are refused."""
+    if not (hasattr(x, "iloc") and hasattr(other, "iloc")) or len(x) != len(other):
+        return
+    a, b = x.index, other.index
+    is_default = lambda index: list(index) == list(range(len(index)))
+    if a.equals(b) or ((is_default(a) or is_default(b)) and set(a) != set(b)):
+        return
+    raise ValueError(
+        f"the index of {other_name} is not that of {name}, in the same order; "
+        f"use {other_name}.loc[{name}.index], or {other_name}.to_numpy() to pair rows by position"
+    )
 
 
 def _labels(x: Any) -> list[Any] | None:

@@ -43,26 +43,34 @@ class SortedColumn(NamedTuple):
         return self.values[jnp.clip(i, 0, last)]
 
 
+class Entropy(NamedTuple):
+    """Sums over the columns, which are infinite if one looks like a continuum."""
+
+    weighted: Array
+    unweighted: Array  # with every distinct row counted once
+
+
 def sort_columns(x: Array, weights: Array) -> SortedColumn:
     """A stack of them."""
     return jax.vmap(sort_column, (1, None))(x, weights)
 
 
-def entropy(columns: SortedColumn) -> Array:
-    """The sum of the columns' entropies; infinite if one looks like a continuum.
-
-    The rows are distinct. A column is no continuum if it has few values, or even steps, or ties.
-    """
+def entropy(columns: SortedColumn) -> Entropy:
+    """The rows are distinct. A column is no continuum if it has few values, even steps, or ties."""
 
     def of_one(column: SortedColumn) -> Array:
         gaps, is_gap, usual = _gaps(column)
-        n_gaps, rows = is_gap.sum(), jnp.isfinite(column.values).sum()
+        is_real = jnp.isfinite(column.values)
+        n_gaps, rows = is_gap.sum(), is_real.sum()
         is_even = 2 * (is_gap & (abs(gaps - usual) < usual / 50)).sum() >= n_gaps
-        shares = jnp.diff(column.running) / column.running[-1]
-        own = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum()
+        place = jnp.arange(1, len(gaps) + 1, dtype=gaps.dtype)
+        ties_end = lax.cummax(jnp.where(is_real & (gaps > 0), place, 0))
+        running = jnp.stack([column.running, jnp.pad(ties_end, (1, 0))])
+        shares = jnp.diff(running) / running[:, -1:]
+        own = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(1)
         return jnp.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, jnp.inf)
 
-    return jax.vmap(of_one)(columns).sum()
+    return Entropy(*jax.vmap(of_one)(columns).sum(0))
 
 
 def fit_columns(

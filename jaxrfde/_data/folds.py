@@ -21,7 +21,11 @@ def fold_positions(key: Array, weights: Array) -> Array:
 
 
 def hold_out(
-    weights: Array, folds: Array, turn: ArrayLike = 0.0, is_given: Array | None = None
+    weights: Array,
+    folds: Array,
+    turn: ArrayLike = 0.0,
+    is_given: Array | None = None,
+    least_share: ArrayLike = 0.0,
 ) -> tuple[Array, Array]:
     """The weights of the rows to train on, and of those to stop on.
 
@@ -31,6 +35,7 @@ def hold_out(
     is_held = is_given
     if is_held is None:
         rows = (weights > 0).sum()
-        share = jnp.where(rows < _LEAST_ROWS, 0, jnp.clip(_WANTED_ROWS / rows, *_SHARES))
+        share = jnp.maximum(jnp.clip(_WANTED_ROWS / rows, *_SHARES), least_share)
+        share = jnp.where(rows < _LEAST_ROWS, 0, share)
         is_held = (folds + turn) % 1 < share
     return jnp.where(is_held, 0, weights), jnp.where(is_held, weights, 0)

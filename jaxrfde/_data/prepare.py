@@ -21,7 +21,7 @@ from jaxrfde._data.repeats import (
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 
-_ROOM_FOR_COUNTS = 4096
+ROOM_FOR_COUNTS = 4096
 
 
 class Survey(NamedTuple):
@@ -62,7 +62,7 @@ def survey(data: TrainingRows, most: int | None = None, *, fill_box: bool = True
     picked, shares = thin(totals, SAMPLE_ROWS)
     sample = columns.sort_columns(whole(x[picked]), shares)
     sampled_share = (weights > 0).sum(dtype=x.dtype) / n_real
-    repeats = weigh_repeats(first, totals, columns.entropy(sample), sampled_share)
+    repeats = weigh_repeats(first, weights, totals, columns.entropy(sample), sampled_share)
     counts = jnp.where(shares > 0, take(repeats.counts, picked), 0).sum()
     fitted = columns.fit_columns(sample, counts, data, fill_box)
     return Survey(x, weights, repeats, *fitted)
@@ -71,7 +71,7 @@ def survey(data: TrainingRows, most: int | None = None, *, fill_box: bool = True
 def room_for(data: TrainingRows) -> int:
     """How many observations to make room for, since a row with a weight may be many."""
     n = len(data.rows.values)
-    return n if data.weights is None else max(n, _ROOM_FOR_COUNTS)
+    return n if data.weights is None else max(n, ROOM_FOR_COUNTS)
 
 
 def observations(

@@ -12,10 +12,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import add_at, count_below, scramble, take
+from jaxrfde._data.columns import Entropy
 
 _FEW_ROWS = 64  # distinct ones
 _SPARE_NATS = 2.0  # rows repeat by chance while there are under e² likely values for each row
 _SPIKE_RATIO, _SPIKE_SHARE = 10, 0.02
+_SINGLE_SHARE = 0.1  # of rows with weight 1, from which weights are taken for counts
 
 
 class Repeats(NamedTuple):
@@ -24,6 +26,7 @@ class Repeats(NamedTuple):
     first: Array  # the index of that one
     weights: Array  # of the whole set, in observations; 0 for its other rows
     is_evidence: Array
+    holders: Array  # the people or things that the set surely stands for
 
     @property
     def counts(self) -> Array:
@@ -62,24 +65,34 @@ def weight_of_equals(chosen: Array, prints: Array, weights: Array) -> Array:
     )
 
 
-def weigh_repeats(first: Array, totals: Array, entropy: Array, sampled_share: Array) -> Repeats:
-    """`entropy` is the sum of the columns' own, and infinite if any of them is a continuum."""
-    is_real = totals > 0
-    n_distinct, total = is_real.sum(dtype=totals.dtype), totals.sum()
+def weigh_repeats(
+    first: Array, weights: Array, totals: Array, entropy: Entropy, sampled_share: Array
+) -> Repeats:
+    """`first` and `totals` are from `merge_equal_rows`, of this share of a table's rows."""
+    is_real, rows = totals > 0, add_at(jnp.zeros_like(totals), first, jnp.sign(weights))
+    n_distinct, n_rows = is_real.sum(dtype=totals.dtype), rows.sum()
+    # A tally lists each row once, though chance would repeat some. Other counts include many 1s.
+    # Any other weights, such as a survey's, say nothing of how many rows were seen.
+    is_tally = (n_rows == n_distinct) & (entropy.unweighted <= jnp.log(n_rows) + _SPARE_NATS)
+    has_singles = (abs(weights * sampled_share - 1) < 1e-4).sum() >= _SINGLE_SHARE * n_rows
+    totals /= jnp.where(is_tally | has_singles, 1, totals.sum() / n_rows)
+    total = totals.sum()
     least = totals.min(where=is_real, initial=jnp.inf)
     ratios = totals / least
     # Among many rows, a factor common to all the counts is the whole table, copied.
     is_copied = (n_distinct > _FEW_ROWS) & (abs(ratios - ratios.round()) < 1e-3).all()
     is_copied &= ratios.max() < 1e4
     unit = jnp.where(is_copied, least, jnp.minimum(1, total / n_distinct))
-    can_repeat = entropy <= jnp.log(total / unit / sampled_share) + _SPARE_NATS
-    is_coarse = can_repeat | ((n_distinct <= _FEW_ROWS) & jnp.isfinite(entropy))
+    can_repeat = entropy.weighted <= jnp.log(total / unit / sampled_share) + _SPARE_NATS
+    is_coarse = can_repeat | ((n_distinct <= _FEW_ROWS) & jnp.isfinite(entropy.weighted))
 
     typical = jnp.exp(jnp.log(jnp.where(is_real, totals, 1)).sum() / n_distinct)
     is_spike = (totals > _SPIKE_RATIO * typical) & (totals >= _SPIKE_SHARE * total)
     is_evidence = is_real & (is_coarse | is_spike)
     unit = jnp.where(is_coarse, unit, totals.mean(where=is_real & ~is_spike))
-    return Repeats(first, totals / unit, is_evidence)
+    counts = (totals / unit).round()
+    holders = jnp.where(is_evidence, jnp.where(is_tally, counts, jnp.minimum(counts, rows)), 0)
+    return Repeats(first, totals / unit, is_evidence, jnp.maximum(holders, is_real))
 
 
 def one_row_each(repeats: Repeats, size: int) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring, Rows, has_more_digits, two_floats
 from jaxrfde._core.checks import MAX_COLUMNS, AnyArray, is_traced
-from jaxrfde._core.names import Names, in_order
+from jaxrfde._core.names import Names, check_same_index, in_order
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, on_any_mesh
 from jaxrfde._core.threads import on_cpu
@@ -70,6 +70,7 @@ def check_training(
     is_label: np.ndarray | None = None,
 ) -> TrainingRows:
     """With `is_label`, which marks the columns that hold codes, NaN is a gap."""
+    check_same_index(name, x, "weights", weights)
     x = checks.real_array(name, x)
     d, n, has_gaps = count_columns(name, x), len(x), is_label is not None
     if n > MAX_COUNT or d > MAX_COLUMNS:
@@ -124,6 +125,7 @@ def check_more_rows(
     has_gaps: bool = False,
 ) -> TrainingRows:
     """Further rows, which must have the same columns and lie within the centred bounds."""
+    check_same_index(name, x, "weights", weights)
     x = centring.check_shape(name, x)
     if len(centring.batch_shape(x)) != 1 or x.size == 0:
         raise ValueError(f"{name} must be a table of one or more rows; got shape {x.shape}")
@@ -197,8 +199,11 @@ def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndar
     for j, column in enumerate(sample.T.astype(float)):
         values = np.unique(column[np.isfinite(column)])
         if len(values):
-            middle[j] = values[len(values) // 2]
-            spread[j] = values[len(values) * 3 // 4] - values[(len(values) - 1) // 4]
+            lo, median, hi = values[
+                [(len(values) - 1) // 4, len(values) // 2, len(values) * 3 // 4]
+            ]
+            # It is saved, so it should be no row's own value, yet a whole number of steps from one.
+            middle[j], spread[j] = lo + (hi - median), hi - lo
     return middle, spread
 
 

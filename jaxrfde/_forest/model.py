@@ -16,6 +16,7 @@ from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model, from_noise
+from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._data.domain import Domain
@@ -194,6 +195,7 @@ def loo_log_prob(forest: Forest, x: ArrayLike, *, weights: ArrayLike | None = No
     """
     check_model("forest", forest, Forest)
     rows = forest._admit("x", x)
+    check_same_index("x", x, "weights", weights)
     weights = check_weights(weights, rows.values.size // forest._centring.d)
     return by_rows(_loo_log_prob, forest, rows, weights)
 

@@ -1,8 +1,10 @@
 """Asks about single cells of concrete rows, given the rest of each. Gaps count as unknown."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -39,9 +41,11 @@ class Cases:
 
     def likeliest(self, j: int, rows: Any) -> np.ndarray:
         """The median, or the likeliest label."""
-        if head_of(self._blocks, j).has_scales:
+        head = head_of(self._blocks, j)
+        if head.has_scales:
             return self.ask(questions.quantiles, j, rows, np.array([0.5]))[:, 0]
-        return self.ask(questions.shares, j, rows).argmax(1).astype(self._x.dtype)
+        named = max(int(head.count) - bool(head.has_pool), 1)
+        return self.ask(questions.shares, j, rows)[:, :named].argmax(1).astype(self._x.dtype)
 
 
 def fill_cells(
@@ -51,6 +55,8 @@ def fill_cells(
     filled, rows = x[:, : model._centring.d].copy(), is_hidden.any(1)
     x, is_hidden = x[rows], is_hidden[rows]
     if key is not None:
+        # Or rows that are filled one call at a time, with one key, would all get the same noise.
+        key = jax.random.fold_in(key, np.uint32(zlib.crc32(np.nan_to_num(x, nan=np.inf).tobytes())))
         filled[rows] = dispatch(
             chains.fill, key, model._anonymous(), x, is_hidden, allows_gaps=False
         )

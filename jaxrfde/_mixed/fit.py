@@ -21,6 +21,7 @@ from jaxrfde._core.programs import (
     to_device,
 )
 from jaxrfde._core.threads import in_threads
+from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 from jaxrfde._fit.progress import Meter
 from jaxrfde._mixed.blocks import Block, pick
 from jaxrfde._mixed.kinds import Kind
@@ -29,7 +30,6 @@ from jaxrfde._mixed.plan import Aim, Group, Plan, make_plan
 from jaxrfde._mixed.rows import MixedRows
 from jaxrfde._mixed.table import prepare
 
-_ROOM_FOR_COUNTS = 4096
 _SCRATCH = 2**22  # numbers, which lets an accelerator fit eight conditionals at once
 _UNSEEN_ROWS = 0.25  # what training never showed gets as much mass as this many rows
 
@@ -42,7 +42,7 @@ def fit_chains(
     progress: Callable[[int, int], Any] | None,
 ) -> Chains:
     n, targets = len(data.x), data.centrings[0].d
-    room = max(n, _ROOM_FOR_COUNTS * data.has_weights)
+    room = max(n, ROOM_FOR_COUNTS * data.has_weights)
     plan = make_plan(kinds, targets, aim, n, room)
     meter = progress and Meter(progress, (plan.members + plan.has_fillers) * targets, 1)
     return to_device(dispatch(_fit, key, data, plan=plan, meter=meter))

@@ -12,14 +12,14 @@ from jax import Array
 from jaxrfde._columns.lesson import BLOCK
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.centring import Centring
-from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.checks import AnyArray, is_traced
 from jaxrfde._core.model import Model
-from jaxrfde._core.names import in_order
+from jaxrfde._core.names import check_same_index, in_order
 from jaxrfde._core.programs import dispatch
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._core.threads import is_eager, on_cpu
 from jaxrfde._mixed import chains
-from jaxrfde._mixed.blocks import Block
+from jaxrfde._mixed.blocks import Block, modelled
 
 
 @saved_as(
@@ -65,6 +65,17 @@ class Chains(Model):
             if block.conditionals is not None and block.heads.has_scales:
                 bounds = bounds.at[block.columns].set(block.heads.bounds)
         return bounds[:, 0], bounds[:, 1]
+
+    @property
+    def _is_discrete(self) -> bool:
+        """A step below 1 is only rounding. Traced heads are judged by their kinds alone."""
+        heads = [block.heads for block in modelled(self._blocks)]
+        if is_traced(heads):
+            return self._has_gaps
+        has_points = lambda head: np.isfinite(np.asarray(head.spikes)[np.equal(head.step, 0)]).any()
+        return any(
+            not h.has_scales or np.max(np.asarray(h.step)) >= 1 or has_points(h) for h in heads
+        )
 
     def _facts(self) -> dict[str, Any]:
         facts = {"members": self._orders.shape[-2]}
@@ -113,6 +124,7 @@ class Chains(Model):
 
     def _join(self, x: Any, given: Any) -> tuple[tuple[int, ...], Any]:
         """The shape to which they broadcast, and centred rows of both. No `x` means gaps."""
+        check_same_index("x", x, "given", given)
         given = self._check_given(given)[0]
         x = np.full(self.row_shape, np.nan, self._unseen.dtype) if x is None else x
         parts = [(self._centring, self._admit("x", x))]

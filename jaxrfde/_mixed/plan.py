@@ -5,8 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._columns.conditional import OWN_INPUTS
-from jaxrfde._columns.inputs import Inputs, Spec, label_inputs, list_inputs, number_inputs
+from jaxrfde._columns.inputs import (
+    OWN_INPUTS,
+    Inputs,
+    Spec,
+    label_inputs,
+    list_inputs,
+    number_inputs,
+)
 from jaxrfde._columns.labels import label_outputs
 from jaxrfde._columns.lesson import BLOCK, Sizes
 from jaxrfde._core.batches import power_of_two

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrfde._columns.scales import Clock
+from jaxrfde._columns.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
@@ -14,6 +15,7 @@ from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._data.training import TrainingRows, check_more_rows, check_training, count_columns
 from jaxrfde._mixed.kinds import INTEGER, Kind, find_step
+from jaxrfde._mixed.observations import NO_OWNER
 
 _STEP_ROWS = 2**13
 
@@ -28,6 +30,9 @@ class MixedRows:
     bounds: AnyArray  # (d, 2)
     steps: AnyArray
     clocks: Clock | None  # stacked, for the times
+    owners: AnyArray  # (n,), equal for rows that share a key
+    has_pool: AnyArray  # (d,): whether the last code stands for labels that have no name
+    min_count: AnyArray
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
     is_valid: Any
     has_weights: bool = static()
@@ -90,6 +95,9 @@ def check_rows(
         bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
         steps=numpy.concatenate(steps).astype(dtype),
         clocks=None,
+        owners=np.full(len(first.rows.values), NO_OWNER, np.int32),
+        has_pool=np.zeros(len(kinds), bool),
+        min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),
         is_valid=is_valid,
         has_weights=weights is not None,

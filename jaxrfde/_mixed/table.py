@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -20,20 +19,17 @@ from jaxrfde._core.programs import (
     is_dispatching,
     pad_to,
     program,
+    put,
     to_device,
 )
-from jaxrfde._data import columns
-from jaxrfde._data.folds import fold_positions
-from jaxrfde._data.repeats import fingerprints, merge_equal_rows, one_row_each, weigh_repeats
 from jaxrfde._data.thinning import thin
 from jaxrfde._fit.plan import padded_rows
 from jaxrfde._fit.table import MOST_VALIDATION_ROWS, thin_rows
 from jaxrfde._mixed.blocks import Block, read
 from jaxrfde._mixed.kinds import INTEGER, TIME
+from jaxrfde._mixed.observations import observe_rows
 from jaxrfde._mixed.plan import Group, Plan
 from jaxrfde._mixed.rows import MixedRows
-
-_ENTROPY_ROWS = 2**13
 
 
 class Prepared(NamedTuple):
@@ -45,13 +41,12 @@ class Prepared(NamedTuple):
 
 def prepare(key: Array, data: MixedRows, plan: Plan) -> Prepared:
     numpy, dtype, d = array_module(), data.x.dtype, len(plan.kinds)
-    x, weights = _resized(data.x, data.weights, plan.rows, plan.columns)
+    weights, x, owners = _resized(plan.rows, data.weights, data.x, data.owners)
     more = None
     if data.validation is not None:
         rows = min(padded_rows(len(data.validation)), MOST_VALIDATION_ROWS)
-        more = _resized(
-            data.validation, numpy.ones(len(data.validation), dtype), rows, plan.columns
-        )
+        ones, held = _resized(rows, numpy.ones(len(data.validation), dtype), data.validation)
+        more = pad_to(held, None, plan.columns), ones
 
     is_label = np.array([isinstance(kind, int) for kind in plan.kinds])
     is_smooth = np.array([plan.is_smooth and kind != INTEGER for kind in plan.kinds]) & ~is_label
@@ -60,20 +55,23 @@ def prepare(key: Array, data: MixedRows, plan: Plan) -> Prepared:
         numpy.where(own, data.steps, 0).astype(dtype)
         for own in (~is_discrete & (np.arange(d) < plan.targets), is_discrete)
     )
-    bounds = pad_to(data.bounds, plan.columns)
-    x, weights, folds, is_held = between_programs(
-        _observations(key, x, weights, more, pad_to(spreads, plan.columns), bounds)
+    x, bounds = pad_to(x, None, plan.columns), pad_to(data.bounds, plan.columns)
+    x, weights, holders, folds, least_share, is_held = between_programs(
+        observe_rows(key, x, weights, owners, more, pad_to(spreads, plan.columns), bounds)
     )
     own_weights = weights if is_held is None else numpy.where(is_held, 0, weights)
     offsets = pad_to(numpy.concatenate([c.offset for c in data.centrings], 1), None, plan.columns)
     counts = np.array([kind if isinstance(kind, int) else 0 for kind in plan.kinds], dtype)
 
-    def fit_heads(group: Group) -> Head:
-        def fit_head(i: Array) -> Head:
+    def fit_heads(group: Group) -> tuple[Any, Array]:
+        """And the values to train on."""
+
+        def fit_head(i: Array) -> tuple[Head, Array]:
             j = numpy.asarray(group.columns)[i]
             pick = lambda a: numpy.asarray(a)[j]
             if isinstance(group.shape, int):
-                return _fit_labels(x[j], own_weights, pick(counts), outputs=group.shape)
+                labels = pick(counts), pick(data.has_pool)
+                return _fit_labels(x[j], own_weights, *labels, outputs=group.shape), x[j]
             clock = None
             if group.shape == TIME:
                 times = np.cumsum([kind == TIME for kind in plan.kinds]) - 1
@@ -85,57 +83,42 @@ def prepare(key: Array, data: MixedRows, plan: Plan) -> Prepared:
                 pick(is_discrete),
                 pick(is_smooth),
                 clock,
+                numpy.asarray(data.min_count),
             )
-            return _fit_numbers(x[j], own_weights, known)
+            return _fit_numbers(x[j], own_weights, holders, known)
 
         return each(fit_head, len(group.columns), x.shape[1])
 
-    blocks = [
-        Block(numpy.asarray(group.columns, np.int32), fit_heads(group)) for group in plan.groups
-    ]
-    traits = read(blocks, x[:d])
-    inputs = _centre_inputs(plan.inputs(dtype), traits, own_weights)
-    may_fence = pad_to(~is_label & ~is_smooth, plan.columns)
+    blocks, pulled_in, edges = [], numpy.array(x), numpy.zeros((plan.columns, 2), dtype)
+    for group in plan.groups:
+        (heads, values), columns = fit_heads(group), np.array(group.columns, np.int32)
+        blocks.append(Block(numpy.asarray(columns), heads))
+        pulled_in = put(pulled_in, columns, values)
+        edges = put(edges, columns, heads.edges) if heads.has_scales else edges
+    traits = read(blocks, pulled_in[:d])
     table = Table(
-        traits, weights, folds, is_held, inputs, offsets, pad_to(steps, plan.columns), may_fence
+        traits=traits,
+        weights=weights,
+        folds=folds,
+        least_share=least_share,
+        is_held=is_held,
+        inputs=_centre_inputs(plan.inputs(dtype), traits, own_weights),
+        offsets=offsets,
+        steps=pad_to(steps, plan.columns),
+        may_fence=pad_to(~is_label & ~is_smooth, plan.columns),
+        edges=edges,
+        is_pulled_in=pulled_in != x,
     )
-    return Prepared(x, blocks, to_device(table), own_weights.sum())
+    return Prepared(pulled_in, blocks, to_device(table), own_weights.sum())
 
 
-def _resized(x: Any, weights: Any, rows: int, d: int) -> tuple[Array, Array]:
-    if len(x) > rows:
-        padded = pad_to(weights, power_of_two(len(x)) if is_dispatching() else None)
+def _resized(rows: int, weights: Any, *arrays: Any) -> list[Array]:
+    """Padded or thinned to so many rows."""
+    if len(weights) > rows:
+        padded = pad_to(weights, power_of_two(len(weights)) if is_dispatching() else None)
         picked, weights = between_programs(thin_rows(padded, most=rows))
-        x = x[picked]
-    return pad_to(x, rows, d), pad_to(weights, rows)
-
-
-@program(light_below=LIGHT // 4)
-def _observations(
-    key: Array,
-    x: Array,
-    weights: Array,
-    more: tuple[Array, Array] | None,
-    spreads: Array,
-    bounds: Array,
-) -> tuple[Array, Array, Array, Array | None]:
-    """Rows that can be held out one by one, by column; weights and folds; which are `more`."""
-    x = jnp.where(weights[:, None] > 0, x, x[weights.argmax()])
-    plain = jnp.nan_to_num(x, nan=float(jnp.finfo(x.dtype).min) / 4)
-    first, totals = merge_equal_rows(fingerprints(plain), weights)
-    picked, shares = thin(totals, _ENTROPY_ROWS)
-    entropy = columns.entropy(columns.sort_columns(plain[picked], shares))
-    picked, weights = one_row_each(
-        weigh_repeats(first, totals, entropy, jnp.ones((), x.dtype)), len(x)
-    )
-    x, is_held = x[picked], None
-    if more is not None:
-        is_held = jnp.arange(len(x) + len(more[0])) >= len(x)
-        x, weights = jnp.concatenate([x, more[0]]), jnp.concatenate([weights, more[1]])
-    spread_key, fold_key = jax.random.split(jax.random.fold_in(key, 0))
-    lo, hi = jnp.maximum(x - spreads / 2, bounds[:, 0]), jnp.minimum(x + spreads / 2, bounds[:, 1])
-    spread = jnp.minimum(lo + (hi - lo) * jax.random.uniform(spread_key, x.shape, x.dtype), hi)
-    return jnp.where(spreads > 0, spread, x).T, weights, fold_positions(fold_key, weights), is_held
+        arrays = tuple(array_module().asarray(own)[picked] for own in arrays)
+    return [pad_to(own, rows) for own in (weights, *arrays)]
 
 
 _fit_labels = program("outputs", light_below=LIGHT)(fit_labels)

@@ -14,7 +14,7 @@ from jaxrfde._core.centring import Rows
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model, log_prob
-from jaxrfde._core.names import find_places, in_order
+from jaxrfde._core.names import check_same_index, find_places, in_order
 from jaxrfde._core.programs import dispatch
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.threads import on_cpu
@@ -104,6 +104,7 @@ def conditional_sample(
 
 def _check_mask(model: Model, x: Any, rows: Rows, observed: Any) -> AnyArray:
     """A mask without names has its columns in the order of those of `x`."""
+    check_same_index("x", x, "observed", observed)
     mask = checks.real_array("observed", in_order("observed", observed, model._names))
     places = find_places("x", x, model._names)
     is_matched = find_places("observed", observed, model._names) is not None

@@ -1,12 +1,13 @@
 """Rewrites what an older format describes, one version at a time, as today's format would."""
 
+import json
 from typing import Any
 
 import numpy as np
 
 from jaxrfde._storage.format import Arrays
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Format 1 named each node by its class, and each part by its attribute.
 _FORMAT_1_TAGS = {
@@ -41,11 +42,16 @@ _FORMAT_1_TAGS = {
     "Triangular": "triangular",
     "Wiring": "wiring",
 }
+_FORMAT_3_FIELDS = {
+    "category": {"unnamed": 0, "unnamed_share": 0.0},
+    "number": {"decimals": None},
+    "time": {"offset": 0},
+}
 
 
 def migrate(version: int, description: Any, arrays: Arrays) -> Any:
     """The description in the current format. New arrays are added to `arrays`."""
-    for step in (_from_format_1,)[version - 1 :]:
+    for step in (_from_format_1, _from_format_2)[version - 1 :]:
         description = step(description, arrays)
     return description
 
@@ -100,6 +106,35 @@ def _format_1_members(ensemble: dict[str, Any], arrays: Arrays) -> dict[str, Any
     stack["parts"]["layers"] = _node("boosted_layer", **heaps, turn=turn)
     members = _node("member", conditionals=triangular["parts"]["conditionals"], trees=stack)
     return {"views": triangular["parts"]["views"], "members": members}
+
+
+def _from_format_2(node: Any, arrays: Arrays) -> Any:
+    """Its numbers stopped at fixed limits, and it named every label and knew no keys."""
+    if isinstance(node, list):
+        return [_from_format_2(part, arrays) for part in node]
+    if not isinstance(node, dict):
+        return node
+    settings = node["settings"]
+    parts = {name: _from_format_2(part, arrays) for name, part in node["parts"].items()}
+
+    def add(name: str, beside: str, array: np.ndarray) -> None:
+        parts[name] = f"{parts[beside]}.{name}"
+        arrays[parts[name]] = array
+
+    if node["type"] == "numbers":
+        limits = arrays[parts["limits"]]
+        add("caps", "limits", limits)
+        add("edges", "limits", np.zeros_like(limits) + np.array([-np.inf, np.inf], limits.dtype))
+    elif node["type"] == "labels":
+        add("has_pool", "count", np.zeros_like(arrays[parts["count"]], bool))
+    elif node["type"] == "reading":
+        parts["trend"] = None
+    elif node["type"] == "chains" and settings["schema"] is not None:
+        schema = json.loads(settings["schema"]) | {"orders": [], "keys": []}
+        for tag, codec in schema["codecs"]:
+            codec |= _FORMAT_3_FIELDS[tag]
+        settings = settings | {"schema": json.dumps(schema)}
+    return node | {"settings": settings, "parts": parts}
 
 
 def _node(tag: str, **parts: Any) -> dict[str, Any]:

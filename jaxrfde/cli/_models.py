@@ -14,8 +14,9 @@ from jaxrfde import tables
 from jaxrfde.cli import _reading
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import digits, spelled, tell
-from jaxrfde.tables._codecs import Category, Number, Time
+from jaxrfde.tables._codecs import Number, Time
 from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._labels import Category
 from jaxrfde.tables._predicting import fill_gaps
 from jaxrfde.tables._sampling import draw_columns
 from jaxrfde.tables._schema import schema_of

@@ -10,6 +10,8 @@ from sklearn import base
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jaxrfde._core.names import check_same_index
+
 
 class Estimator(base.BaseEstimator, abc.ABC):
     random_state: Any
@@ -21,7 +23,7 @@ class Estimator(base.BaseEstimator, abc.ABC):
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Weights are frequencies; `y` is ignored."""
         x = self._rows(X, reset=True)
-        weights = check_sample_weight(sample_weight, len(x))
+        weights = check_sample_weight(sample_weight, X, len(x))
         if len(x) < self._least_rows:
             weights = np.pad(
                 np.ones(len(x)) if weights is None else weights, (0, self._least_rows - len(x))
@@ -64,9 +66,10 @@ def key_of(random_state: Any) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
 
-def check_sample_weight(sample_weight: Any, n: int) -> np.ndarray | None:
+def check_sample_weight(sample_weight: Any, X: Any, n: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
+    check_same_index("X", X, "sample_weight", sample_weight)
     weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
     if not weights.any():
         raise ValueError("sample_weight is zero for every row")

@@ -35,7 +35,7 @@ class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Weights are frequencies; `y` is ignored."""
         x = np.asarray(validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan"))
-        weights, self._is_empty = check_sample_weight(sample_weight, len(x)), np.isnan(x).all(0)
+        weights, self._is_empty = check_sample_weight(sample_weight, X, len(x)), np.isnan(x).all(0)
         settings = {"kinds": self._kinds(x), "weights": weights, "effort": self.effort}
         self.model_: Any = rf.fit(key_of(self.random_state), x, **settings)
         return self

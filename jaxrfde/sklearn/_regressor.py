@@ -8,11 +8,10 @@ from sklearn import base
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 import jaxrfde as rf
+from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 from jaxrfde._mixed.kinds import check_kinds
 from jaxrfde._mixed.rows import check_rows
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
-
-_MOST_TALLIED = 4096  # rows; a weighted fit has room for this many, so a tally loses none
 
 
 class DistributionRegressor(base.RegressorMixin, TakesGaps):
@@ -41,8 +40,8 @@ class DistributionRegressor(base.RegressorMixin, TakesGaps):
         )
         x, y = np.asarray(x), np.asarray(y, float)
         kinds = check_kinds(["number", *self._kinds(x)], x.shape[1] + 1)
-        weights = check_sample_weight(sample_weight, len(x))
-        if len(x) <= _MOST_TALLIED:
+        weights = check_sample_weight(sample_weight, X, len(x))
+        if len(x) <= ROOM_FOR_COUNTS:  # a weighted fit has room for these, so a tally loses none
             # Checked first, so that an error numbers the rows as the caller does.
             check_rows({"x": y, "given": x}, kinds, True, weights, self.bounds, [None, None], None)
             x, y, weights = _tally(x, y, weights)

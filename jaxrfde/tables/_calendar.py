@@ -9,20 +9,36 @@ _MARGIN = 0.3  # of the times' range, on each side
 _SURE = 3.0  # distinct times that chance would put in a slot before its emptiness counts
 
 
+def shared_range(days: np.ndarray, holders: np.ndarray, needed: int) -> np.ndarray:
+    """The first and the last day that so many holders reach, or a third of them."""
+
+    def reached(order: np.ndarray) -> float:
+        firsts = np.sort(np.unique(holders[order], return_index=True)[1])
+        return float(days[order[firsts[np.clip((len(firsts) + 1) // 3, 1, needed) - 1]]])
+
+    order = np.argsort(days)
+    return np.array([reached(order), reached(order[::-1])] if len(days) else [0, 0])
+
+
 def fit_paces(
-    days: np.ndarray, leads: np.ndarray, step: float, origin: int
+    days: np.ndarray, leads: np.ndarray, ends: np.ndarray, step: float, origin: int
 ) -> tuple[float, float, np.ndarray]:
-    """The start, the tick and the paces of a clock. `leads` are local time less UTC, in days."""
-    days, first, counts = np.unique(days, return_index=True, return_counts=True)
+    """The start, the tick and the paces of a clock. `leads` are local time less UTC, in days.
+
+    It runs a margin beyond the ends, and knows nothing of the times outside that.
+    """
+    margin = _MARGIN * (ends[1] - ends[0])
+    is_near = (days >= ends[0] - margin) & (days <= ends[1] + margin)
+    days, first, counts = np.unique(days[is_near], return_index=True, return_counts=True)
     if len(days) < 2:
         return 0.0, 1.0, np.ones(2)
-    span = (days[-1] - days[0]) * (1 + 2 * _MARGIN) + 4 * step
+    leads, span = leads[is_near], ends[1] - ends[0] + 2 * margin + 4 * step
     tick = next(
         (t for t in (1 / 48, 1 / 24, 1) if t >= step * 0.999 and span / t < _SIZES[-1] - 4), None
     )
     if tick is None:
         return 0.0, 1.0, np.ones(2)
-    lowest = np.floor((days[0] - _MARGIN * (days[-1] - days[0])) / tick) - 2
+    lowest = np.floor((ends[0] - margin) / tick) - 2
     ticks = (lowest + np.arange(int(span / tick) + 4)) * tick
     own = np.floor((days + step / 2) / tick - lowest).astype(int)
     nearest = np.searchsorted((days[1:] + days[:-1]) / 2, ticks)

@@ -1,9 +1,9 @@
-"""How each kind of column becomes float64 numbers, and comes back."""
+"""How a column of numbers or times becomes float64 numbers, and comes back."""
 
 import dataclasses
 import datetime
 import decimal
-import functools
+import numbers
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -13,7 +13,7 @@ from jaxrfde._mixed.kinds import INTEGER, NUMBER, TIME, Kind
 from jaxrfde.tables._frames import Cells
 from jaxrfde.tables._literals import from_json
 
-CATEGORY = "category"
+EXACT = 2**53  # the largest whole number that float64 can count to
 _MIDNIGHT = datetime.datetime(1970, 1, 1)
 
 
@@ -33,64 +33,12 @@ class Codec:
         """With a `decode` that keeps values between the steps."""
         return self
 
+    def spelled_as(self, cells: Cells) -> Self:
+        """With a `decode` whose values are of the same sort as these, which are not all gaps."""
+        return self
+
     def fault(self, problem: str) -> ValueError:
         return ValueError(f"column {self.name!r} {problem}")
-
-
-@dataclasses.dataclass(frozen=True)
-class Category(Codec):
-    kind: ClassVar[str] = CATEGORY
-    step: ClassVar[float] = 0.0
-
-    literals: list[Any]
-    pooled: int  # the last so many labels share one code
-
-    @functools.cached_property
-    def labels(self) -> np.ndarray:
-        return np.fromiter(map(from_json, self.literals), object, len(self.literals))
-
-    def labels_at(self, places: np.ndarray) -> np.ndarray:
-        """-1 is a gap."""
-        return np.append(self.labels, np.array([None]))[places]
-
-    @property
-    def core_kind(self) -> Kind:
-        return max(1, len(self.literals) - max(self.pooled - 1, 0))
-
-    def encode(self, cells: Cells) -> np.ndarray:
-        """A new label gets the first code that no label has."""
-        places, count = self.places(cells), int(self.core_kind)
-        return np.where(
-            cells.is_gap, np.nan, np.where(places < 0, count, np.minimum(places, count - 1))
-        )
-
-    def places(self, cells: Cells) -> np.ndarray:
-        """Among the labels, or -1."""
-        places = {label: i for i, label in enumerate(self.labels)}
-        by_text, values = {_spelling(label): i for label, i in places.items()}, as_objects(cells)
-        try:
-            found = {
-                value: places.get(value, by_text.get(_spelling(value), -1)) for value in set(values)
-            }
-        except TypeError:
-            raise self.fault("holds lists or the like; give each part a column") from None
-        found[None] = -1
-        return np.fromiter(map(found.__getitem__, values), int, len(values))
-
-    def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The pool's code becomes any of its labels, or without `rng`, its commonest."""
-        is_gap, count = np.isnan(x), int(self.core_kind)
-        is_bad = ~is_gap & ((x < 0) | (x >= min(count, len(self.literals))) | (x != np.round(x)))
-        if is_bad.any():
-            raise self.fault(f"has no label with the code {x[is_bad][0]}")
-        codes = np.where(is_gap, -1, x).astype(int)
-        if self.pooled and rng is not None:
-            codes += (codes == count - 1) * rng.integers(self.pooled, size=len(x))
-        return self.labels_at(codes)
-
-    def log_share(self, x: np.ndarray) -> np.ndarray:
-        """Of its code's probability, that a label has."""
-        return np.where(x == int(self.core_kind) - 1, -np.log(max(self.pooled, 1)), 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,13 +47,17 @@ class Number(Codec):
     step: float
     form: str  # of its cells: "native", "Decimal", "object" or "text"
     room: list[float]  # what its dtype can hold
+    decimals: int | None  # that its dtype keeps, if it is one of decimals
 
     @property
     def core_kind(self) -> Kind:
         return INTEGER if self.kind == INTEGER else NUMBER
 
     def unrounded(self) -> Self:
-        return dataclasses.replace(self, step=0.0)
+        return dataclasses.replace(self, step=0.0, decimals=None)
+
+    def spelled_as(self, cells: Cells) -> Self:
+        return dataclasses.replace(self, form=form_of(cells))
 
     def encode(self, cells: Cells) -> np.ndarray:
         if cells.values.dtype.kind in "mM":
@@ -125,6 +77,7 @@ class Number(Codec):
                 0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent)
             )
             x = np.round(np.round(x / self.step) * self.step, decimals) + 0.0
+        x = x if self.decimals is None else x.round(self.decimals)
         x = np.clip(x, self.room[0], self.room[1])
         if self.form == "native":
             return x
@@ -150,6 +103,7 @@ class Time(Codec):
     ticks: int  # of the unit, in a step
     form: str  # of its cells: "native", "date", "datetime", "time", "timedelta" or "text"
     is_zoned: bool
+    offset: int  # in seconds, of the zone in which objects and text are given
 
     @property
     def is_duration(self) -> bool:
@@ -167,6 +121,11 @@ class Time(Codec):
         return dataclasses.replace(
             self, ticks=max(1, ticks_a_day(np.dtype(self.unit)) // 86_400_000_000)
         )
+
+    def spelled_as(self, cells: Cells) -> Self:
+        form = form_of(cells)
+        form = "native" if form == "date" and self.step < 1 else form
+        return dataclasses.replace(self, form=form, offset=common_offset(cells))
 
     def encode(self, cells: Cells) -> np.ndarray:
         if cells.is_gap.all():
@@ -192,30 +151,18 @@ class Time(Codec):
         if self.form == "native":
             return times
         cells = times.astype({"date": "M8[D]"}.get(self.form, f"{times.dtype.kind}8[us]")).tolist()
+        zone = datetime.timezone(datetime.timedelta(seconds=self.offset))
+        local = lambda t: t.replace(tzinfo=datetime.UTC).astimezone(zone) if self.is_zoned else t
         convert = {
             "time": lambda t: (_MIDNIGHT + min(t, datetime.timedelta(1 - self.step))).time(),
-            "datetime": lambda t: t.replace(tzinfo=datetime.UTC if self.is_zoned else None),
-            "text": lambda t: (
-                t.date().isoformat()
-                if self.step >= 1
-                else t.isoformat(" ") + "+00:00" * self.is_zoned
-            ),
+            "datetime": local,
+            "text": lambda t: str(t.date() if self.step >= 1 and not self.is_zoned else local(t)),
         }.get(self.form, lambda t: t)
         return np.array([None if cell is None else convert(cell) for cell in cells], object)
 
 
-AnyCodec = Category | Number | Time
-
-
 def ticks_a_day(dtype: np.dtype) -> int:
     return int(np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(dtype)[0]))  # pyright: ignore[reportCallIssue, reportArgumentType]
-
-
-def as_objects(cells: Cells) -> np.ndarray:
-    values = cells.values
-    if values.dtype.kind in "mM":
-        values = values.astype(f"{values.dtype.kind}8[us]")
-    return np.where(cells.is_gap, None, values.astype(object))  # pyright: ignore[reportCallIssue, reportArgumentType]
 
 
 def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
@@ -248,13 +195,28 @@ def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
     return times, True in zones
 
 
-def _spelling(label: Any) -> str:
-    """A reader may take the label "8" for a number in one file, and for text in another."""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+def form_of(cells: Cells) -> str:
+    """What sort of object its cells are, or "native" if they are NumPy's own."""
+    forms = {
+        "text": str,
+        "Decimal": decimal.Decimal,
+        "datetime": datetime.datetime,
+        "date": datetime.date,
+        "time": datetime.time,
+        "timedelta": datetime.timedelta,
+        "object": numbers.Real,
+    }
+    example = cells.example if cells.values.dtype == object else None
+    return next((name for name, cls in forms.items() if isinstance(example, cls)), "native")
 
 
-def encode_one(codec: AnyCodec, value: Any) -> float:
-    return float(codec.encode(one_cell(value))[0])
+def common_offset(cells: Cells) -> int:
+    """The seconds by which all these objects or texts lead UTC, or 0 if they differ."""
+    if form_of(cells) not in ("text", "datetime"):
+        return 0
+    parse = lambda cell: datetime.datetime.fromisoformat(cell) if isinstance(cell, str) else cell
+    offsets = {getattr(parse(cell), "utcoffset", lambda: None)() for cell in cells.known}
+    return int((offsets.pop() or datetime.timedelta()).total_seconds()) if len(offsets) == 1 else 0
 
 
 def one_cell(value: Any) -> Cells:

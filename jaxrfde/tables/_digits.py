@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxrfde._mixed.blocks import head_of
 from jaxrfde._mixed.model import Chains
+from jaxrfde.tables._orders import keep_orders
 from jaxrfde.tables._schema import Schema
 
 
@@ -26,6 +27,21 @@ def find_spikes(model: Chains, x: np.ndarray) -> list[list[float]]:
     return found
 
 
+def restore_cells(
+    model: Chains,
+    schema: Schema,
+    centred: np.ndarray,
+    known: np.ndarray,
+    is_free: np.ndarray,
+    rng: np.random.Generator | None,
+) -> np.ndarray:
+    """The known rows, with their free cells restored from the model's."""
+    x = known.copy()
+    for j in np.flatnonzero(is_free.any(0)).tolist():
+        x[is_free[:, j], j] = restore(model, schema, j, centred[is_free[:, j], j], rng)
+    return keep_orders(model, schema, x, is_free)
+
+
 def restore(
     model: Chains,
     schema: Schema,
@@ -42,7 +58,7 @@ def restore(
         spacing, step = np.spacing(abs(centred)).astype(float), schema.codecs[j].step
         noise = np.where(spacing > step / 2, spacing, 0) * rng.uniform(-0.5, 0.5, len(x))
         moved = x + (np.round(noise / step) * step if step else noise)
-        lo, hi = np.asarray(head.limits, float)
+        lo, hi = np.asarray(head.caps, float)
         x = np.where((centred > lo + spacing) & (centred < hi - spacing), moved, x)
     for spike in reversed(schema.spikes[j]):
         x[centred == centred.dtype.type(spike - offset)] = spike

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
+from jaxrfde._columns.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
+from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
 from jaxrfde._fit.plan import check_effort
@@ -22,11 +24,12 @@ from jaxrfde._mixed.model import Chains
 from jaxrfde._mixed.plan import Aim
 from jaxrfde._mixed.rows import check_rows
 from jaxrfde.tables import _digits
-from jaxrfde.tables._calendar import fit_paces, stack_clocks
-from jaxrfde.tables._codecs import AnyCodec, Category, encode_one
+from jaxrfde.tables._calendar import fit_paces, shared_range, stack_clocks
 from jaxrfde.tables._frames import Frame
-from jaxrfde.tables._inference import IGNORE, KINDS, infer_codecs
-from jaxrfde.tables._schema import Schema
+from jaxrfde.tables._inference import IGNORE, KINDS, infer_columns
+from jaxrfde.tables._labels import Category
+from jaxrfde.tables._orders import find_orders
+from jaxrfde.tables._schema import AnyCodec, Schema, encode_one
 
 Progress = Callable[[int, int], Any]
 
@@ -43,6 +46,7 @@ def fit(
     validation: Any = None,
     effort: float = 1.0,
     progress: Progress | bool | None = None,
+    min_count: int = MIN_COUNT,
 ) -> Model:
     """A density over a table's rows, with nothing to declare.
 
@@ -50,14 +54,16 @@ def fit(
         key: A random key.
         frame: A pandas, Polars or Arrow table. A pandas index is not modelled.
         target: The column or columns to model, given all the others. By default, all are modelled.
-        kinds: Overrides what is inferred, by name: "number", "integer", "category", "time" or
-            "ignore".
+        kinds: Overrides what is inferred, by name: "number", "integer", "category", "time",
+            "key" or "ignore". A warning names each column that is taken for a key.
         bounds: `(lo, hi)` by name, for numbers and times; `None` leaves a side open.
         weights: A frequency for each row, or the name of the column that holds them.
         validation: A frame of rows on which to stop. Without it, some rows are held out.
         effort: Scales the time spent, from 0.01 to 100.
         progress: Called as `progress(done, total)`; or whether to show a bar. By default one shows
             on a terminal and in a notebook.
+        min_count: How many holders a label or an exact value needs before the model may keep it.
+            Rows that share a key are one holder. 1 keeps every label.
     """
     key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     check_progress(None if isinstance(progress, bool) else progress)
@@ -66,10 +72,10 @@ def fit(
         kinds |= by_name("weights", {weights: IGNORE}, table)
         cells = table.cells(weights)
         weights = np.where(cells.is_gap, np.nan, cells.values)
+    check_same_index("frame", frame, "weights", weights)
     weights = check_weights(weights, len(table))
-    encoded = encode_frame(
-        table, kinds, target, slice(None) if weights is None else np.asarray(weights) > 0
-    )
+    min_count = checks.static_int("min_count", min_count, 1)
+    encoded = encode_frame(table, kinds, target, list(bounds), weights, min_count)
     held = None if validation is None else encoded.schema.encode(Frame(validation, "validation"))
     with reporting(progress) as report:
         return fit_encoded(key, encoded, bounds, weights, held, effort, report)
@@ -80,27 +86,31 @@ class Encoded(NamedTuple):
     x: np.ndarray
     leads: list[np.ndarray | None]  # of each column's zone on UTC
     targets: int
+    owners: np.ndarray | None  # equal for rows that share a key
+    min_count: int
 
 
-def encode_frame(table: Frame, kinds: dict[Hashable, str], target: Any, rows: Any) -> Encoded:
-    """Its kinds and labels are those of these rows."""
+def encode_frame(
+    table: Frame,
+    kinds: dict[Hashable, str],
+    target: Any,
+    bounded: list[Hashable],
+    weights: Any,
+    min_count: int,
+) -> Encoded:
+    """Its kinds and labels are those of the rows that have weight."""
     for name, kind in kinds.items():
         checks.check_choice(f"the kind of column {name!r}", kind, KINDS)
-    if not len(table):
-        raise ValueError("frame has no rows")
-    found = infer_codecs(table, kinds, rows)
-    if not found:
-        raise ValueError(
-            "frame has no column that can be modelled; give it numbers, labels or times"
-        )
-    order, targets = _targets_first([codec for codec, *_ in found], target)
-    codecs, x, leads = map(list, zip(*(found[j] for j in order), strict=True))
-    return Encoded(
-        Schema(table.library, codecs, np.argsort(order).tolist(), []),
-        np.stack(x, 1),
-        leads,
-        targets,
-    )
+    weights = np.ones(len(table)) if weights is None else np.asarray(weights, float)
+    if not weights.any():
+        raise ValueError("weights are all 0" if len(table) else "frame has no rows")
+    targets = [*target] if isinstance(target, list | tuple) else [target]
+    found = infer_columns(table, kinds, targets + bounded, weights, min_count)
+    order, count = _targets_first(found.codecs, None if target is None else targets)
+    codecs, leads = [found.codecs[j] for j in order], [found.leads[j] for j in order]
+    schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], [], found.keys)
+    owners = None if found.owners is None else found.owners.joined
+    return Encoded(schema, found.x[:, order], leads, count, owners, min_count)
 
 
 def fit_encoded(
@@ -114,7 +124,7 @@ def fit_encoded(
     *,
     fillers_alone: bool = False,
 ) -> Chains:
-    schema, x, leads, targets = encoded
+    schema, x, _, targets, owners, min_count = encoded
     codecs, used = schema.codecs, slice(None) if weights is None else np.asarray(weights) > 0
     kinds = tuple(codec.core_kind for codec in codecs)
     split = lambda a: [a[..., :targets], a[..., targets:]][: 1 + (targets < len(codecs))]
@@ -132,10 +142,17 @@ def fit_encoded(
 
     offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in data.centrings])
     times = [j for j, kind in enumerate(kinds) if kind == TIME]
-    clocks = [_clock(codecs[j], x[:, j], leads[j], used, offsets[j]) for j in times]
-    data = dataclasses.replace(data, clocks=stack_clocks(clocks, data.x.dtype) if clocks else None)
+    clocks = [_clock(encoded, j, used, offsets[j]) for j in times]
+    data = dataclasses.replace(
+        data,
+        clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
+        owners=data.owners if owners is None else owners.astype(np.int32),
+        has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
+        min_count=np.asarray(min_count, data.x.dtype),
+    )
     model = fit_chains(key, data, kinds, Aim(True, False, effort, fillers_alone), progress)
-    schema = dataclasses.replace(schema, spikes=_digits.find_spikes(model, x[used]))
+    spikes, orders = _digits.find_spikes(model, x[used]), find_orders(model, schema, x[used])
+    schema = dataclasses.replace(schema, spikes=spikes, orders=orders)
     names = tuple(str(codec.name) for codec in codecs)
     model = dataclasses.replace(
         model, _schema=schema.to_json(), _given_names=names[targets:] or None
@@ -154,15 +171,9 @@ def by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:
     return dict(values or {})
 
 
-def _targets_first(codecs: Sequence[AnyCodec], target: Any) -> tuple[list[int], int]:
+def _targets_first(codecs: Sequence[AnyCodec], targets: list[Any] | None) -> tuple[list[int], int]:
     names = [codec.name for codec in codecs]
-    wanted = (
-        names
-        if target is None
-        else list(dict.fromkeys(target))
-        if isinstance(target, list | tuple)
-        else [target]
-    )
+    wanted = names if targets is None else list(dict.fromkeys(targets))
     for name in wanted:
         if name not in names:
             raise ValueError(f"target {name!r} is not among the modelled columns, {names}")
@@ -194,13 +205,14 @@ def _encode_bounds(
     return ends[:targets, 0], ends[:targets, 1]
 
 
-def _clock(
-    codec: Any, days: np.ndarray, leads: np.ndarray | None, used: Any, offset: float
-) -> tuple[float, float, np.ndarray]:
-    days, leads = days[used], (np.zeros(len(days)) if leads is None else leads)[used]
-    start, tick, paces = fit_paces(
-        days[~np.isnan(days)], leads[~np.isnan(days)], codec.step, codec.origin
-    )
+def _clock(encoded: Encoded, j: int, used: Any, offset: float) -> tuple[float, float, np.ndarray]:
+    codec: Any = encoded.schema.codecs[j]
+    days, leads = encoded.x[:, j], encoded.leads[j]
+    rows = np.arange(len(days))[used][~np.isnan(days[used])]
+    holders = rows if encoded.owners is None else encoded.owners[rows]
+    ends = shared_range(days[rows], holders, max(encoded.min_count, MIN_COUNT))
+    leads = np.zeros(len(rows)) if leads is None else leads[rows]
+    start, tick, paces = fit_paces(days[rows], leads, ends, codec.step, codec.origin)
     return start - offset, tick, paces
 
 

@@ -15,9 +15,11 @@ from jaxrfde._fit.plan import check_effort
 from jaxrfde._mixed.cases import Cases
 from jaxrfde._mixed.model import Chains
 from jaxrfde.tables import _digits
-from jaxrfde.tables._codecs import Category
+from jaxrfde.tables._dtypes import make_column
 from jaxrfde.tables._fitting import Encoded, by_name, encode_frame, fit_encoded
-from jaxrfde.tables._frames import Frame, make_column
+from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._holders import equal_rows
+from jaxrfde.tables._labels import Category
 from jaxrfde.tables._sampling import host_rng
 from jaxrfde.tables._schema import schema_of
 
@@ -63,20 +65,21 @@ def judge_rows(
     key: Array, table: Frame, kinds: dict[Hashable, str], effort: float
 ) -> dict[Hashable, Any]:
     key, effort = checks.check_key(key), check_effort(effort)
-    encoded = encode_frame(table, kinds, None, slice(None))
+    # Its models are never handed out, so they may know every label.
+    encoded = encode_frame(table, kinds, None, [], None, min_count=1)
     x, n = encoded.x, len(table)
     if n < _LEAST_ROWS:
         raise ValueError(f"frame has {n} row(s); finding odd ones needs at least {_LEAST_ROWS}")
-    folds, odds = _folds(host_rng(key), x), np.empty((3, *x.shape))
+    folds, odds = _folds(host_rng(key), x, encoded.owners), np.empty((3, *x.shape))
     blamed, expected, typical = np.empty(n, int), np.empty(n, object), x.copy()
     is_label = np.array([isinstance(codec, Category) for codec in encoded.schema.codecs])
     for k in range(_FOLDS):
         own = np.flatnonzero(folds == k)
-        others = Encoded(
-            encoded.schema,
-            np.delete(x, own, 0),
-            [None if a is None else np.delete(a, own) for a in encoded.leads],
-            encoded.targets,
+        without = lambda a, own=own: None if a is None else np.delete(a, own, 0)
+        others = encoded._replace(
+            x=np.delete(x, own, 0),
+            leads=[*map(without, encoded.leads)],
+            owners=without(encoded.owners),
         )
         model = fit_encoded(
             jax.random.fold_in(key, k), others, {}, None, None, effort, None, fillers_alone=True
@@ -100,18 +103,11 @@ def judge_rows(
     return {"anomaly_score": scores, "p_value": p_values, "column": column, "expected": expected}
 
 
-def _folds(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
-    """A few copies of a row stay together, or they would vouch for one another."""
-    _, first, sets, counts = np.unique(
-        np.nan_to_num(x, nan=np.inf),
-        axis=0,
-        return_index=True,
-        return_inverse=True,
-        return_counts=True,
-    )
-    leaders = np.where(
-        (counts[sets] <= _FEW_COPIES) & (len(counts) >= _FOLDS), first[sets], np.arange(len(x))
-    )
+def _folds(rng: np.random.Generator, x: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
+    """Rows with one key stay together, as do a few copies, or they would vouch for one another."""
+    first, rows = equal_rows(x), np.arange(len(x))
+    choices = owners, np.where(np.bincount(first)[first] <= _FEW_COPIES, first, rows), rows
+    leaders = next(own for own in choices if own is not None and len(set(own)) >= _FOLDS)
     kept, places = np.unique(leaders, return_inverse=True)
     return rng.permutation(len(kept))[places] % _FOLDS
 

@@ -1,5 +1,6 @@
 """What a model expects of a cell, given the rest of its row: predictions, and filled gaps."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._mixed.cases import Cases, fill_cells
 from jaxrfde._mixed.model import Chains
 from jaxrfde.tables import _digits
-from jaxrfde.tables._codecs import Category, Number
-from jaxrfde.tables._frames import Frame, make_column
+from jaxrfde.tables._codecs import Number
+from jaxrfde.tables._dtypes import make_column
+from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._labels import Category
 from jaxrfde.tables._sampling import host_rng
 from jaxrfde.tables._schema import Schema, schema_of
 
@@ -29,7 +32,7 @@ def predict(
     """A frame that describes one column's distribution in each row, given the row's other cells.
 
     For a number or a time, its columns are `mean`, `q0.05` and so on. For a category, there is one
-    for each label, with its probability.
+    for each label whose name the model kept, with its probability among those.
 
     Args:
         model: From `tables.fit`.
@@ -58,6 +61,8 @@ def predict_columns(
         raise ValueError(f"quantiles must lie between 0 and 1; got {quantiles}")
     cases = Cases(model, finite_rows(model, schema, schema.encode(table, skip=j)))
     if isinstance(codec, Category):
+        if not len(codec.labels):
+            raise codec.fault("has no label with enough holders to be named; lower min_count")
         codes = np.minimum(np.arange(len(codec.labels)), int(codec.core_kind) - 1)
         shares = cases.ask(questions.shares, j)[:, codes] * np.exp(codec.log_share(codes))
         labels = codec.labels if table.library == "pandas" else map(str, codec.labels)
@@ -89,24 +94,31 @@ def impute(key: Array, model: Any, frame: Any, *, draw: bool = False) -> Any:
             its likeliest label.
     """
     schema, table = schema_of(model), Frame(frame)
-    fills = fill_gaps(key, model, schema, schema.encode(table), draw)
-    return table.filled({schema.codecs[j].name: own for j, own in fills.items()})
+    x = schema.encode(table)
+    codecs = [
+        codec.spelled_as(table.cells(codec.name)) if 0 < is_gap.sum() < len(x) else codec
+        for codec, is_gap in zip(schema.codecs, np.isnan(x).T, strict=True)
+    ]
+    fills = fill_gaps(key, model, dataclasses.replace(schema, codecs=codecs), x, draw)
+    dtype = lambda j: codecs[j].dtype if table.library == schema.library else None
+    return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills.items()})
 
 
 def fill_gaps(
     key: Array, model: Chains, schema: Schema, x: np.ndarray, draw: bool
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each column with gaps: their rows, and a plain array to put there."""
-    key, is_gap = checks.check_key(key), np.isnan(x[:, : model._centring.d])
-    is_gap &= [not codec.is_empty for codec in schema.codecs[: model._centring.d]]
+    key, d = checks.check_key(key), model._centring.d
+    is_gap = np.isnan(x[:, :d]) & [not codec.is_empty for codec in schema.codecs[:d]]
     if not is_gap.any():
         return {}
     filled = fill_cells(model, finite_rows(model, schema, x), is_gap, key if draw else None)
-    rng, fills = host_rng(key) if draw else None, {}
-    for j in np.flatnonzero(is_gap.any(0)).tolist():
-        values = _digits.restore(model, schema, j, filled[is_gap[:, j], j], rng)
-        fills[j] = np.flatnonzero(is_gap[:, j]), schema.codecs[j].decode(values, rng)
-    return fills
+    rng, is_gap = host_rng(key) if draw else None, np.pad(is_gap, ((0, 0), (0, x.shape[1] - d)))
+    x = _digits.restore_cells(model, schema, filled, x, is_gap, rng)
+    return {
+        j: (np.flatnonzero(is_gap[:, j]), schema.codecs[j].decode(x[is_gap[:, j], j], rng))
+        for j in np.flatnonzero(is_gap.any(0)).tolist()
+    }
 
 
 def finite_rows(model: Chains, schema: Schema, x: np.ndarray) -> np.ndarray:

@@ -9,27 +9,28 @@ from jax.typing import ArrayLike
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
 from jaxrfde._core.promotion import with_standard_promotion
-from jaxrfde.tables._codecs import Category
 from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._labels import Category
 from jaxrfde.tables._schema import schema_of
 
 
 def kinds(model: Model) -> dict[Hashable, str]:
-    """Each modelled column's kind, in the frame's order."""
+    """The kind of each modelled column and each key, in the frame's order."""
     schema = schema_of(model)
-    return {schema.codecs[j].name: schema.codecs[j].kind for j in schema.order}
+    return schema.in_order([codec.kind for codec in schema.codecs], lambda key: key.kind)
 
 
 def encode(model: Model, frame: Any) -> np.ndarray:
     """The `(n, d)` float64 rows that `jaxrfde.log_prob` takes. Any targets come first.
 
-    A number stands for itself, a label is its code, a time is in days, and a gap is NaN.
+    A number stands for itself, a label is its code, a time is in days, and a gap is NaN. Keys
+    are left out.
     """
-    return schema_of(model).encode(Frame(frame))
+    return schema_of(model).encode(Frame(frame), is_judged=True)
 
 
 def decode(model: Any, x: ArrayLike) -> Any:
-    """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame."""
+    """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame. Keys are made up."""
     schema, x = schema_of(model), np.asarray(checks.real_array("x", x))
     if x.ndim != 2 or x.shape[1] != len(schema.codecs):
         raise ValueError(f"x must have shape (n, {len(schema.codecs)}); got {x.shape}")

@@ -15,8 +15,9 @@ from jaxrfde._mixed import chains
 from jaxrfde._mixed.blocks import head_of
 from jaxrfde._mixed.model import Chains
 from jaxrfde.tables import _digits
-from jaxrfde.tables._codecs import Category, Number, encode_one, one_cell
-from jaxrfde.tables._schema import Schema, schema_of
+from jaxrfde.tables._codecs import Number, one_cell
+from jaxrfde.tables._labels import Category
+from jaxrfde.tables._schema import Schema, encode_one, schema_of
 
 _TRIAL_ROWS = 2**13
 _LEAST_SHARE = 0.02  # of rows that must meet a condition for it to be met by rejection
@@ -25,6 +26,8 @@ _LEAST_SHARE = 0.02  # of rows that must meet a condition for it to be met by re
 @with_standard_promotion
 def sample(key: Array, model: Any, n: int, *, where: Mapping[Any, Any] | None = None) -> Any:
     """n new rows, with the names, order and dtypes of the frame that was fitted.
+
+    Keys are made up, and differ from row to row.
 
     Args:
         key: A random key.
@@ -50,15 +53,14 @@ def draw_columns(key: Array, model: Chains, schema: Schema, n: int, where: Any) 
         elif j >= model._centring.d:
             raise codec.fault("is given, not modelled, so where must have a value for it")
     is_fixed = np.isin(np.arange(model._centring.d), list(fixed))
-    drawn, rng = (
-        _draw(key, model, schema, max(n, 1), model._centre(row), is_fixed)[:n],
-        host_rng(key),
-    )
+    drawn, rng = _draw(key, model, schema, max(n, 1), model._centre(row), is_fixed), host_rng(key)
+    is_free = np.tile([j not in fixed for j in range(len(row))], (n, 1))
+    x = _digits.restore_cells(model, schema, drawn[:n], np.tile(row, (n, 1)), is_free, rng)
 
     def column(j: int) -> np.ndarray:
         codec = schema.codecs[j]
         if j not in fixed:
-            return codec.decode(_digits.restore(model, schema, j, drawn[:, j], rng), rng)
+            return codec.decode(x[:, j], rng)
         if isinstance(codec, Category):
             return codec.labels_at(codec.places(one_cell(fixed[j]))).repeat(n)
         return codec.unrounded().decode(row[j].repeat(n))
@@ -101,8 +103,9 @@ def _encode_condition(model: Chains, schema: Schema, j: int, value: Any) -> floa
         if head.prior[0] <= NEVER / 2:
             raise codec.fault("never had a gap")
     elif isinstance(codec, Category):
-        if code >= int(codec.core_kind):
-            raise codec.fault(f"never had the label {value!r}")
+        if codec.places(one_cell(value))[0] < 0:
+            rare = ", or had too few holders of it for min_count" * bool(codec.unnamed)
+            raise codec.fault(f"never had the label {value!r}{rare}")
     else:
         lo, hi = head.bounds + model._offsets[j]
         if isinstance(codec, Number):

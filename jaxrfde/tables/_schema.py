@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,9 +12,14 @@ from jaxrfde._core.checks import is_traced
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._mixed.model import Chains
-from jaxrfde.tables._codecs import AnyCodec, Category, Number, Time
-from jaxrfde.tables._frames import Frame, make_column, make_frame
+from jaxrfde.tables._codecs import Number, Time, one_cell
+from jaxrfde.tables._dtypes import make_column
+from jaxrfde.tables._frames import Frame, make_frame
+from jaxrfde.tables._keys import Key
+from jaxrfde.tables._labels import Category
 
+T = TypeVar("T")
+AnyCodec = Category | Number | Time
 _CODECS = {"category": Category, "number": Number, "time": Time}
 
 
@@ -24,31 +29,47 @@ class Schema:
     codecs: list[AnyCodec]  # as the model has them: the targets, and then the given columns
     order: list[int]  # of those, in the frame
     spikes: list[list[float]]  # of each, with every digit
+    orders: list[tuple[int, int, float]]  # a column, one that is never below it, and by how much
+    keys: list[Key]
 
     def to_json(self) -> str:
         tags = {cls: tag for tag, cls in _CODECS.items()}
         codecs = [[tags[type(codec)], dataclasses.asdict(codec)] for codec in self.codecs]
-        return json.dumps(vars(self) | {"codecs": codecs})
+        return json.dumps(vars(self) | {"codecs": codecs, "keys": list(map(vars, self.keys))})
 
     def index(self, name: Hashable) -> int:
         names = [codec.name for codec in self.codecs]
+        for key in self.keys:
+            if str(key.name) == str(name):
+                raise key.fault("is a key, and so is not modelled")
         if str(name) not in map(str, names):
             raise ValueError(f"the model has no column {name!r}; it has {names}")
         return list(map(str, names)).index(str(name))
 
-    def encode(self, frame: Frame, skip: int | None = None) -> np.ndarray:
+    def encode(
+        self, frame: Frame, skip: int | None = None, *, is_judged: bool = False
+    ) -> np.ndarray:
+        """Rows that are to be judged may have any labels. Others must mostly have known ones."""
         x = np.full((len(frame), len(self.codecs)), np.nan)
         for j, codec in enumerate(self.codecs):
             if j != skip:
-                x[:, j] = codec.encode(frame.cells(codec.name))
+                x[:, j] = codec.encode(cells := frame.cells(codec.name))
+                if isinstance(codec, Category) and not is_judged:
+                    codec.check_known(cells)
         return x
 
+    def in_order(self, modelled: list[T], of_key: Callable[[Key], T]) -> dict[Hashable, T]:
+        """An entry for each modelled column and each key, by name, in the frame's order."""
+        entries = [(self.codecs[j].name, modelled[j]) for j in self.order]
+        for key in self.keys:
+            entries.insert(key.place, (key.name, of_key(key)))
+        return dict(entries)
+
     def frame(self, plain: list[np.ndarray]) -> Any:
-        own = [(self.codecs[j], plain[j]) for j in self.order]
-        columns = {
-            codec.name: make_column(self.library, values, codec.dtype) for codec, values in own
-        }
-        return make_frame(self.library, columns)
+        """Of these modelled columns, and made-up keys."""
+        column = lambda codec, values: make_column(self.library, values, codec.dtype)
+        made_up = lambda key: column(key, key.make_up(len(plain[0])))
+        return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
 
 
 def schema_of(model: Any) -> Schema:
@@ -66,4 +87,9 @@ def schema_of(model: Any) -> Schema:
 @functools.lru_cache(maxsize=16)
 def _parse(text: str) -> Schema:
     fields = json.loads(text)
-    return Schema(**fields | {"codecs": [_CODECS[tag](**own) for tag, own in fields["codecs"]]})
+    codecs = [_CODECS[tag](**own) for tag, own in fields["codecs"]]
+    return Schema(**fields | {"codecs": codecs, "keys": [Key(**own) for own in fields["keys"]]})
+
+
+def encode_one(codec: AnyCodec, value: Any) -> float:
+    return float(codec.encode(one_cell(value))[0])

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrfde._mixed.kinds import INTEGER, TIME
-from jaxrfde.tables._codecs import CATEGORY, Codec, as_objects, as_times
+from jaxrfde.tables._codecs import Codec, as_times
 from jaxrfde.tables._frames import Cells, Frame
 from jaxrfde.tables._inference import kind_of
+from jaxrfde.tables._key_finding import find_keys
+from jaxrfde.tables._labels import CATEGORY
 
 _BINS = 30
 
@@ -26,17 +28,18 @@ def compare_columns(frame: Any, samples: Any, most_columns: int, most_labels: in
         raise ValueError(
             f"frame and samples need rows, and samples from 1 to {most_columns} columns"
         )
-    return [
-        _compare(str(name), [own.cells(name) for own in frames], most_labels)
-        for name in frames[1].names
-    ]
+    real, drawn = ({name: own.cells(name) for name in frames[1].names} for own in frames)
+    is_made_up = lambda name: set(real[name].known).isdisjoint(drawn[name].known)
+    keys = find_keys(real, list(filter(is_made_up, real)))
+    names = [name for name in real if name not in keys]
+    return [_compare(str(name), [real[name], drawn[name]], most_labels) for name in names]
 
 
 def _compare(name: str, both: list[Cells], most_labels: int) -> Summary:
     base = Codec(name, None)
     kind = CATEGORY if both[0].is_gap.all() else kind_of(base, both[0])
     if kind == CATEGORY:
-        tallies = [collections.Counter(map(str, as_objects(own)[~own.is_gap])) for own in both]
+        tallies = [collections.Counter(map(str, own.as_objects()[~own.is_gap])) for own in both]
         places = [label for label, _ in (tallies[0] + tallies[1]).most_common(most_labels)]
         counts = [np.array([tally[label] for label in places]) for tally in tallies]
     else:
