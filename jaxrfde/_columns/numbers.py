@@ -228,9 +228,9 @@ class Numbers(Head):
         drift, (centre, spread) = context.drift, self._expectation(context)
         shift = jnp.clip(drift.shift, self.caps[0] - centre, self.caps[1] - centre)
         far, ratio = (jnp.minimum(a, 1e3) for a in (drift.distance, drift.spread / spread))
-        # In the line's variances: one at once, since the edge is where a fit is least sure, and
+        # In the line's variances: two at once, since the edge is where a fit is least sure, and
         # more as the level and the slope have room to wander.
-        doubt = far / (far + 0.005) + 3 * far * (1 + far)
+        doubt = 2 * far / (far + 0.01) + 2 * far * (1 + far)
         return Move(centre, shift, jnp.sqrt(1 + ratio**2 * doubt))
 
     def _expectation(self, context: Context) -> tuple[Array, Array]:

@@ -65,8 +65,9 @@ def fit_numbers(x: Array, weights: Array, holders: Array, known: Known) -> tuple
     is_ordinary = (counts > 0) & ~is_sentinel
     ends = take(column.values, jnp.stack([is_ordinary.argmax(), _last(is_ordinary)]))
     caps = _caps(ends, take(is_shared, count_below(column.values, ends)), lattice, known)
-    # In whole scales, so that an edge says little of the extreme within it.
-    edges = tails.at(jnp.clip(jnp.ceil(abs(ends - tails.start) / tails.scale), 1, EDGE_SCALES))
+    # Rounded outwards, so that an edge is no row's own value.
+    reach = jnp.ceil(4 * abs(ends - tails.start) / tails.scale) / 4
+    edges = tails.at(jnp.clip(reach, 0.25, EDGE_SCALES))
     edges = jnp.clip(snap(lattice, edges), *(caps - SIGNS * known.step / 2))
     far = jnp.stack(step_edges(lattice, *tails.at(LIMIT_SCALES)))
     limits = jnp.clip(far, *caps)
@@ -160,7 +161,7 @@ def _ranks(
         step > 0, lattice.value(jnp.round(lattice.position(between) - 0.5) + 0.5), between
     )
     sides = [jnp.where(jnp.isfinite(heaps), edge(sign), jnp.inf) for sign in (-1, 1)]
-    outer = jnp.stack(step_edges(lattice, *(edges + SIGNS * tails.scale / 8)))
+    outer = jnp.stack(step_edges(lattice, *(edges + SIGNS * tails.scale / 16)))
     knots = jnp.sort(jnp.clip(jnp.hstack([limits, outer, between, *sides]), *limits))
     prior = jnp.where(
         (knots[1:] <= outer[0]) | (knots[:-1] >= outer[1]), _FAR_PRIOR_ROWS, _PRIOR_ROWS
