@@ -1,4 +1,4 @@
-"""What a release promises. A line of api.txt may gain arguments with defaults, but lose none."""
+"""api.txt records the public API, so that a change to it is made on purpose."""
 
 import importlib
 import inspect

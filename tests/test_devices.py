@@ -68,6 +68,7 @@ FITS = {
     "boosted trees": rf.fit_destructor,
     "random trees": functools.partial(rf.fit_destructor, layer=rf.layers.random_tree()),
     "fit": rf.fit,
+    "fit with kinds": functools.partial(rf.fit, kinds=[3, "integer", *["number"] * 6]),
     "detector": rf.fit_detector,
 }
 

@@ -124,6 +124,17 @@ def test_times_come_back_as_the_same_instants_in_the_same_zone(zone, kind, dtype
     assert made.dtype == times.dtype
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_column_of_gaps_is_filled_with_zoned_times_in_any_library(library):
+    times = pd.date_range("2024-03-01 09:00", periods=2, tz="Asia/Tokyo")
+    schema = schema_for(times)
+    values = schema.codecs[0].decode(schema.encode(Frame(pd.DataFrame({"c": times})))[:, 0])
+    for gaps in ([None, None], [np.nan, np.nan], [pd.NaT, pd.NaT]):
+        table = Frame(LIBRARIES[library](pd.DataFrame({"c": gaps})))
+        filled = table.filled({"c": (np.arange(2), values, schema.dtype_in(table.library, 0))})
+        assert pa.table(filled)[0].to_pylist() == list(times)
+
+
 def test_times_as_text_keep_their_offset():
     schema = schema_for(
         texts := ["2024-01-01 09:00:00+05:30", "2024-01-02 10:00:00+05:30"], c="time"

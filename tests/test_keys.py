@@ -79,6 +79,14 @@ def test_a_repeated_key_is_found_with_or_without_its_name(sort, is_named, each):
     assert not any(f'"{value}"' in saved for value in KEYS[sort])
 
 
+@pytest.mark.parametrize("spelling", ["user_{}", "Patient {}", "AB{:05}", "Okafor{}, Mary"])
+def test_a_key_is_found_by_its_spelling_alone(rng, spelling):
+    frame = pd.DataFrame(
+        {"c1": map(spelling.format, rng.integers(0, 50, 900)), "x": rng.random(900)}
+    )
+    assert keys_of(frame) == ["c1"]
+
+
 def test_counts_years_prices_times_and_categories_are_no_keys(rng):
     n, t = 1000, np.arange(1000)
     frame = pd.DataFrame(

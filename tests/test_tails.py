@@ -22,9 +22,10 @@ def check_forecast(quantiles, truth):
     assert np.median(inside) < np.median(hi - lo) < 3 * np.median(inside)
 
 
-@pytest.mark.parametrize(("seed", "slope"), [(0, 1), (1, 1), (2, -1)])
-def test_intervals_follow_a_trend_past_the_range_and_widen(seed, slope):
-    law = lambda t: stats.norm(1000 + slope * t, 5)
+@pytest.mark.parametrize(("seed", "start", "slope"), [(0, 1000, 1), (1, 300, 0.6), (2, 1000, -1)])
+def test_intervals_follow_a_trend_past_the_range_and_widen(seed, start, slope):
+    """The second line stays above t throughout training, and then crosses it."""
+    law = lambda t: stats.norm(start + slope * t, 5)
     model = rf.fit(KEY, law(T).rvs(random_state=seed), given=T, effort=0.3)
     check_forecast(lambda t: np.asarray(rf.quantile(model, [0.05, 0.95], given=t)), law(LATER))
     earlier = np.asarray(rf.quantile(model, [0.05, 0.95], given=-300))

@@ -11,6 +11,7 @@ from jaxrfde._core.arrays import take
 TREE_INPUTS = 32
 _SURE = 8.0  # the evidence from which an input has its full gain
 _FENCES = 2  # on each side
+_TIGHT = 0.9  # a correlation
 _SURPRISE = 10  # rows that would cross a fence, if the two columns were unrelated
 
 
@@ -55,14 +56,24 @@ def find_fences(
     strangers = own[jnp.arange(len(own), dtype=jnp.uint32) * np.uint32(2654435761) % n_real]
     # Columns with different offsets, or steps, round equal values differently.
     rounding = 2 * jnp.finfo(own.dtype).eps * jnp.nanmax(abs(own))
+    is_line = _correlations(own[None], others) > _TIGHT
 
     def side(sign: int) -> tuple[Array, Array]:
         leads = sign * (own - others)
         least = jnp.nan_to_num(jnp.nanmin(leads, 1), nan=-jnp.inf)
         crossings = (~jnp.isnan(leads) & (sign * (strangers - others) < -step / 2)).sum(1)
         is_fence = is_known & (least >= -step / 50 - rounding) & (crossings >= _SURPRISE)
+        # Two lines that are still closing on each other will cross, past the training range.
+        is_fence &= ~(is_line & (_correlations(leads, others) < -_TIGHT))
         nearness, chosen = lax.top_k(jnp.where(is_fence, -jnp.nanmean(leads, 1), -jnp.inf), _FENCES)
         shift = offsets[chosen] + sign * jnp.where(least[chosen] > step * 0.98, step, 0)
         return TRAITS * chosen + VALUE, jnp.where(jnp.isfinite(nearness), shift, jnp.nan)
 
     return Fences(*map(jnp.stack, zip(side(1), side(-1), strict=True)))
+
+
+def _correlations(a: Array, b: Array) -> Array:
+    """Along the last axis, where neither is NaN."""
+    a, b = a + 0 * b, b + 0 * a
+    a, b = (own - jnp.nanmean(own, 1, keepdims=True) for own in (a, b))
+    return jnp.nansum(a * b, 1) / jnp.sqrt(jnp.nansum(a * a, 1)) / jnp.sqrt(jnp.nansum(b * b, 1))

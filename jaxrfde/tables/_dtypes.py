@@ -74,6 +74,11 @@ def fitting_dtype(library: str, values: np.ndarray, dtype: Any) -> Any:
     return str(wider) if is_numpy and is_gap.any() else dtype
 
 
+def utc_dtype(library: str) -> Any:
+    column = nw.from_native(make_column(library, np.zeros(1, "M8[us]")), series_only=True)
+    return describe_dtype(column.dt.replace_time_zone("UTC").to_native())
+
+
 def room_in(dtype: Any) -> tuple[Any, Any]:
     """The least and the greatest number that one of Narwhals' dtypes holds."""
     if dtype.is_integer() and dtype != nw.Int128 and dtype != nw.UInt128:
@@ -115,7 +120,7 @@ def _wider(dtype: Any, known: np.ndarray) -> Any:
         nw.Time: datetime.time,
     }
     wanted = next((cls for own, cls in cells.items() if dtype == own), object)
-    return dtype if are(wanted) else None
+    return dtype if known.dtype == object and are(wanted) else None
 
 
 def _wider_number(dtype: Any, known: np.ndarray) -> Any:

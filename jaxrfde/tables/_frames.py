@@ -39,13 +39,14 @@ class Cells(NamedTuple):
 
 class Frame:
     def __init__(self, native: Any, name: str = "frame") -> None:
-        if not nw.dependencies.is_into_dataframe(native):
+        is_arrow = nw.dependencies.is_pyarrow_table(native)
+        is_pandas = nw.dependencies.is_pandas_dataframe(native)
+        if not (is_arrow or is_pandas or nw.dependencies.is_polars_dataframe(native)):
             advice = "collect a lazy frame first, and for an array use jaxrfde.fit"
             raise TypeError(
                 f"{name} must be a pandas, Polars or Arrow table; "
                 f"got {type(native).__name__}: {advice}"
             )
-        is_arrow = nw.dependencies.is_pyarrow_table(native)
         self.names: list[Hashable] = list(native.column_names if is_arrow else native.columns)
         self._labels: dict[str, Hashable] = {}
         for label in self.names:

@@ -78,7 +78,7 @@ def predict_columns(
         plain[f"q{level:g}"] = codec.decode(_digits.restore(model, schema, j, own))
     if isinstance(codec, Number):
         return {name: own.astype(float) for name, own in plain.items()}
-    dtype = codec.dtype if table.library == schema.library else None
+    dtype = schema.dtype_in(table.library, j)
     return {name: make_column(table.library, own, dtype) for name, own in plain.items()}
 
 
@@ -100,7 +100,7 @@ def impute(key: Array, model: Any, frame: Any, *, draw: bool = False) -> Any:
         for codec, is_gap in zip(schema.codecs, np.isnan(x).T, strict=True)
     ]
     fills = fill_gaps(key, model, dataclasses.replace(schema, codecs=codecs), x, draw)
-    dtype = lambda j: codecs[j].dtype if table.library == schema.library else None
+    dtype = lambda j: schema.dtype_in(table.library, j)
     return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills.items()})
 
 

@@ -13,7 +13,7 @@ from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._mixed.model import Chains
 from jaxrfde.tables._codecs import Number, Time, one_cell
-from jaxrfde.tables._dtypes import make_column
+from jaxrfde.tables._dtypes import make_column, utc_dtype
 from jaxrfde.tables._frames import Frame, make_frame
 from jaxrfde.tables._keys import Key
 from jaxrfde.tables._labels import Category
@@ -57,6 +57,14 @@ class Schema:
                 if isinstance(codec, Category) and not is_judged:
                     codec.check_known(cells)
         return x
+
+    def dtype_in(self, library: str, j: int) -> Any:
+        """Another library than the fitted one has its own choice, but zoned times stay zoned."""
+        codec = self.codecs[j]
+        if library == self.library:
+            return codec.dtype
+        is_zoned = isinstance(codec, Time) and codec.is_zoned and codec.form == "native"
+        return utc_dtype(library) if is_zoned else None
 
     def in_order(self, modelled: list[T], of_key: Callable[[Key], T]) -> dict[Hashable, T]:
         """An entry for each modelled column and each key, by name, in the frame's order."""

@@ -101,6 +101,8 @@ def names_a_note(words: list[str]) -> bool:
 
 
 def is_personal_name(text: str) -> bool:
-    """Whether it has several words, and the first or the last is a common given name."""
-    words = re.findall(r"\w+", text.casefold())
+    """As "Mary Okafor", "Okafor, Mary" and "patient 17" are."""
+    words = re.findall(r"\d+|[^\W\d_]+", text.casefold())
+    if len(words) == 2 and words[0] in _PEOPLE and words[1].isdigit():
+        return True
     return len(words) > 1 and not _GIVEN_NAMES.isdisjoint((words[0], words[-1]))
