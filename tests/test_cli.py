@@ -128,7 +128,9 @@ def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags
     frame, path, model = pets
     filled = table("impute", model, path, *flags)
     assert filled.name.tolist() == frame.name.tolist()
-    assert filled.kg[21:].tolist() == frame.kg[21:].tolist()
+    assert filled.kg[21:].tolist() == [str(kg).replace(".", ",") for kg in frame.kg[21:]]
+    assert not filled.kg.str.contains(".", regex=False).any()
+    filled["kg"] = filled.kg.str.replace(",", ".").astype(float)
     assert filled.born.str.fullmatch(r"\d\d/\d\d/20\d\d").all()
     assert ((filled.kg > 12) == frame.barks)[1:21].mean() >= 0.9
     assert ((filled["sort"] == "'+dog") == frame.barks)[21:41].mean() >= 0.9

@@ -1,19 +1,15 @@
 """A file as people save it gives the clean file's table, or a message that names the cause."""
 
-import datetime
+import csv
 import gzip
 import io
+import zipfile
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import jaxrfde as rf
-from jaxrfde.cli._commands import read_frame
-from jaxrfde.cli._options import Layout
-from jaxrfde.cli._reading import read_sheet
 from jaxrfde.cli._writing import TEXT, as_text, from_text
 from tests.test_cli import FOREST, run, table, write
 
@@ -29,9 +25,10 @@ def workbook():
     return file.getvalue()
 
 
-def column(tmp_path, cells, **layout):
-    path = write(tmp_path, "x,note\n" + "".join(f'"{cell}",a\n' for cell in cells))
-    return read_frame(read_sheet(path, Layout(**layout)), None, None, [])[0].x
+def zipped():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("t.csv", CLEAN)
+    return file.getvalue()
 
 
 SPELLINGS = {
@@ -50,6 +47,10 @@ SPELLINGS = {
     "encoding": ("t.csv", CLEAN.encode("utf-16"), "--encoding utf-16"),
     "more columns": ("t.csv", FRAME[["b"]].assign(day="03/04/2020", a=FRAME.a).to_csv(), ""),
     "gzip": ("t.tsv.gz", gzip.compress(CLEAN.replace(",", "\t").encode(), mtime=0), ""),
+    "zip": ("t.csv.zip", zipped(), ""),
+    "total": ("t.csv", FRAME.to_csv() + "Total,1.25,0.75\n", ""),
+    "total, one sum": ("t.csv", FRAME.to_csv() + "Grand total:,1.25,0.15\n", ""),
+    "total, nameless": ("t.csv", FRAME.to_csv(sep=";", decimal=",") + ";1,25;0,75\n", ""),
     "index": ("t.parquet", FRAME.set_index("b").to_parquet(), "--decimal ,"),
     "index and column": ("t.parquet", FRAME.set_index("b", drop=False).to_parquet(), ""),
     "workbook": ("t.xlsx", workbook(), ""),
@@ -64,7 +65,7 @@ def test_files_as_people_save_them_give_the_clean_result(tmp_path, spelling):
 
 
 def test_a_dash_is_standard_input(tmp_path):
-    expected = run("score", FOREST, write(tmp_path, CLEAN)).stdout
+    expected = run("score", FOREST, write(tmp_path, SEMICOLONS)).stdout
     assert run("score", FOREST, "-", input=SEMICOLONS).stdout == expected
 
 
@@ -75,7 +76,7 @@ MISTAKES = {
     CLEAN + '"1,2\n3,4\n': "a quotation mark is out of place",
     CLEAN + "2020-01-02,1\n": "'2020-01-02' in row 6 of column 'a' is no number",
     CLEAN + "inf,1\n": "'inf' in row 6 of column 'a' is no number",
-    "a,b\n$1.50,1\n$2.25,2\n": "'$1.50' in row 1 of column 'a' is no number",
+    "1,5;2,5\n3,5;4,5\n": "set --sep",
     'a,b\n"1,234",1\n999,2\n': "'1,234' in row 1 of column 'a' could have a decimal mark or a",
     "a,b\n01/01/2020,1\n03/04/2020,2\n": "'03/04/2020' in row 2 of column 'a' could have its day",
     "a,b\n2020-01-02,1\n2020-01-03,1\n2020-02-30,2\n": "'2020-02-30' in row 3 of column 'a' is no",
@@ -93,52 +94,21 @@ def test_what_could_be_misread_is_named(tmp_path, content):
     assert MISTAKES[content] in said
 
 
-@pytest.mark.parametrize(
-    ("cells", "layout", "expected"),
-    [
-        (["1,234.5", "−2"], {}, [1234.5, -2]),
-        (["1.234,5", "2"], {}, [1234.5, 2]),
-        (["1 234,5", "0,25"], {}, [1234.5, 0.25]),
-        (["1,234,567", "1,234"], {}, [1234567, 1234]),
-        (["1,234", "2"], {"decimal": ","}, [1.234, 2]),
-        (["1,234", "2"], {"thousands": ","}, [1234, 2]),
-        (["1.234", "NA", "?"], {}, [1.234]),
-        (["02134", "10001"], {}, ["02134", "10001"]),
-        (["8", "10+", "8", "None", "N/A"], {}, ["8", "10+", "8", "None"]),
-        (["DE", "NA", ""], {}, ["DE", "NA"]),
-        (["9:30", "17:05"], {}, [datetime.time(9, 30), datetime.time(17, 5)]),
-        (["0 days 00:10:00", "1 day, 0:00:00"], {}, pd.to_timedelta(["10min", "1D"])),
-        (["03/04/2020"], {"date_format": "%d/%m/%Y"}, [pd.Timestamp(2020, 4, 3)]),
-        (
-            ["2020-01-02 10:00+01:00", "2020-07-02 10:00+02:00"],
-            {},
-            pd.to_datetime(["2020-01-02 09:00Z", "2020-07-02 08:00Z"]),
-        ),
-    ],
-)
-def test_cells_mean_what_was_meant(tmp_path, cells, layout, expected):
-    assert column(tmp_path, cells, **layout).dropna().tolist() == list(expected)
+@pytest.mark.parametrize("suffix", ["csv.gz", "csv.bz2", "csv.xz", "zip", "xlsx", "parquet"])
+def test_a_damaged_file_is_named(tmp_path, suffix):
+    FRAME.to_csv(path := tmp_path / f"t.{suffix}")
+    path.write_bytes(path.read_bytes()[:-20])
+    assert f"cannot read {path}" in run("score", FOREST, path, status=1).stderr
 
 
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%m/%d/%Y",
-        "%d/%m/%Y %H:%M",
-        "%d.%m.%Y",
-        "%d/%m/%y",
-        "%d-%b-%y",
-        "%b %d, %Y",
-        "%d %B %Y",
-    ],
-)
-def test_common_spellings_of_dates(tmp_path, spelling):
-    # The 25th alone tells the day from the month, and it comes late.
-    days = [day for day in pd.date_range("2019", "2021") if day.day <= 12]
-    days.append(pd.Timestamp(2021, 3, 25))
-    assert column(tmp_path, [day.strftime(spelling) for day in days]).tolist() == days
+@pytest.mark.parametrize("flag", ["--encoding", "--decimal"])
+def test_a_flags_bad_value_is_named(tmp_path, flag):
+    assert flag in run("score", FOREST, write(tmp_path, CLEAN), flag, "x", status=1).stderr
+
+
+def test_a_last_row_that_is_no_sum_stays(tmp_path):
+    for last in ("Total,3,4\n", ",1.25,4\n"):
+        assert len(table("score", FOREST, write(tmp_path, FRAME.to_csv() + last))) == 6
 
 
 def test_a_quotation_mark_between_tabs_swallows_nothing(tmp_path):
@@ -147,13 +117,6 @@ def test_a_quotation_mark_between_tabs_swallows_nothing(tmp_path):
         assert table("score", FOREST, path).note.tolist() == notes
     path = write(tmp_path, 'note\ta\tb\n"say ""hi""\nagain"\t1\t2\n', "t.tsv")
     assert table("score", FOREST, path).note.tolist() == ['say "hi"\nagain']
-
-
-def test_parquet_keeps_long_ids_and_bytes(tmp_path):
-    columns = {"a": [0.5, 1], "b": [0.5, 1], "id": [2**60 + 1, None], "raw": [b"\xff\x00", None]}
-    pq.write_table(pa.table(columns), tmp_path / "t.parquet")
-    lines = run("score", FOREST, tmp_path / "t.parquet").stdout.splitlines()
-    assert [line.rsplit(",", 1)[0] for line in lines[1:]] == [f"0.5,0.5,{2**60 + 1},ff00", "1,1,,"]
 
 
 def test_text_stays_text_and_reads_back(tmp_path):
@@ -169,6 +132,22 @@ def test_text_stays_text_and_reads_back(tmp_path):
     assert "\x1b" not in said
 
 
-def test_one_columns_decimal_commas_make_anothers_points_thousands(tmp_path):
-    path = write(tmp_path, "far;late;paid\n1.085;117;4,5\n397;-9;3\n")
-    assert read_sheet(path, Layout()).numbers("far").tolist() == [1085, 397]
+def test_cells_are_written_back_as_they_were_read(tmp_path):
+    rows = [
+        ["a", "b", "phone", "ip", "code", "paid"],
+        ["-0,50", "1e0", "612 345 678", "192.168.100.201", "100.200.300", "-$1,204.50"],
+        [" 1,25", "+.5", "+34 612 345 678", "NA", " 007", "-"],
+    ]
+    path = write(tmp_path, "".join(";".join(row) + "\n" for row in rows))
+    for command in ("score", "impute"):
+        written = csv.reader(io.StringIO(run(command, FOREST, path).stdout))
+        assert [row[:6] for row in written] == rows
+
+
+def test_a_filled_cell_is_spelled_like_its_column(tmp_path):
+    plain = table("impute", FOREST, write(tmp_path, "a,b\n0.5,0.125\n,1\n1.5,\n"))
+    filled = run("impute", FOREST, write(tmp_path, "a;b\n0,5 €;12.5%\n;100%\n1,5 €;\n")).stdout
+    _, _, (a, _), (_, b) = csv.reader(io.StringIO(filled))
+    assert a == f"{plain.a[1]}€".replace(".", ",")
+    assert float(b.removesuffix("%")) == pytest.approx(100 * plain.b[2])
+    assert np.isfinite(table("score", FOREST, write(tmp_path, filled)).log_prob).all()

@@ -13,13 +13,12 @@ from typer import Argument, Option, Typer
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli._holding import hold_out
-from jaxrfde.cli._models import TableModel, open_density
+from jaxrfde.cli._models import KINDS, TableModel, open_density
 from jaxrfde.cli._options import (
     Columns,
     Data,
     DropMissing,
     Effort,
-    Kinds,
     Layout,
     ModelFile,
     Output,
@@ -31,6 +30,11 @@ from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, console, digits, printable, spelled, tell, write_csv
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
+
+Kinds = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
+]
 
 _MOST_HELD_OUT = 10_000
 _BATCH = 2**14  # rows drawn and written at once
@@ -102,7 +106,7 @@ def sample(
     density, fixed = open_density(model), {}
     if where:
         cells = pd.DataFrame(read_pairs("--where", where, density.names), pd.Index([1]), dtype=TEXT)
-        sheet = Sheet(cells, Layout())
+        sheet = Sheet(cells, Layout(sep=","))
         fixed = {name: density.column(sheet, name, name).iloc[0] for name in cells}
     for done in range(0, rows, _BATCH):
         key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)

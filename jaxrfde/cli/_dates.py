@@ -1,65 +1,69 @@
 """Reads dates, times of day and durations. Pandas proposes the formats."""
 
+import re
 import warnings
 
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-_ISO = r"[0-9]{4}-[0-9]{2}-[0-9]{2}.*"
-_ZONED = r".*:[0-9.]+\s?(?:Z|[+-][0-9]{2}:?[0-9]{0,2})"
-_DURATION = r"-?[0-9]+ days?,? \+?[0-9:.]+|[0-9]+:[0-9]{2}:[0-9.]+"
-_CLOCKS = "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p"
-# Pandas proposes no year of two digits.
-_SHORT_YEARS = "%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%d %b %y"
+from jaxrfde.cli._options import Layout
+from jaxrfde.cli._writing import Spelling, about, stray
 
-Reading = tuple[pd.Series, str | None]  # times, and their format unless `str` would do
-
-
-def readings(text: pd.Series, date_format: str | None) -> list[Reading]:
-    """The different readings that explain the most cells. The others are null."""
-    some = text.drop_duplicates().head(200)
-    if some.str.fullmatch(_ISO).sum() * 2 >= len(some):
-        return [(_iso(text), None)]
-    formats = [date_format] if date_format and _read(some, date_format).notna().any() else []
-    found: list[Reading] = [(_read(text, own), own) for own in formats or _formats(some)]
-    found += [(_read(text, own).dt.time, None) for own in _best(some, _CLOCKS)]
-    if some.str.fullmatch(_DURATION).any():
-        durations = pd.to_timedelta(text.where(text.str.fullmatch(_DURATION)), errors="coerce")
-        found.append((durations, None))
-    if not found:
-        return [(pd.Series(pd.NaT, text.index), None)]
-    first, *others = sorted(found, key=lambda reading: -reading[0].count())
-    is_rival = lambda own: own.count() == first[0].count() and not own.equals(first[0])
-    return [first, *(other for other in others if other[1] and is_rival(other[0]))]
+_ISO, _DURATION = "ISO8601", r"(-?[0-9]+ days?(,? \+?[0-9:.]+)?|[0-9]+:[0-9]{2}:[0-9.]+)"
+_CLOCKS = "%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M%p", "%I:%M:%S %p"
+_UNPROPOSED = "%b %Y", "%B %Y", "%m/%Y", "%d%b%Y", *_CLOCKS, _DURATION
+_ZONE = r":[0-9.]+(?: ?[AP]M)? ?(Z|[A-Z]{3,4}|[+-][0-9]{2}:?[0-9]*)"
 
 
-def _iso(text: pd.Series) -> pd.Series:
-    """Offsets that differ, as across summer time, become UTC."""
-    is_zoned = text.str.fullmatch(_ZONED)
-    text = text.where(is_zoned == (2 * is_zoned.sum() > len(text)))
-    is_mixed = is_zoned.any() and text.str.extract(r"(Z|[+-][0-9:]+)$")[0].nunique() > 1
-    return pd.to_datetime(
-        text, format="ISO8601", errors="coerce", utc=bool(is_mixed and is_zoned[text.notna()].all())
-    )
+def formats(text: pd.Series, given: str | None) -> list[str]:
+    """Those that fit some cell, if most cells are times."""
+    some = text.drop_duplicates().sample(frac=1, random_state=0).head(40)
+    if given and 2 * _parse(some, given).count() > len(some):
+        return [given]
+    # The given one may be meant for another column, but it still says if days come first.
+    orders = {"%d": [True], "%m": [False]}.get((given or "")[:2], [False, True])
+    guesses = dict.fromkeys(_guess(cell, is_day_first) for cell in some for is_day_first in orders)
+    fits = pd.DataFrame({own: _parse(some, own).notna() for own in [_ISO, *guesses, *_UNPROPOSED]})
+    return list(fits.loc[:, fits.any()]) if 2 * fits.to_numpy().any(1).sum() > len(some) else []
 
 
-def _formats(some: pd.Series) -> list[str]:
-    cells = some.loc[some.str.contains("[0-9]")].head(20)
+def read(text: pd.Series, layout: Layout) -> tuple[pd.Series, Spelling | None]:
+    readings = {own: _parse(text, own) for own in formats(text, layout.date_format) or [_ISO]}
+    best, times = max(readings.items(), key=lambda reading: reading[1].count())
+    if times.hasnans:
+        raise stray(text[times.isna()], "is no date or time like the rest or like --date-format")
+    for own, other in readings.items():
+        if "%d" in own and not other.hasnans and (other != times).any():
+            problem = "could have its day or its month first; use --date-format"
+            raise ValueError(about(text[other != times], f"{problem} {best!r} or {own!r}"))
+    if "%y" in best:  # pandas takes it for 1969 to 2068, so that a birth may lie ahead
+        last = layout.last_year or pd.Timestamp.now().year
+        if not layout.last_year and (is_ahead := times.dt.year > last).any():
+            advice = f"say the latest year that it can be, as in --last-year {last}"
+            raise ValueError(about(text[is_ahead], f"could be in either century; {advice}"))
+        shifts = times.groupby((last - times.dt.year) // 100 * 100)
+        times = pd.Series(shifts.transform(lambda own: own + pd.DateOffset(years=own.name)))
+    return times, None if best in (_ISO, _DURATION) else Spelling(best)
+
+
+def _guess(cell: str, is_day_first: bool) -> str:
+    # Pandas proposes nothing for an afternoon on a 12-hour clock, or for a year of two digits.
+    cell = re.sub(r"(?i)[0-9]+(:[0-9:.]+ ?)[ap]m", r"10\1AM", cell[:80])
+    cell, is_short = re.subn(r"^([0-9]{1,2}\W\w+\W)[0-9]{2}\b", r"\g<1>2000", cell)
     with warnings.catch_warnings(action="ignore"):  # that the day did not come first
-        guesses = [guess_datetime_format(cell, first) for cell in cells for first in (False, True)]
-    has_month = lambda own: any(part in own for part in ("%m", "%b", "%B"))
-    is_date = lambda own: (
-        "%Y" in own and has_month(own) and not own.startswith(("%Y/%d", "%Y.%d", "%Y-%d", "%Y%d"))
-    )
-    guesses = [own for own in dict.fromkeys(guesses) if own and is_date(own)]
-    short = [day + clock for day in _SHORT_YEARS for clock in ("", *(" " + c for c in _CLOCKS))]
-    return _best(some, guesses + short) if len(cells) else []
+        found = guess_datetime_format(cell, is_day_first) or ""
+    is_date = "%Y" in found and re.search("%[mbB]", found) and not re.match("%Y.?%d", found)
+    return found.replace("%Y", "%y" if is_short else "%Y") if is_date else _ISO
 
 
-def _best(some: pd.Series, formats: list[str] | tuple[str, ...]) -> list[str]:
-    counts = {own: _read(some, own).count() for own in formats}
-    return [own for own, count in counts.items() if 0 < count == max(counts.values())]
-
-
-def _read(text: pd.Series, spelling: str) -> pd.Series:
-    return pd.to_datetime(text, format=spelling, errors="coerce", utc="%z" in spelling.lower())
+def _parse(text: pd.Series, form: str) -> pd.Series:
+    """A cell that is spelled otherwise is null. Zones that differ, as in summer, become UTC."""
+    if form == _DURATION:
+        return pd.to_timedelta(text.where(text.str.fullmatch(_DURATION)), errors="coerce")
+    zones = text.str.extract(_ZONE)[0]
+    text = text.where(zones.notna() == (2 * zones.count() > len(text)), "")
+    if form == _ISO:
+        text = text.where(text.str.match("[0-9]{4}-[0-9]{2}-"), "").str.replace(" UTC", "Z")
+    text = text.where(text.str.contains("[0-9]"))  # or pandas would read "now" and "today"
+    times = pd.to_datetime(text, format=form, errors="coerce", utc=zones.nunique() > 1)
+    return times.dt.time if form in _CLOCKS else times

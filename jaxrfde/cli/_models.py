@@ -13,9 +13,10 @@ import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli import _reading
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import digits, spelled, tell
+from jaxrfde.cli._writing import as_read, spelled_like, tell
 from jaxrfde.tables._codecs import Category, Number, Time
 from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._inference import KINDS as KINDS
 from jaxrfde.tables._predicting import fill_gaps
 from jaxrfde.tables._sampling import draw_columns
 from jaxrfde.tables._schema import schema_of
@@ -66,18 +67,18 @@ class ArrayModel:
     def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
         if not draw:
             raise ValueError("--no-draw needs a model from `jaxrfde fit` or from tables.fit")
-        frame, cells = self.read(sheet), sheet.cells.copy()
+        frame = self.read(sheet)
         frame = frame.loc[frame.isna().any(axis=1)]
         filled = self._filled(key, frame)
-        for name, own in self.match(sheet).items():
-            values = filled.loc[frame[name].isna(), name]
-            cells.loc[values.index, own] = digits(values.to_numpy())
         if left := np.isnan(filled.to_numpy()).any(1).sum():
             tell(f"Could not fill {left} row(s), whose other values have no density")
-        return cells
+        matched = self.match(sheet).items()
+        return _with_fills(
+            sheet, {own: filled.loc[frame[name].isna(), name] for name, own in matched}
+        )
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
-        return sheet.numbers(own).astype(float)
+        return sheet.column(own, "number").astype(float)
 
     def _rows(self, frame: pd.DataFrame) -> np.ndarray:
         return frame.to_numpy(float).reshape(-1, *self.model.row_shape)
@@ -120,25 +121,33 @@ class TableModel(ArrayModel):
         )
 
     def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
-        frame, cells, names = self.read(sheet), sheet.cells.copy(), self.match(sheet)
-        x = self.schema.encode(Frame(frame))
+        x, names, fills = self.schema.encode(Frame(self.read(sheet))), self.match(sheet), {}
         for j, (rows, values) in fill_gaps(key, self.model, self.schema, x, draw).items():
             name = self.targets[j]
-            text = spelled(self._series(name, values), sheet.spelling(names[name]))
-            cells.loc[cells.index[rows], names[name]] = text
-        return cells
+            fills[names[name]] = self._series(name, values).set_axis(sheet.cells.index[rows])
+        return _with_fills(sheet, fills)
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
         codec = self.schema.codecs[self.schema.index(name)]
         if isinstance(codec, Category):
-            return sheet.labels(own, codec.labels)
-        return sheet.times(own) if isinstance(codec, Time) else super().column(sheet, name, own)
+            return sheet.column(own, "category", codec.labels)
+        if isinstance(codec, Time):
+            return sheet.column(own, "time")
+        return super().column(sheet, name, own)
 
     def _series(self, name: str, plain: np.ndarray) -> pd.Series:
         codec = self.schema.codecs[self.schema.index(name)]
         is_zoned = isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"
         series = pd.Series(plain, dtype=plain.dtype)
         return series.dt.tz_localize("UTC") if is_zoned else series
+
+
+def _with_fills(sheet: Sheet, fills: dict[str, pd.Series]) -> pd.DataFrame:
+    cells = sheet.cells.copy()
+    for name, values in fills.items():
+        cells[name] = as_read(cells.loc[:, name])
+        cells.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
+    return cells
 
 
 def open_density(path: Path) -> ArrayModel:

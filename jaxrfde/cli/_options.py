@@ -1,6 +1,7 @@
 """What the commands share: the flags that say how to read a file, and errors without tracebacks."""
 
 import ast
+import codecs
 import dataclasses
 import functools
 import inspect
@@ -15,7 +16,6 @@ import typer
 from typer import Argument, Option
 
 from jaxrfde.cli._writing import tell
-from jaxrfde.tables._inference import KINDS
 
 Data = Annotated[
     Path, Argument(help="CSV or TSV, perhaps gzipped; Parquet; .xlsx; or - for standard input.")
@@ -26,10 +26,6 @@ Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the
 Effort = Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")]
 Columns = Annotated[
     list[str] | None, Option(help="A column to use; repeat it for more. By default, all.")
-]
-Kinds = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
 ]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
@@ -42,12 +38,18 @@ class Layout:
         str | None,
         Option(help="The field separator, or 'tab'. By default, it is detected.", **_PANEL),
     ] = None
-    decimal: Annotated[str, Option(help="The decimal mark, if it is unclear.", **_PANEL)] = "."
+    decimal: Annotated[str | None, Option(help="The decimal mark, if it is unclear.", **_PANEL)] = (
+        None
+    )
     thousands: Annotated[
         str | None, Option(help="What separates thousands, if it is unclear.", **_PANEL)
     ] = None
     date_format: Annotated[
         str | None, Option(help="Such as %d/%m/%Y, if dates are unclear.", **_PANEL)
+    ] = None
+    last_year: Annotated[
+        int | None,
+        Option(min=1800, max=2200, help="The latest that a two-digit year can be.", **_PANEL),
     ] = None
     skip_rows: Annotated[int, Option(min=0, help="Lines above the header.", **_PANEL)] = 0
     header: Annotated[
@@ -62,6 +64,19 @@ class Layout:
         ),
     ] = None
 
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--decimal must be '.' or ','; got {self.decimal!r}")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding} is unknown") from None
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark, if a flag settles it."""
+        return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
+
 
 def command(f: Callable[..., None]) -> Callable[..., None]:
     """Spreads a `layout` parameter into its flags, and reports a user's mistake in one line."""
@@ -70,9 +85,9 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(f)
     def run(**values: Any) -> None:
-        if flags:
-            values["layout"] = Layout(**{name: values.pop(name) for name in flags})
         try:
+            if flags:
+                values["layout"] = Layout(**{name: values.pop(name) for name in flags})
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: tell(_with_flags(message))
                 f(**values)

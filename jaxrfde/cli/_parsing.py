@@ -1,116 +1,86 @@
-"""Cuts a file into cells of text. A row that is shorter than others ends in nulls."""
+"""Gets the cells of a file. Those of Parquet and of a workbook keep their types."""
 
 import csv
 import io
 import itertools
 import re
 import sys
-import tempfile
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
-import duckdb
+import openpyxl
 import pandas as pd
-import pyarrow as pa
-from pandas.io.common import get_handle
+import pyarrow.parquet as pq
 
 from jaxrfde.cli._options import Layout
-from jaxrfde.cli._writing import TEXT, from_text, tell
+from jaxrfde.cli._writing import TEXT, tell
 
-_SNIFFED_LINES = 500
 _ROWS_AT_ONCE = 2**16  # as Python strings, which take several times Arrow's memory
+# Between tabs, a quotation mark is often just that. This finds one that opens no quoted cell.
+_LOOSE_QUOTE = r'(?m)(?:^|\t)(?:"(?:[^"\t]|"")*+"(?![^\t\r\n])|("))'
+# Pandas only unpacks and decodes. If it cut the fields, it would pad a short row in silence.
+_UNCUT: dict = dict(sep="\0", lineterminator="\n", quoting=3, skip_blank_lines=False, dtype=str)
 
 
-def is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
-def parse(path: Path, layout: Layout) -> pd.DataFrame:
-    """The header, if there is one, is a row like the others."""
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers"):
-        raise ValueError(f"{path} is a spreadsheet of a kind that isn't read; save it as .xlsx")
-    try:
-        if is_parquet(path):
-            return _parquet(path)
-        cells = _workbook(path, layout) if suffix in (".xlsx", ".xlsm") else _text(path, layout)
-        return pd.DataFrame(cells.apply(from_text))
-    except UnicodeError:
-        raise ValueError(f"{path} is not {layout.encoding} text; set --encoding") from None
-    except Exception as error:  # decompressors and codecs share no base class
-        raise ValueError(f"cannot read {path}: {error}") from None
-
-
-def _text(path: Path, layout: Layout) -> pd.DataFrame:
-    source = io.BytesIO(sys.stdin.buffer.read()) if str(path) == "-" else path
-    with get_handle(source, "r", encoding=layout.encoding, compression="infer") as opened:
-        lines = list(opened.handle)[layout.skip_rows :]
-    if not lines:
-        return pd.DataFrame()
-    lines[0] = lines[0].removeprefix("\ufeff")
-    sep = {"tab": "\t", "\\t": "\t"}.get(layout.sep or "", layout.sep) or _separator(lines)
+def read_text(path: Path, layout: Layout) -> tuple[pd.DataFrame, str]:
+    """Every row, the header too, and the separator. A short row ends in nulls."""
+    file = sys.stdin.buffer if str(path) == "-" else path
+    raw = pd.read_csv(file, names=[0], encoding=layout.encoding, na_filter=False, **_UNCUT)
+    lines = io.StringIO("\n".join(raw.pop(0)), newline="").readlines()[layout.skip_rows :]
+    csv.field_size_limit(2**31 - 1)
+    sep = {"tab": "\t", "\\t": "\t"}.get(layout.sep or "", layout.sep) or _separator(lines[:500])
     if len(sep) > 1:  # a pattern, such as \s+
-        rows = pd.Series(lines).str.strip().str.split(sep, regex=True, expand=True)
-        return rows.astype(TEXT)
+        return pd.Series(lines, dtype=TEXT).str.strip().str.split(sep, expand=True), sep
+    quote = None if sep == "\t" and any(re.findall(_LOOSE_QUOTE, "".join(lines))) else '"'
+    rows = csv.reader(lines, delimiter=sep, quotechar=quote, strict=True)
     try:
-        cells = _split(lines, sep, csv.QUOTE_MINIMAL)
-        if sep != "\t" or not any(own.str.contains("\t").any() for _, own in cells.items()):
-            return cells
-    except ValueError:
-        if sep != "\t":
-            raise
-    return _split(lines, sep, csv.QUOTE_NONE)  # between tabs, a quotation mark is often just that
+        batches = iter(lambda: list(itertools.islice(rows, _ROWS_AT_ONCE)), [])
+        parts = [pd.DataFrame(batch, dtype=TEXT) for batch in batches] or [pd.DataFrame()]
+    except csv.Error:
+        line = rows.line_num + layout.skip_rows
+        raise ValueError(f"a quotation mark is out of place, on or before line {line}") from None
+    return pd.concat(parts, ignore_index=True).astype(TEXT), sep
 
 
 def _separator(lines: list[str]) -> str:
-    """DuckDB tells it. It doesn't read the file too, since it skips rows that it finds uneven."""
-    some = [line.rstrip("\r\n") for line in lines[:_SNIFFED_LINES] if re.search("[,;\t|]", line)]
-    if not some:
-        return ","  # there is one column
-    settings = "ignore_errors = true, header = false, comment = ''"
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        (sample := Path(folder, "sample.csv")).write_text("\n".join(some) + "\n", "utf-8")
-        query = f"SELECT Delimiter FROM sniff_csv(?, {settings})"
-        try:
-            return database.execute(query, [str(sample)]).fetchall()[0][0]
-        except duckdb.Error:
-            raise ValueError("its separator is unclear; set --sep") from None
+    """The one that cuts the most rows into the same number of fields."""
+    even_rows = Counter()
+    for sep in ",;\t|":
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=sep) if len(row) > 1)
+        even_rows[sep] = max(widths.values(), default=0)
+    (best, most), (rival, as_many) = even_rows.most_common(2)
+    if most == as_many > 0:
+        raise ValueError(f"it could be separated by {best!r} or by {rival!r}; set --sep")
+    return best
 
 
-def _split(lines: list[str], sep: str, quoting: Any) -> pd.DataFrame:
-    csv.field_size_limit(2**31 - 1)
-    rows = csv.reader(lines, delimiter=sep, quoting=quoting, strict=True)
-    try:
-        batches = iter(lambda: list(itertools.islice(rows, _ROWS_AT_ONCE)), [])
-        columns = (dict(enumerate(itertools.zip_longest(*batch))) for batch in batches)
-        parts = [pd.DataFrame(own, dtype=TEXT) for own in columns]
-    except csv.Error as error:
-        problem = f"a quotation mark is out of place, on or before line {rows.line_num}"
-        raise ValueError(f"{problem} ({error})") from None
-    return pd.concat(parts, ignore_index=True).astype(TEXT)
+def read_workbook(path: Path, layout: Layout) -> pd.DataFrame:
+    """Every row of the first sheet, the header too. openpyxl gives formulas or their results."""
+    file, rows, results = io.BytesIO(path.read_bytes()), [], []
+    books = [openpyxl.load_workbook(file, read_only=True, data_only=own) for own in (False, True)]
+    if len(books[0].sheetnames) > 1:
+        tell(f"Reading only the first sheet of {path}, {books[0].worksheets[0].title!r}")
+    for book in books:
+        book.worksheets[0].reset_dimensions()  # some programs record too few rows
+    for written, shown in zip(*(book.worksheets[0].rows for book in books), strict=True):
+        rows.append([cell.value for cell in shown])
+        results += [shown[j] for j, cell in enumerate(written) if cell.data_type == "f"]
+    advice = "recalculate the file in a spreadsheet, and save it"
+    if stale := [cell for cell in results if cell.value is None and cell.data_type == "n"]:
+        raise ValueError(f"the formula in {stale[0].coordinate} was never calculated; {advice}")
+    if {cell.value for cell in results} == {0}:  # as XlsxWriter leaves them
+        tell(f"Every formula gives 0, as in {results[0].coordinate}. If that is wrong, {advice}")
+    return pd.DataFrame(rows[layout.skip_rows :], dtype=object)
 
 
-def _workbook(path: Path, layout: Layout) -> pd.DataFrame:
-    with pd.ExcelFile(path, "openpyxl") as book:
-        if len(book.sheet_names) > 1:
-            tell(f"Reading only the first sheet of {path}, {book.sheet_names[0]!r}")
-        sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False)
-    return sheet.iloc[layout.skip_rows :].map(str).astype(TEXT)
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    table = pd.read_parquet(path, dtype_backend="pyarrow")
-    levels = [name for name in table.index.names if name and name not in table]
-    table = table.reset_index(levels) if levels else table
-    columns = [
-        pa.concat_arrays([pa.array([str(name)]), _spelled(pa.chunked_array(pa.array(column)))])
-        for name, column in table.items()
-    ]
-    return pd.DataFrame(dict(enumerate(own.to_pandas() for own in columns))).astype(TEXT).fillna("")
-
-
-def _spelled(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return column.cast(pa.string()).combine_chunks()
-    spell = lambda cell: cell.hex() if isinstance(cell, bytes) else str(cell)
-    return pa.array(["" if cell is None else spell(cell) for cell in column.to_pylist()], "string")
+def read_parquet(path: Path) -> pd.DataFrame:
+    """An index becomes the first columns, unless it only numbers the rows."""
+    table = pq.read_table(path)
+    cells = table.to_pandas(integer_object_nulls=True)
+    for own in (table.schema.pandas_metadata or {}).get("columns", []):
+        if own["pandas_type"] == "categorical" and own["name"] in cells:  # Arrow restores only text
+            cells[own["name"]] = cells[own["name"]].astype("category")
+    if cells.index.name is None and isinstance(cells.index, pd.RangeIndex):
+        return cells
+    names = [name or f"Unnamed: {j}" for j, name in enumerate(cells.index.names)]
+    return cells.rename_axis(names).reset_index([name for name in names if name not in cells])

@@ -1,25 +1,48 @@
 """Writes tables and messages, in which a user's text stays text."""
 
 import re
+import shlex
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from rich.console import Console
 
 NUMBER = r"\s*[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*"
+SPACES = " \u00a0\u202f'’"  # between thousands
+UNITS = "$€£¥₹%"
 TEXT = pd.StringDtype("pyarrow")
 _FORMULA = r"(?:[\t\r]|\s*[=+\-@])"
+_AMOUNT = rf"(?:{NUMBER}|\s*[+-][0-9.,{SPACES}{UNITS}]*)"  # a sign, but nothing to run
 _SCORES = "log_prob", "anomaly_score", "p_value"  # a reader must never get stale ones
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+class Spelling(NamedTuple):
+    """How a column's cells are written, so that a filled one looks like the rest."""
+
+    time_format: str | None = None
+    mark: str = "."
+    unit: str = ""
+
+
 def tell(message: str) -> None:
     console.print(printable(message))
+
+
+def about(cells: Any, problem: str) -> str:
+    """A message that names the first of these cells of a column."""
+    return f"{cells.iloc[0]!r} in row {cells.index[0]} of column {cells.name!r} {problem}"
+
+
+def stray(cells: Any, problem: str) -> ValueError:
+    flags = (f"--kind {shlex.quote(f'{cells.name}={kind}')}" for kind in ("category", "ignore"))
+    advice = f"correct it, or when fitting use {' or '.join(flags)}"
+    return ValueError(about(cells, f"{problem}; {advice}"))
 
 
 def printable(text: str) -> str:
@@ -34,14 +57,15 @@ def as_text(cells: pd.Series) -> pd.Series:
 
 def from_text(cells: pd.Series) -> pd.Series:
     """Undoes `as_text`."""
-    is_marked = cells.str.startswith("'", na=False)
-    return cells.mask(is_marked & _is_formula(cells), cells.str[1:]) if is_marked.any() else cells
+    text = cells.astype(TEXT)
+    is_marked = text.str.startswith("'", na=False)
+    return cells.mask(is_marked & _is_formula(text), text.str[1:]) if is_marked.any() else cells
 
 
 def _is_formula(cells: pd.Series) -> pd.Series:
     """After any apostrophes, so that a label which has its own reads back with them."""
     bare = cells.str.lstrip("'")
-    return bare.str.match(_FORMULA, na=False) & ~bare.str.fullmatch(NUMBER, na=False)
+    return bare.str.match(_FORMULA, na=False) & ~bare.str.fullmatch(_AMOUNT, na=False)
 
 
 def digits(values: np.ndarray) -> np.ndarray:
@@ -52,22 +76,47 @@ def digits(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values), "", (narrow if is_narrow else values).astype(str))
 
 
-def spelled(values: Any, date_format: str | None = None) -> np.ndarray:
-    """Any column's cells as text. Whole numbers have no point, and dates no midnight."""
+def spelled(values: Any) -> np.ndarray:
+    """A model's results as text."""
     cells = pd.Series(values)
     if cells.dtype.kind == "f":
         x = cells.to_numpy(na_value=np.nan)
         if (np.nan_to_num(x) % 1 != 0).any() or (abs(x) > 2**53).any():
             return digits(x)
         cells = cells.astype("Int64")
-    elif cells.dtype.kind == "M" and date_format:
-        cells = cells.dt.strftime(date_format)
-    return np.where(cells.isna(), "", np.asarray(cells.astype(str), object))
+    return as_read(cells).to_numpy(object)
+
+
+def spelled_like(values: pd.Series, spelling: Spelling | None) -> np.ndarray:
+    """A model's results, to go among the cells of a column."""
+    if spelling is None:
+        return spelled(values)
+    form, mark, unit = spelling
+    if form:
+        write = lambda time: time.strftime(form) if hasattr(time, "strftime") else time
+        return spelled(values.map(write, na_action="ignore"))
+    numbers = spelled((values.astype(float) * 100).round(10) if unit == "%" else values)
+    before, after = ("", unit) if unit in ("€", "%") else (unit, "")
+    return np.array([own and before + own.replace(".", mark) + after for own in numbers])
+
+
+def as_read(cells: pd.Series) -> pd.Series:
+    """Cells as text, with every digit. Whole numbers have no point, and dates no midnight."""
+    if cells.dtype == object:
+        cells = pd.Series([_plain(cell) for cell in cells], cells.index, object, cells.name)
+    text = cells if cells.dtype == TEXT else cells.astype(str).astype(TEXT)
+    return (text.str.removesuffix(".0") if cells.dtype.kind == "f" else text).mask(cells.isna(), "")
+
+
+def _plain(cell: Any) -> Any:
+    if isinstance(cell, bytes):
+        return cell.hex()
+    return str(cell.tolist()) if isinstance(cell, np.ndarray) else cell
 
 
 def write_csv(cells: pd.DataFrame, added: Mapping[Any, Any], has_header: bool = True) -> None:
-    """Text cells, and then more columns of text, to standard output."""
-    table = cells.copy()
+    """A file's cells, and then more columns of text, to standard output."""
+    table = pd.DataFrame({name: as_read(own) for name, own in cells.items()})
     for name, column in added.items():
         name = str(name)
         if name in table and name in _SCORES:
