@@ -1,4 +1,5 @@
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 from typer.testing import CliRunner
 
 import jaxrfde as rf
+from jaxrfde import tables
 from jaxrfde.cli._commands import app
 from jaxrfde.cli._holding import hold_out
 
 FOREST = Path(__file__).parent / "saved" / "format1" / "dense.npz"  # of columns a and b
+QUICKLY = "--effort", 0.3, "--holdout", 0
 slow = pytest.mark.slow
 
 
@@ -29,12 +32,24 @@ def write(folder, content, name="t.csv"):
     return folder / name
 
 
-def test_from_a_table_to_a_model_and_back(tmp_path):
+def test_from_a_table_to_a_model_and_back(tmp_path, monkeypatch):
+    fit, by_rows = tables.fit, {}
+
+    def watched(key, frame, **settings):
+        warnings.warn("a remark on the table", stacklevel=1)
+        by_rows[len(frame)] = fit(key, frame, **settings)
+        return by_rows[len(frame)]
+
+    monkeypatch.setattr(tables, "fit", watched)
     t, noise = np.random.default_rng(0).normal(size=(2, 300))
     data = pd.DataFrame({"id": "007", "=time": 1.7e9 + 60 * t, "size": t + noise / 5})
     data.to_csv(path := tmp_path / "t.csv", index=False)
     fitted = run("fit", path, "-o", model := tmp_path / "m.npz", "--drop", "id", "--effort", 0.01)
     assert fitted.stdout == ""
+    assert list(by_rows) == [300, 270]
+    assert fitted.stderr.count("a remark on the table") == 1
+    saved, whole = (tables.log_prob(own, data) for own in (rf.load(model), by_rows[300]))
+    np.testing.assert_array_equal(saved, whole)
     assert float(fitted.stderr.split("likelihood: ")[1].split()[0]) == pytest.approx(-5.3, abs=0.6)
     assert "['=time', 'size']" in run("info", model).stdout
 
@@ -99,9 +114,10 @@ def pets(tmp_path_factory):
     frame.loc[0, ["sort", "barks", "kg"]] = "cat", False, 30.0
     frame.loc[1:20, "kg"] = frame.loc[21:40, "sort"] = frame.loc[41:60, "born"] = None
     frame.to_csv(folder / "t.csv", sep=";", decimal=",")
-    said = run("fit", folder / "t.csv", "-o", folder / "m.npz", "--effort", 0.3).stderr
+    said = run("fit", folder / "t.csv", "-o", folder / "m.npz", *QUICKLY).stderr
     assert "'name' is left out" in said
     assert "--kind name=category" in said
+    assert "Held-out" not in said
     return frame, folder / "t.csv", folder / "m.npz"
 
 
@@ -139,7 +155,7 @@ def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags
 @slow
 def test_predictions_for_a_target_and_for_any_column(pets, tmp_path):
     frame, path, joint = pets
-    settings = "--target", "KG", "--kind", "born=ignore", "--effort", 0.1
+    settings = "--target", "KG", "--kind", "born=ignore", "--effort", 0.1, "--holdout", 0
     run("fit", path, "-o", model := tmp_path / "m.npz", *settings)
     found = table("predict", model, write(tmp_path, "sort,barks\ncat,False\n+dog,True\n"))
     assert list(found) == ["sort", "barks", "mean", "q0.05", "q0.5", "q0.95"]

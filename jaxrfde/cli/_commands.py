@@ -1,6 +1,7 @@
 """The commands."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,7 +52,12 @@ def fit(
     drop_missing: DropMissing = False,
     effort: Effort = 1.0,
     holdout: Annotated[
-        float, Option(min=0, max=0.5, help="The share of rows, up to 10,000, kept for the score.")
+        float,
+        Option(
+            min=0,
+            max=0.5,
+            help="The share of rows, up to 10,000, that a second fit is scored on. 0 skips it.",
+        ),
     ] = 0.1,
     seed: Seed = 0,
     target: Annotated[
@@ -66,18 +72,16 @@ def fit(
     frame, kinds = read_frame(sheet, column, kind, targets)
     if drop_missing:
         frame = complete_rows(frame)
-    held, train = hold_out(frame, min(int(holdout * len(frame)), _MOST_HELD_OUT), seed)
-    with Progress(console=console) as bar:
-        task = bar.add_task("Compiling and fitting", total=None)
-        report = lambda done, total: bar.update(task, completed=done, total=total)
-        settings: dict[str, Any] = {"kinds": kinds, "effort": effort, "progress": report}
-        model = tables.fit(jax.random.key(seed), train, target=targets or None, **settings)
-        jax.effects_barrier()
+    settings = {"target": targets or None, "kinds": kinds, "effort": effort}
+    model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
     rf.save(output, model)
-    tell(f"Fitted {len(train):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
+    tell(f"Fitted {len(frame):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
+    held, train = hold_out(frame, min(int(holdout * len(frame)), _MOST_HELD_OUT), seed)
     if len(held):
-        mean = tables.log_prob(model, held).mean()
-        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {len(held):,} other rows")
+        with warnings.catch_warnings(action="ignore"):  # the first fit gave them
+            model = _fit_with_bar("Fitting again, for a score", seed, train, settings)
+            mean = tables.log_prob(model, held).mean()
+        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {len(held):,} rows")
 
 
 @app.command()
@@ -238,6 +242,15 @@ def predict(
     frame = density.read(sheet, [other for other in density.names if other != name])
     found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
     write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
+
+
+def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:
+    with Progress(console=console) as bar:
+        task = bar.add_task(title, total=None)
+        report = lambda done, total: bar.update(task, completed=done, total=total)
+        model = tables.fit(jax.random.key(seed), frame, progress=report, **settings)
+        jax.effects_barrier()
+    return model
 
 
 def _check_output(output: Path, *inputs: Path) -> None:
