@@ -79,7 +79,7 @@ class Density(Distribution):
         return self.model._centring.offset.shape[:-2]
 
 
-@promote_batch_shape.register
+@promote_batch_shape.register  # pyright: ignore[reportCallIssue, reportArgumentType]
 def _after_scan(density: Density) -> Density:
     promoted = copy.copy(density)
     promoted._batch_shape = density._steps + density._given_shape

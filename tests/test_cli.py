@@ -1,4 +1,5 @@
 import io
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,12 @@ import pytest
 from typer.testing import CliRunner
 
 import jaxrfde as rf
+from jaxrfde import tables
 from jaxrfde.cli._commands import app
-from jaxrfde.cli._holding import hold_out
+from jaxrfde.cli._models import TableModel
 
 FOREST = Path(__file__).parent / "saved" / "format1" / "dense.npz"  # of columns a and b
+QUICKLY = "--effort", 0.3, "--holdout", 0
 slow = pytest.mark.slow
 
 
@@ -29,12 +32,24 @@ def write(folder, content, name="t.csv"):
     return folder / name
 
 
-def test_from_a_table_to_a_model_and_back(tmp_path):
+def test_from_a_table_to_a_model_and_back(tmp_path, monkeypatch):
+    fit, by_rows = tables.fit, {}
+
+    def watched(key, frame, **settings):
+        warnings.warn("a remark on the table", stacklevel=1)
+        by_rows[len(frame)] = fit(key, frame, **settings)
+        return by_rows[len(frame)]
+
+    monkeypatch.setattr(tables, "fit", watched)
     t, noise = np.random.default_rng(0).normal(size=(2, 300))
     data = pd.DataFrame({"id": "007", "=time": 1.7e9 + 60 * t, "size": t + noise / 5})
     data.to_csv(path := tmp_path / "t.csv", index=False)
     fitted = run("fit", path, "-o", model := tmp_path / "m.npz", "--drop", "id", "--effort", 0.01)
     assert fitted.stdout == ""
+    assert list(by_rows) == [300, 270]
+    assert fitted.stderr.count("a remark on the table") == 1
+    saved, whole = (tables.log_prob(own, data) for own in (rf.load(model), by_rows[300]))
+    np.testing.assert_array_equal(saved, whole)
     assert float(fitted.stderr.split("likelihood: ")[1].split()[0]) == pytest.approx(-5.3, abs=0.6)
     assert "['=time', 'size']" in run("info", model).stdout
 
@@ -58,11 +73,14 @@ def test_no_copy_of_a_held_out_row_is_fitted(tmp_path):
     pd.DataFrame(np.tile(x, (5, 1)), columns=[*"abc"]).to_csv(tmp_path / "t.csv", index=False)
     said = run("fit", tmp_path / "t.csv", "-o", tmp_path / "m.npz", "--effort", 0.25).stderr
     assert float(said.split("likelihood: ")[1].split()[0]) == pytest.approx(-3.75, abs=0.5)
-    held, train = hold_out(pd.DataFrame(np.tile(x, (5, 1))), 200, 0)
-    assert len(held) == 200
-    assert not set(held[0]) & set(train[0])
-    held, train = hold_out(pd.DataFrame([[0.0, "a"], [1, "b"]] * 1000), 200, 0)
-    assert set(held[0]) == set(train[0]) == {0, 1}  # in coarse data, repeats are evidence
+    hold_out = TableModel(rf.load(tmp_path / "m.npz")).hold_out
+    frame = pd.DataFrame(np.tile(x, (5, 1)), columns=[*"abc"])
+    is_held = hold_out(frame, 200, 0)
+    assert is_held.sum() == 200
+    assert not set(frame.a[is_held]) & set(frame.a[~is_held])
+    frame = pd.DataFrame([[0, 0, 0], [1, 1, 1]] * 1000, columns=[*"abc"])
+    is_held = hold_out(frame, 200, 0)  # in coarse data, repeats are evidence
+    assert set(frame.a[is_held]) == set(frame.a[~is_held]) == {0, 1}
 
 
 def test_a_long_sample_has_one_header_and_no_repeats():
@@ -98,11 +116,32 @@ def pets(tmp_path_factory):
     )
     frame.loc[0, ["sort", "barks", "kg"]] = "cat", False, 30.0
     frame.loc[1:20, "kg"] = frame.loc[21:40, "sort"] = frame.loc[41:60, "born"] = None
+    frame.loc[70:73, "sort"] = "eel"
     frame.to_csv(folder / "t.csv", sep=";", decimal=",")
-    said = run("fit", folder / "t.csv", "-o", folder / "m.npz", "--effort", 0.3).stderr
-    assert "'name' is left out" in said
+    said = run("fit", folder / "t.csv", "-o", folder / "m.npz", *QUICKLY).stderr
+    assert "'name' is a key" in said
     assert "--kind name=category" in said
+    assert "Held-out" not in said
     return frame, folder / "t.csv", folder / "m.npz"
+
+
+@slow
+def test_made_up_keys_are_new_across_batches_and_min_count_keeps_rare_labels(pets, tmp_path):
+    frame, path, model = pets
+    drawn = table("sample", model, "-n", 17_000)
+    assert len(set(drawn.name) - set(frame.name)) == 17_000
+    assert b"eel" not in model.read_bytes()
+    assert "eel" not in set(drawn["sort"])
+    run("fit", path, "-o", tmp_path / "m.npz", *QUICKLY, "--min-count", 4)
+    assert table("sample", tmp_path / "m.npz", "-n", 17_000)["sort"].eq("eel").any()
+
+
+@slow
+def test_a_held_out_row_shares_no_key_with_a_fitted_one(pets):
+    frame = pets[0].assign(name=np.arange(600) % 60, born=None)
+    is_held = TableModel(rf.load(pets[2])).hold_out(frame, 100, 0)
+    assert is_held.sum() == 100
+    assert not set(frame.name[is_held]) & set(frame.name[~is_held])
 
 
 @slow
@@ -111,7 +150,7 @@ def test_samples_of_a_mixed_file_read_back(pets, tmp_path):
     assert "'kg': 'number', 'born': 'time'" in run("info", model).stdout
     written = run("sample", model, "-n", 200, "--where", "sort=+dog").stdout
     drawn = table("score", model, write(tmp_path, written.replace("True", "TRUE")))
-    assert list(drawn) == ["sort", "barks", "kg", "born", "log_prob"]
+    assert list(drawn) == ["name", "sort", "barks", "kg", "born", "log_prob"]
     assert (drawn["sort"] == "'+dog").all()
     assert drawn.log_prob.median() > -15
     assert drawn.born.str.fullmatch(r"(20\d\d-\d\d-\d\d)?").all()
@@ -128,7 +167,9 @@ def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags
     frame, path, model = pets
     filled = table("impute", model, path, *flags)
     assert filled.name.tolist() == frame.name.tolist()
-    assert filled.kg[21:].tolist() == frame.kg[21:].tolist()
+    assert filled.kg[21:].tolist() == [str(kg).replace(".", ",") for kg in frame.kg[21:]]
+    assert not filled.kg.str.contains(".", regex=False).any()
+    filled["kg"] = filled.kg.str.replace(",", ".").astype(float)
     assert filled.born.str.fullmatch(r"\d\d/\d\d/20\d\d").all()
     assert ((filled.kg > 12) == frame.barks)[1:21].mean() >= 0.9
     assert ((filled["sort"] == "'+dog") == frame.barks)[21:41].mean() >= 0.9
@@ -137,7 +178,7 @@ def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags
 @slow
 def test_predictions_for_a_target_and_for_any_column(pets, tmp_path):
     frame, path, joint = pets
-    settings = "--target", "KG", "--kind", "born=ignore", "--effort", 0.1
+    settings = "--target", "KG", "--kind", "born=ignore", "--effort", 0.1, "--holdout", 0
     run("fit", path, "-o", model := tmp_path / "m.npz", *settings)
     found = table("predict", model, write(tmp_path, "sort,barks\ncat,False\n+dog,True\n"))
     assert list(found) == ["sort", "barks", "mean", "q0.05", "q0.5", "q0.95"]

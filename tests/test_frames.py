@@ -47,6 +47,7 @@ def fill(schema, frame, row):
     ("labels", "later", "codes"),
     [
         (["Female", "Male"], ["male", " FEMALE ", "Male", "x"], [1, 0, 1, 2]),
+        (["Zürich", "St Gallen"], ["Zu\u0308rich", "St\u00a0Gallen"], [1, 0]),
         ([10, 20], ["10.0", " 20", "1e1", "30"], [0, 1, 0, 2]),
         (["10", "10+"], [10.0, 10], [0, 0]),
         ([False, True], ["TRUE", "false", "True "], [1, 0, 1]),

@@ -1,6 +1,7 @@
 """The commands."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,14 +13,12 @@ from typer import Argument, Option, Typer
 
 import jaxrfde as rf
 from jaxrfde import tables
-from jaxrfde.cli._holding import hold_out
-from jaxrfde.cli._models import TableModel, open_density
+from jaxrfde.cli._models import KINDS, TableModel, open_density
 from jaxrfde.cli._options import (
     Columns,
     Data,
     DropMissing,
     Effort,
-    Kinds,
     Layout,
     ModelFile,
     Output,
@@ -31,6 +30,11 @@ from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, console, digits, printable, spelled, tell, write_csv
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
+
+Kinds = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
+]
 
 _MOST_HELD_OUT = 10_000
 _BATCH = 2**14  # rows drawn and written at once
@@ -47,13 +51,21 @@ def fit(
     drop_missing: DropMissing = False,
     effort: Effort = 1.0,
     holdout: Annotated[
-        float, Option(min=0, max=0.5, help="The share of rows, up to 10,000, kept for the score.")
+        float,
+        Option(
+            min=0,
+            max=0.5,
+            help="The share of rows, up to 10,000, that a second fit is scored on. 0 skips it.",
+        ),
     ] = 0.1,
     seed: Seed = 0,
     target: Annotated[
         list[str] | None, Option(help="A column to model given the others; repeat it for more.")
     ] = None,
     kind: Kinds = None,
+    min_count: Annotated[
+        int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
+    ] = 5,
 ) -> None:
     """Fit a density to a table, and save it."""
     _check_output(output, data)
@@ -62,18 +74,17 @@ def fit(
     frame, kinds = read_frame(sheet, column, kind, targets)
     if drop_missing:
         frame = complete_rows(frame)
-    held, train = hold_out(frame, min(int(holdout * len(frame)), _MOST_HELD_OUT), seed)
-    with Progress(console=console) as bar:
-        task = bar.add_task("Compiling and fitting", total=None)
-        report = lambda done, total: bar.update(task, completed=done, total=total)
-        settings: dict[str, Any] = {"kinds": kinds, "effort": effort, "progress": report}
-        model = tables.fit(jax.random.key(seed), train, target=targets or None, **settings)
-        jax.effects_barrier()
+    settings = {"target": targets or None, "kinds": kinds, "effort": effort, "min_count": min_count}
+    model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
     rf.save(output, model)
-    tell(f"Fitted {len(train):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
-    if len(held):
-        mean = tables.log_prob(model, held).mean()
-        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {len(held):,} other rows")
+    tell(f"Fitted {len(frame):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
+    count = min(int(holdout * len(frame)), _MOST_HELD_OUT)
+    if count and (is_held := TableModel(model).hold_out(frame, count, seed)).any():
+        settings["kinds"] = dict.fromkeys(frame, "ignore") | tables.kinds(model)
+        with warnings.catch_warnings(action="ignore"):  # the first fit gave them
+            model = _fit_with_bar("Fitting again, for a score", seed, frame.loc[~is_held], settings)
+        mean = tables.log_prob(model, frame.loc[is_held]).mean()
+        tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {is_held.sum():,} rows")
 
 
 @app.command()
@@ -102,11 +113,11 @@ def sample(
     density, fixed = open_density(model), {}
     if where:
         cells = pd.DataFrame(read_pairs("--where", where, density.names), pd.Index([1]), dtype=TEXT)
-        sheet = Sheet(cells, Layout())
+        sheet = Sheet(cells, Layout(sep=","))
         fixed = {name: density.column(sheet, name, name).iloc[0] for name in cells}
     for done in range(0, rows, _BATCH):
         key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)
-        drawn = density.sample(key, min(rows, _BATCH), fixed).iloc[: rows - done]
+        drawn = density.sample(key, min(rows, _BATCH), fixed, done).iloc[: rows - done]
         write_csv(pd.DataFrame(), {name: spelled(own) for name, own in drawn.items()}, done == 0)
 
 
@@ -234,6 +245,15 @@ def predict(
     frame = density.read(sheet, [other for other in density.names if other != name])
     found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
     write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
+
+
+def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:
+    with Progress(console=console) as bar:
+        task = bar.add_task(title, total=None)
+        report = lambda done, total: bar.update(task, completed=done, total=total)
+        model = tables.fit(jax.random.key(seed), frame, progress=report, **settings)
+        jax.effects_barrier()
+    return model
 
 
 def _check_output(output: Path, *inputs: Path) -> None:

@@ -13,9 +13,11 @@ import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli import _reading
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import digits, spelled, tell
+from jaxrfde.cli._writing import as_read, spelled_like, tell
 from jaxrfde.tables._codecs import Number, Time
 from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._holders import find_owners, inseparable_rows
+from jaxrfde.tables._inference import KINDS as KINDS
 from jaxrfde.tables._labels import Category
 from jaxrfde.tables._predicting import fill_gaps
 from jaxrfde.tables._sampling import draw_columns
@@ -28,13 +30,15 @@ class ArrayModel:
     def __init__(self, model: Any) -> None:
         self.model, self.has_names = model, model._names is not None
         self.names = list(model._names or _reading.default_names(math.prod(model.row_shape)))
+        self.fitted_names = self.names  # with any keys
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
         """The sheet's name for each of these columns of the model."""
         names, own = self.names if names is None else names, list(sheet.cells)
         if self.has_names and sheet.layout.header is not False:
             return dict(zip(names, _reading.find_columns(own, names), strict=True))
-        wanted = self.names if len(own) == len(self.names) else names
+        choices = self.fitted_names, self.names
+        wanted = next((choice for choice in choices if len(choice) == len(own)), names)
         if len(own) != len(wanted):
             counts = f"the file has {len(own)} and the model {len(wanted)}"
             raise ValueError(f"without names, columns match by position, but {counts}; use --drop")
@@ -53,7 +57,8 @@ class ArrayModel:
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
         return np.asarray(rf.log_prob(self.model, self._rows(frame)))
 
-    def sample(self, key: Array, n: int, where: dict[str, Any]) -> pd.DataFrame:
+    def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
+        """Any keys go on from those of the rows that are done."""
         if where:
             return self._filled(key, pd.DataFrame(where, range(n)).reindex(columns=self.names))
         with jax.enable_x64():  # so that a column with a large offset keeps its digits
@@ -67,18 +72,18 @@ class ArrayModel:
     def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
         if not draw:
             raise ValueError("--no-draw needs a model from `jaxrfde fit` or from tables.fit")
-        frame, cells = self.read(sheet), sheet.cells.copy()
+        frame = self.read(sheet)
         frame = frame.loc[frame.isna().any(axis=1)]
         filled = self._filled(key, frame)
-        for name, own in self.match(sheet).items():
-            values = filled.loc[frame[name].isna(), name]
-            cells.loc[values.index, own] = digits(values.to_numpy())
         if left := np.isnan(filled.to_numpy()).any(1).sum():
             tell(f"Could not fill {left} row(s), whose other values have no density")
-        return cells
+        matched = self.match(sheet).items()
+        return _with_fills(
+            sheet, {own: filled.loc[frame[name].isna(), name] for name, own in matched}
+        )
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
-        return sheet.numbers(own).astype(float)
+        return sheet.column(own, "number").astype(float)
 
     def _rows(self, frame: pd.DataFrame) -> np.ndarray:
         return frame.to_numpy(float).reshape(-1, *self.model.row_shape)
@@ -96,6 +101,7 @@ class TableModel(ArrayModel):
     def __init__(self, model: Any) -> None:
         self.model, self.has_names, self.schema = model, True, schema_of(model)
         self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
+        self.fitted_names = list(map(str, tables.kinds(model)))
         self.targets = [str(codec.name) for codec in self.schema.codecs[: model._centring.d]]
 
     def are_numbers(self, names: list[str]) -> bool:
@@ -104,15 +110,17 @@ class TableModel(ArrayModel):
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
         return tables.log_prob(self.model, frame)
 
-    def sample(self, key: Array, n: int, where: dict[str, Any]) -> pd.DataFrame:
+    def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
         plain = draw_columns(key, self.model, self.schema, n, where)
-        return pd.DataFrame(
-            {name: self._series(name, plain[self.schema.index(name)]) for name in self.names}
-        )
+        drawn = [
+            self._series(own.name, x) for own, x in zip(self.schema.codecs, plain, strict=True)
+        ]
+        columns = self.schema.in_order(drawn, lambda own: pd.Series(own.make_up(n, done)))
+        return pd.DataFrame(columns).rename(columns=str)
 
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         if len(self.targets) == len(self.names):
-            return self.sample(key, n, {})
+            return self.sample(key, n, {}).loc[:, self.names]
         x = self.schema.encode(Frame(frame.sample(n, replace=True, random_state=0)))
         x[:, : len(self.targets)] = np.nan
         fills = fill_gaps(key, self.model, self.schema, x, True).items()
@@ -121,25 +129,46 @@ class TableModel(ArrayModel):
         )
 
     def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
-        frame, cells, names = self.read(sheet), sheet.cells.copy(), self.match(sheet)
-        x = self.schema.encode(Frame(frame))
-        for j, (rows, values) in fill_gaps(key, self.model, self.schema, x, draw).items():
+        table, names, fills = Frame(self.read(sheet)), self.match(sheet), {}
+        x = self.schema.encode(table)
+        schema = self.schema.spelled_as(table, x)
+        for j, (rows, values) in fill_gaps(key, self.model, schema, x, draw).items():
             name = self.targets[j]
-            text = spelled(self._series(name, values), sheet.spelling(names[name]))
-            cells.loc[cells.index[rows], names[name]] = text
-        return cells
+            fills[names[name]] = self._series(name, values).set_axis(sheet.cells.index[rows])
+        return _with_fills(sheet, fills)
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
         codec = self.schema.codecs[self.schema.index(name)]
         if isinstance(codec, Category):
-            return sheet.labels(own, codec.labels)
-        return sheet.times(own) if isinstance(codec, Time) else super().column(sheet, name, own)
+            return sheet.column(own, "category", codec.labels)
+        if isinstance(codec, Time):
+            return sheet.column(own, "time")
+        return super().column(sheet, name, own)
 
-    def _series(self, name: str, plain: np.ndarray) -> pd.Series:
-        codec = self.schema.codecs[self.schema.index(name)]
-        is_zoned = isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"
-        series = pd.Series(plain, dtype=plain.dtype)
-        return series.dt.tz_localize("UTC") if is_zoned else series
+    def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
+        """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
+        table = Frame(frame)
+        owners = find_owners({key.name: table.cells(key.name) for key in self.schema.keys})
+        sets = inseparable_rows(tables.encode(self.model, frame), owners)
+        places = np.random.default_rng(seed).permutation(len(frame))[sets]
+        return places < np.sort(places)[count]
+
+    def _series(self, name: Any, plain: np.ndarray) -> pd.Series:
+        codec, series = (
+            self.schema.codecs[self.schema.index(name)],
+            pd.Series(plain, dtype=plain.dtype),
+        )
+        if not (isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"):
+            return series
+        return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
+
+
+def _with_fills(sheet: Sheet, fills: dict[str, pd.Series]) -> pd.DataFrame:
+    cells = sheet.cells.copy()
+    for name, values in fills.items():
+        cells[name] = as_read(cells.loc[:, name])
+        cells.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
+    return cells
 
 
 def open_density(path: Path) -> ArrayModel:

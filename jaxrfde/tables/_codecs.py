@@ -103,7 +103,12 @@ class Time(Codec):
     ticks: int  # of the unit, in a step
     form: str  # of its cells: "native", "date", "datetime", "time", "timedelta" or "text"
     is_zoned: bool
-    offset: int  # in seconds, of the zone in which objects and text are given
+    offset: int  # in seconds, from UTC, if all its cells had the same
+
+    @property
+    def zone(self) -> datetime.timezone:
+        """For objects and text, which have no dtype to name one."""
+        return datetime.timezone(datetime.timedelta(seconds=self.offset))
 
     @property
     def is_duration(self) -> bool:
@@ -151,8 +156,9 @@ class Time(Codec):
         if self.form == "native":
             return times
         cells = times.astype({"date": "M8[D]"}.get(self.form, f"{times.dtype.kind}8[us]")).tolist()
-        zone = datetime.timezone(datetime.timedelta(seconds=self.offset))
-        local = lambda t: t.replace(tzinfo=datetime.UTC).astimezone(zone) if self.is_zoned else t
+        local = lambda t: (
+            t.replace(tzinfo=datetime.UTC).astimezone(self.zone) if self.is_zoned else t
+        )
         convert = {
             "time": lambda t: (_MIDNIGHT + min(t, datetime.timedelta(1 - self.step))).time(),
             "datetime": local,
@@ -211,7 +217,10 @@ def form_of(cells: Cells) -> str:
 
 
 def common_offset(cells: Cells) -> int:
-    """The seconds by which all these objects or texts lead UTC, or 0 if they differ."""
+    """The seconds by which all these times lead UTC, or 0 if they differ."""
+    if cells.local is not None:
+        leads = np.unique((cells.local - cells.values)[~cells.is_gap])
+        return int(leads[0] / np.timedelta64(1, "s")) if len(leads) == 1 else 0
     if form_of(cells) not in ("text", "datetime"):
         return 0
     parse = lambda cell: datetime.datetime.fromisoformat(cell) if isinstance(cell, str) else cell

@@ -55,7 +55,8 @@ class Frame:
                     f"{name} has more than one column named {label!r}; rename or drop one"
                 )
             self._labels[str(label)] = label
-        self.native, self._name, self._frame = native, name, nw.from_native(native, eager_only=True)
+        self.native: Any = native
+        self._name, self._frame = name, nw.from_native(self.native, eager_only=True)
         self.library = self._frame.implementation.value
 
     def __len__(self) -> int:

@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import decimal
 import functools
+import unicodedata
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
@@ -141,7 +142,7 @@ def meaning(label: Any) -> Hashable:
     if isinstance(label, datetime.date):
         time = datetime.datetime.fromisoformat(label.isoformat())
         return time.astimezone(datetime.UTC).replace(tzinfo=None) if time.tzinfo else time
-    text = str(label).strip().casefold()
+    text = unicodedata.normalize("NFKC", str(label)).strip().casefold()
     if text in ("true", "false"):
         return text == "true"
     with contextlib.suppress(decimal.InvalidOperation):

@@ -1,6 +1,5 @@
 """What a model expects of a cell, given the rest of its row: predictions, and filled gaps."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -95,13 +94,9 @@ def impute(key: Array, model: Any, frame: Any, *, draw: bool = False) -> Any:
     """
     schema, table = schema_of(model), Frame(frame)
     x = schema.encode(table)
-    codecs = [
-        codec.spelled_as(table.cells(codec.name)) if 0 < is_gap.sum() < len(x) else codec
-        for codec, is_gap in zip(schema.codecs, np.isnan(x).T, strict=True)
-    ]
-    fills = fill_gaps(key, model, dataclasses.replace(schema, codecs=codecs), x, draw)
+    fills = fill_gaps(key, model, schema.spelled_as(table, x), x, draw).items()
     dtype = lambda j: schema.dtype_in(table.library, j)
-    return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills.items()})
+    return table.filled({schema.codecs[j].name: (*own, dtype(j)) for j, own in fills})
 
 
 def fill_gaps(

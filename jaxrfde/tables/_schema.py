@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -57,6 +57,14 @@ class Schema:
                 if isinstance(codec, Category) and not is_judged:
                     codec.check_known(cells)
         return x
+
+    def spelled_as(self, frame: Frame, x: np.ndarray) -> Self:
+        """With codecs whose values will suit the columns of the frame that has these codes."""
+        codecs = [
+            codec.spelled_as(frame.cells(codec.name)) if 0 < is_gap.sum() < len(x) else codec
+            for codec, is_gap in zip(self.codecs, np.isnan(x).T, strict=True)
+        ]
+        return dataclasses.replace(self, codecs=codecs)
 
     def dtype_in(self, library: str, j: int) -> Any:
         """Another library than the fitted one has its own choice, but zoned times stay zoned."""
