@@ -14,10 +14,11 @@ os.environ.setdefault("XLA_FLAGS", _QUICK)
 
 @pytest.fixture(autouse=True, scope="session")
 def _compile_once(tmp_path_factory, worker_id):
-    """Modules and workers share their programs, for this run only."""
+    """Modules and workers share their programs: for this run only, unless you name a folder."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder if worker_id == "master" else folder.parent
-    jax.config.update("jax_compilation_cache_dir", str(folder / "programs"))
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(folder / "programs"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

@@ -116,7 +116,6 @@ def pets(tmp_path_factory):
     )
     frame.loc[0, ["sort", "barks", "kg"]] = "cat", False, 30.0
     frame.loc[1:20, "kg"] = frame.loc[21:40, "sort"] = frame.loc[41:60, "born"] = None
-    frame.loc[70:73, "sort"] = "eel"
     frame.to_csv(folder / "t.csv", sep=";", decimal=",")
     said = run("fit", folder / "t.csv", "-o", folder / "m.npz", *QUICKLY).stderr
     assert "'name' is a key" in said
@@ -127,13 +126,14 @@ def pets(tmp_path_factory):
 
 @slow
 def test_made_up_keys_are_new_across_batches_and_min_count_keeps_rare_labels(pets, tmp_path):
-    frame, path, model = pets
-    drawn = table("sample", model, "-n", 17_000)
-    assert len(set(drawn.name) - set(frame.name)) == 17_000
-    assert b"eel" not in model.read_bytes()
-    assert "eel" not in set(drawn["sort"])
-    run("fit", path, "-o", tmp_path / "m.npz", *QUICKLY, "--min-count", 4)
-    assert table("sample", tmp_path / "m.npz", "-n", 17_000)["sort"].eq("eel").any()
+    frame, path, model = pets[0].copy(), tmp_path / "t.csv", tmp_path / "m.npz"
+    frame.loc[70:73, "sort"] = "eel"
+    frame.to_csv(path, index=False)
+    for flags in ([], ["--min-count", 4]):
+        run("fit", path, "-o", model, *QUICKLY, *flags)
+        drawn = table("sample", model, "-n", 17_000)
+        assert len(set(drawn.name) - set(frame.name)) == 17_000
+        assert (b'"eel' in model.read_bytes()) == ("eel" in set(drawn["sort"])) == bool(flags)
 
 
 @slow

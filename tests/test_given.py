@@ -201,8 +201,10 @@ def test_nuts_recovers_the_moments_of_a_banana(rng):
     a = rng.normal(size=4000)
     model = rf.fit(KEY, np.c_[a, a**2 / 2 + 0.4 * rng.normal(size=4000)], smooth=True, effort=0.3)
     prior = lambda: numpyro.sample("row", Density(model))
-    # About one draw in ten is independent, so the chain's own error in a mean is about 0.02.
-    chain = infer.MCMC(infer.NUTS(prior), num_warmup=300, num_samples=30_000, progress_bar=False)
+    # About one draw in ten is independent, so the chains' own error in a mean is about 0.02.
+    # Side by side they take a fraction of the time of one long chain.
+    sizes = {"num_chains": 100, "num_warmup": 100, "num_samples": 300}
+    chain = infer.MCMC(infer.NUTS(prior), **sizes, chain_method="vectorized", progress_bar=False)
     chain.run(KEY)
     a, b = np.asarray(chain.get_samples()["row"]).T
     moments = a.mean(), a.std(), b.mean(), b.std(), (b - a**2 / 2).std()

@@ -61,7 +61,7 @@ def test_scan_draws_and_scores_each_step(deep, plate):
     assert rows.shape == (4, *plate, 2)
     assert len(np.unique(rows)) == rows.size
     total = log_density(model, (rows,), {}, {})[0]
-    assert total == pytest.approx(rf.log_prob(deep, rows).sum(), rel=1e-5)
+    np.testing.assert_allclose(total, rf.log_prob(deep, rows).sum(), 1e-5)
 
 
 def test_scan_over_models_keeps_each_ones_own_density():

@@ -26,7 +26,7 @@ class Trend:
     column: Array
     edges: Array  # (2, terms)
     slope: Array
-    rate: Array  # of the distance; less for a column that may not matter
+    rate: Array  # of the distance; 0 for a column that doesn't matter
     spread: Array  # of the residuals
 
     def read(self, traits: Array) -> Drift:
@@ -59,11 +59,11 @@ def fit_trend(inputs: Inputs, traits: Array, edges: Array, j: Array, weights: Ar
     slopes, spreads, _ = regress(z.at[0].set(1), jnp.vstack([target, target]), weights)
     own_edges = jnp.where(is_line, take(edges, terms.column).T, 0)
     lengths = jnp.maximum(own_edges[1] - own_edges[0], TINY)
-    # An input's gain is 1 once it surely bears on this column.
-    slope, rate = (
-        jnp.where(is_line, own, 0) for own in (slopes[0] / units * unit, terms.gain**2 / lengths)
-    )
-    return Trend(terms.column, own_edges, jnp.nan_to_num(slope), rate, spreads[0] * unit[0])
+    slope = jnp.where(is_line, jnp.nan_to_num(slopes[0] / units * unit), 0)
+    spread = spreads[0] * unit[0]
+    # An input's gain is 1 once it surely bears on this column, though perhaps not by a line.
+    matters = is_line & ((terms.gain > 0.99) | (abs(slope) * lengths > spread / 2))
+    return Trend(terms.column, own_edges, slope, jnp.where(matters, 1 / lengths, 0), spread)
 
 
 def _standardised(z: Array, weights: Array) -> tuple[Array, Array]:

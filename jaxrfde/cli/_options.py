@@ -106,6 +106,4 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
 def _with_flags(message: Any) -> str:
     """The library's advice, in the command line's terms."""
     flag = lambda found: "use --kind " + shlex.quote(f"{ast.literal_eval(found[1])}={found[2]}")
-    return re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message)).replace(
-        "min_count", "--min-count"
-    )
+    return re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message))
