@@ -204,7 +204,8 @@ def test_nuts_recovers_the_moments_of_a_banana(rng):
     # About one draw in ten is independent, so the chains' own error in a mean is about 0.02.
     # Side by side they take a fraction of the time of one long chain.
     sizes = {"num_chains": 100, "num_warmup": 100, "num_samples": 300}
-    chain = infer.MCMC(infer.NUTS(prior), **sizes, chain_method="vectorized", progress_bar=False)
+    sampler = infer.NUTS(prior, max_tree_depth=4)  # all the chains wait for the deepest
+    chain = infer.MCMC(sampler, **sizes, chain_method="vectorized", progress_bar=False)
     chain.run(KEY)
     a, b = np.asarray(chain.get_samples()["row"]).T
     moments = a.mean(), a.std(), b.mean(), b.std(), (b - a**2 / 2).std()
