@@ -1,6 +1,7 @@
 """Which columns are keys, which labels have enough holders, and what stands in for the rest."""
 
 import uuid
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from jaxrfde.tables._frames import Frame
 
 pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
 PEOPLE = 150
+_DECIMAL = pd.ArrowDtype(pa.decimal128(9, 0))
 _GIVEN = ["Mary", "John", "Priya", "Omar", "Zofia", "Wei", "Ilse", "Kwame", "Ana", "Tom"]
 _rng = np.random.default_rng(0)
 KEYS = {
@@ -144,6 +146,12 @@ def test_kinds_override_the_guess_either_way():
         (pd.Series(_rng.integers(-(2**63), 2**63 - 1, 200)), 9000, "int64"),
         (pd.Series([f"synthetic-{k}" for k in range(200)], dtype="string"), 9000, "string"),
         (pd.Series([f"k{k}" for k in range(200)], dtype="category"), 9000, "category"),
+        (pd.Series(map(Decimal, range(200)), dtype=_DECIMAL), 9000, _DECIMAL),
+        (
+            pd.Series(map(_rng.bytes, [8] * 200), dtype=pd.ArrowDtype(pa.binary(8))),
+            9,
+            "binary[pyarrow]",
+        ),
     ],
 )
 def test_made_up_keys_are_new_and_keep_their_dtype_if_it_has_room(real, n, dtype):

@@ -156,6 +156,12 @@ def _arrow_column(pa: Any, values: np.ndarray, dtype: Any) -> Any:
         return column
     schema, listed = dtype if isinstance(dtype, list) else (dtype, [])
     wanted = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))).types[0]
+    if pa.types.is_decimal(wanted) and pa.types.is_integer(column.type):
+        column = column.cast(pa.decimal128(38, 0))  # Arrow would judge by the type, not the values
+    if pa.types.is_fixed_size_binary(wanted) and any(
+        cell and len(cell) != wanted.byte_width for cell in values
+    ):
+        return column
     if not pa.types.is_dictionary(wanted):
         is_exact = not pa.types.is_floating(wanted)
         return column if pa.types.is_null(wanted) else column.cast(wanted, safe=is_exact)

@@ -18,9 +18,11 @@ def orders(n=300):
     placed = pd.Timestamp("2021-03-01 09:00") + pd.to_timedelta(
         rng.integers(0, 60, n) * 1440 + rng.integers(0, 480, n), "min"
     )
+    shop = np.where(np.arange(n) == 0, "rare", np.where(items > 3, "Zürich", "=Bern"))
     return pd.DataFrame(
         {
-            "shop": pd.Categorical(np.where(items > 3, "Zürich", "=Bern"), ["Zürich", "=Bern"]),
+            "shop": pd.Categorical(shop, ["Zürich", "=Bern", "rare"]),
+            "customer_id": np.arange(n) // 2,
             "items": pd.array(np.where(rng.random(n) < 0.1, None, items), "Int64"),
             "paid": np.where(rng.random(n) < 0.2, 0, (items * rng.lognormal(2, 0.2, n)).round(2)),
             "placed": placed.as_unit("ns").tz_localize("Europe/Zurich"),
@@ -41,6 +43,7 @@ def answers(model, rows):
 def write(folder):
     folder.mkdir()
     expected, rows = {}, orders()[:8]
+    rows.loc[7, ["items", "paid"]] = 12, 90.0  # past the training range
     for name, model in models():
         rf.save(folder / f"{name}.npz", model)
         expected[name] = answers(model, rows)
