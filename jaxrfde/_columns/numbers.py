@@ -1,47 +1,27 @@
 """The head of a number: logistics on two scales, and spikes. A step gets all the mass within it."""
 
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrfde._columns.head import GAP, NEVER, PLAIN, TINY, Context, Head, Place, Traits
-from jaxrfde._columns.logistics import Logistics, truncated
+from jaxrfde._columns.logistics import truncated
+from jaxrfde._columns.mixture import (
+    SPIKE_INDICES,
+    SPIKES,
+    Observed,
+    body_cdf,
+    mixture_log_density,
+    mixture_of,
+    spikes_where,
+)
 from jaxrfde._columns.scales import Clock, Curve, Move, Ranks, Span, curve_span, logit, rank_span
-from jaxrfde._core.arrays import add_up, select, take
+from jaxrfde._core.arrays import select, take
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._data.columns import Lattice
 from jaxrfde._destructor.layers.normal import invert_cdf
-
-COMPONENTS, SPIKES = 5, 27  # on each scale; and so that there are 64 outputs
-_SHAPES = 3, 2, COMPONENTS + 1  # logits, centres and log scales, each with a shared part
-_SHARED_GAIN = np.array([3.0, 1.0, 1.0])[:, None, None, None]
-# Logits, centres and log scales that make nearly a standard normal.
-_GAUSSIAN = np.array([[-1.38, 0, 0.4, 0, -1.38], [-1.58, -0.76, 0, 0.76, 1.58], [-1.06] * 5])
-
-
-class Observed(NamedTuple):
-    """Pairs are for the two scales."""
-
-    start: Array
-    width: Array
-    log_slope: Array
-    prediction: Array
-    lo: Array
-    hi: Array
-    spike: Array  # the index of the one that the value is, or PLAIN
-    spikes_below: Array
-    first_spike: Array  # of those within reach
-    last_spike: Array
-    log_step: Array
-
-
-class _Law(NamedTuple):
-    logistics: Logistics  # (networks, 2, components, n)
-    shares: Array  # of those
-    spike_shares: Array  # (spikes, n)
 
 
 @saved_as(
@@ -141,13 +121,14 @@ class Numbers(Head):
 
     @staticmethod
     def log_density(outputs: Array, observed: Observed, spread: Array) -> Array:
-        return _log_density(_law(outputs, observed, spread), observed)
+        return mixture_log_density(mixture_of(outputs, observed, spread), observed)
 
     def place(self, outputs: Array, context: Context, x: Array) -> Place:
         observed = self.observe(x, context)
-        law = _law(self._fade_spikes(outputs, context), observed, context.spread)
-        log_density = _log_density(law, observed)
-        start = _body_cdf(law, observed.start) + _spikes_where(law, observed.spikes_below > _SPIKE)
+        law = mixture_of(self._fade_spikes(outputs, context), observed, context.spread)
+        log_density = mixture_log_density(law, observed)
+        below = spikes_where(law, observed.spikes_below > SPIKE_INDICES)
+        start = body_cdf(law, observed.start) + below
         has_width = (self.step > 0) | (observed.spike != PLAIN)
         width = jnp.exp(jnp.minimum(log_density + observed.log_step, 0))
         return Place(start, jnp.where(has_width, width, 0), log_density)
@@ -172,9 +153,9 @@ class Numbers(Head):
     def _cdf_for(self, outputs: Array, context: Context) -> Callable[[Array], Array]:
         """Before rounding to steps."""
         observed, move = self.observe(self._reach(context)[0], context), self._move(context)
-        law = _law(self._fade_spikes(outputs, context), observed, context.spread)
+        law = mixture_of(self._fade_spikes(outputs, context), observed, context.spread)
         return lambda x: (
-            _body_cdf(law, self.on_scales(x, move)) + _spikes_where(law, self.spikes[:, None] <= x)
+            body_cdf(law, self.on_scales(x, move)) + spikes_where(law, self.spikes[:, None] <= x)
         )
 
     def log_broad(self, x: Array) -> Array:
@@ -267,9 +248,6 @@ class Numbers(Head):
         return (time, pace) if move is None else (move.back(time), pace / move.stretch)
 
 
-_SPIKE = np.arange(SPIKES)[:, None]
-
-
 def snap(lattice: Lattice, x: Array) -> Array:
     """To the nearest step."""
     position = lattice.position(x)
@@ -283,55 +261,3 @@ def step_edges(lattice: Lattice, lo: Array, hi: Array) -> tuple[Array, Array]:
     return select(
         lattice.step > 0, (lattice.value(first - 0.5), lattice.value(last + 0.5)), (lo, hi)
     )
-
-
-def number_prior(gap: Array, body: Array, spikes: Array) -> Array:
-    """From log odds."""
-    shapes = np.zeros(_SHAPES, body.dtype)
-    shapes[:, :, :-1] = _GAUSSIAN[:, None]
-    shapes[0, :, :-1] -= np.log(2 * np.exp(_GAUSSIAN[0]).sum())
-    return jnp.hstack([gap, jnp.asarray(shapes).at[0, :, :-1].add(body).ravel(), spikes])
-
-
-def _law(outputs: Array, observed: Observed, spread: Array) -> _Law:
-    shapes = outputs[:, 1:-SPIKES].reshape(len(outputs), *_SHAPES, -1)
-    shapes = shapes[..., :-1, :] + _SHARED_GAIN.astype(spread.dtype) * shapes[..., -1:, :]
-    logits, centre, log_scale = shapes.swapaxes(0, 1)
-    spread = spread[:, None, None]
-    logistics = truncated(
-        observed.prediction[:, None] + spread * centre,
-        jnp.minimum(jnp.clip(log_scale, -7, 4) + jnp.log(spread), 1),
-        observed.lo[:, None],
-        observed.hi[:, None],
-    )
-    # Spikes out of reach keep a trace of weight, in case there is nothing else.
-    is_within = (observed.first_spike <= _SPIKE) & (observed.last_spike >= _SPIKE)
-    spikes = jnp.exp(outputs[:, -SPIKES:]) * jnp.where(is_within, 1, 1e-15)
-    odds = jnp.exp(jnp.where(logits > NEVER / 2, jnp.clip(logits, -40, 40), NEVER))
-    total = len(outputs) * (
-        add_up(odds.reshape(len(outputs), 2 * COMPONENTS, -1), 1) + add_up(spikes, 1)
-    )
-    return _Law(logistics, odds / total[:, None, None], add_up(spikes / total[:, None]))
-
-
-def _log_density(law: _Law, observed: Observed) -> Array:
-    densities = law.shares * law.logistics.mean_density(
-        observed.start[:, None], observed.width[:, None]
-    )
-    log_spike_slope = jnp.where(observed.spike == PLAIN, NEVER, -observed.log_step)
-    top = jnp.maximum(jnp.maximum(*observed.log_slope), log_spike_slope)
-    body = _over_components(densities * jnp.exp(observed.log_slope - top)[:, None])
-    spike = _spikes_where(law, observed.spike == _SPIKE) * jnp.exp(log_spike_slope - top)
-    return top + jnp.log(body + spike + TINY**0.6)
-
-
-def _body_cdf(law: _Law, points: Array) -> Array:
-    return _over_components(law.shares * law.logistics.cdf(points[:, None]))
-
-
-def _spikes_where(law: _Law, is_chosen: Array) -> Array:
-    return add_up(jnp.where(is_chosen, law.spike_shares, 0))
-
-
-def _over_components(terms: Array) -> Array:
-    return add_up(terms.reshape(-1, terms.shape[-1]))

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._columns.head import gap_odds, log_odds
-from jaxrfde._columns.numbers import SPIKES, Numbers, number_prior, snap, step_edges
+from jaxrfde._columns.mixture import SPIKES, number_prior
+from jaxrfde._columns.numbers import Numbers, snap, step_edges
 from jaxrfde._columns.scales import Clock, Ranks, fit_curve
 from jaxrfde._columns.tails import (
     EDGE_SCALES,
