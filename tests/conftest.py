@@ -22,6 +22,12 @@ def _compile_once(tmp_path_factory, worker_id):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+@pytest.fixture(autouse=True)
+def _optimise_unless_marked(request):
+    is_marked = request.node.get_closest_marker("unoptimised") is not None
+    jax.config.update("jax_disable_most_optimizations", is_marked)
+
+
 @pytest.fixture
 def rng():
     """A test's own generator, so that its data doesn't depend on which tests ran before it."""

@@ -7,6 +7,7 @@ import pytest
 import jaxrfde as rf
 from jaxrfde import layers
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 _t = np.random.default_rng(0).normal(size=(600, 2))
 X, VALID = np.split(np.c_[_t[:, 0], _t[:, 0] ** 2 + 0.5 * _t[:, 1]].astype(np.float32), 2)

@@ -6,6 +6,7 @@ import pytest
 
 import jaxrfde as rf
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 N = 1000  # shapes are shared between tests, since each new one is compiled
 X, NEW = np.random.default_rng(0).normal(size=(2, N, 3)) @ [[1, 1, 0], [0, 0.1, 0], [0, 0, 1]]

@@ -9,6 +9,7 @@ from scipy import stats
 import jaxrfde as rf
 from tests.brute_force import clumps, forest_log_density
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 N = 150
 

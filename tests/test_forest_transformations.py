@@ -6,6 +6,7 @@ import pytest
 import jaxrfde as rf
 from tests.brute_force import clumps, forest_log_density
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 X = clumps(150, 2)
 

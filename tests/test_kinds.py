@@ -60,6 +60,7 @@ def test_hidden_cells_get_valid_values():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_odd_rows_have_finite_scores_and_gradients():
     rows = np.r_[X[:20], [[7, 3, 1], [np.nan, -5, 1], [0, 8, 1e30], [0, 8, np.nan]]].astype(
         np.float32
@@ -72,6 +73,7 @@ def test_odd_rows_have_finite_scores_and_gradients():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_eager_jit_and_vmap_agree(x64):
     def fit(key, x):
         """The effort is the least that gives a filler several networks."""

@@ -10,6 +10,7 @@ import pytest
 
 import jaxrfde as rf
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(500, 3)) * [1, 10, 100]
 TABLE = pd.DataFrame(X, columns=["a", "b", "c"])

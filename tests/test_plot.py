@@ -9,6 +9,7 @@ import jaxrfde as rf
 from jaxrfde import plot
 from tests.saved.make import KEY, X
 
+pytestmark = pytest.mark.unoptimised
 SAVED = Path(__file__).parent / "saved" / "format1"
 
 

@@ -9,6 +9,7 @@ import pytest
 import jaxrfde as rf
 from tests.marks import each
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 X = (np.random.default_rng(0).normal(size=(2000, 2)) @ [[1, 0.8], [0, 0.6]]).astype(np.float32)
 FORESTS = {

@@ -9,6 +9,7 @@ from jax import lax
 
 import jaxrfde as rf
 
+pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 CHUNKS = np.random.default_rng(0).beta(2, 5, (6, 400, 2)).astype(np.float32)
 X = CHUNKS.reshape(-1, 2)

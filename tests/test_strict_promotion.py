@@ -8,6 +8,8 @@ import jaxrfde as rf
 from tests.marks import each
 from tests.test_laws import FITS, KEY, X
 
+pytestmark = pytest.mark.unoptimised
+
 
 @pytest.fixture(autouse=True)
 def _strict():

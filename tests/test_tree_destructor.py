@@ -4,6 +4,8 @@ import pytest
 
 import jaxrfde as rf
 
+pytestmark = pytest.mark.unoptimised
+
 
 def random_tree(rng, depth, d):
     """Heap arrays of a tree in which some branches stop early."""
