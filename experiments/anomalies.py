@@ -1,4 +1,4 @@
-"""Compares the ways to find odd rows with their peers, on 20 numeric benchmark sets."""
+"""Compares the detector with its peers, on 20 numeric benchmark sets."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pandas as pd
 from jax.random import key
 from pyod.models.ecod import ECOD
 from pyod.models.hbos import HBOS
@@ -17,16 +16,13 @@ from sklearn.preprocessing import minmax_scale
 
 import jaxrfde as rf
 from experiments.harness import cached, data_file, options, print_table, timed
-from jaxrfde import tables
 
 HALVES = {  # sets of one origin are in one half
     "Design": "annthyroid thyroid breastw fault letter pageblocks satellite satimage-2 stamps wilt",
     "Unseen": "cardio cardiotocography ionosphere mammography pima spambase vowels waveform wdbc "
     "yeast",
 }
-_SLOWEST = "`tables.outliers`"  # so it gets one seed, where the rest get three
 METHODS: dict[str, Callable] = {
-    _SLOWEST: lambda x, seed: tables.outliers(key(seed), pd.DataFrame(x)).anomaly_score,
     "`rf.fit_detector`": lambda x, seed: rf.anomaly_score(rf.fit_detector(key(seed), x), x),
     "IsolationForest": lambda x, seed: -IsolationForest(random_state=seed).fit(x).score_samples(x),
     "kNN": lambda x, _: KNN().fit(minmax_scale(x)).decision_scores_,
@@ -40,8 +36,7 @@ def measure(folder: Path | None, name: str) -> dict[str, list[float]]:
     data, results = np.load(data_file(folder, f"anomaly/{name}.npz")), {}
     x, y = data["X"].astype(float), data["y"]
     for title, method in METHODS.items():
-        seeds = range(1 if title == _SLOWEST else 3)
-        scores, seconds = zip(*(timed(partial(method, x, seed)) for seed in seeds), strict=True)
+        scores, seconds = zip(*(timed(partial(method, x, seed)) for seed in range(3)), strict=True)
         metrics = roc_auc_score, average_precision_score
         means = [100 * np.mean([metric(y, s) for s in scores]) for metric in metrics]
         results[title] = [*means, seconds[0]]

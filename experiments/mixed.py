@@ -5,7 +5,6 @@ import resource
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,8 +18,7 @@ from experiments.yardsticks import TABLES, read_table, split, to_arrays
 from jaxrfde import tables
 
 KEY = jax.random.key(0)
-_RACED = "adult", "diamonds"
-_ARF_TABLES = *_RACED, "ames", "german_credit", "penguins"
+_ARF_TABLES = "adult", "diamonds", "ames", "german_credit", "penguins"
 
 
 def judge(train: pd.DataFrame, test: pd.DataFrame, draw: Callable[..., Any]) -> dict[str, float]:
@@ -65,16 +63,6 @@ def quality(name: str, frame: pd.DataFrame, effort: float, quick: bool) -> list[
     return [*judged, *scores, (scores[0] - scores[1]) / frame.shape[1]]
 
 
-def first_fit(folder: Path | None, name: str) -> dict[str, float]:
-    train = split(read_table(folder, name))[0]
-    model, first = timed(lambda: tables.fit(KEY, train))
-    again, draw = (
-        timed(lambda: tables.fit(KEY, train))[1],
-        lambda: tables.sample(KEY, model, 100_000),
-    )
-    return {"first": first, "again": again, "first_draw": timed(draw)[1], "draw": timed(draw)[1]}
-
-
 def large_fit(n: int) -> dict[str, float]:
     """Of 30 dependent columns: ten each of labels, counts, and amounts with gaps."""
     rng, columns = np.random.default_rng(0), {}
@@ -99,18 +87,7 @@ def in_new_process(f: Callable[..., dict[str, float]], *arguments: Any) -> dict[
         return pool.submit(f, *arguments).result()
 
 
-def print_times(folder: Path | None) -> None:
-    def row(name: str) -> list[str]:
-        ours = cached(f"mixed/{name}_times", lambda: in_new_process(first_fit, folder, name))
-        arf = cached(
-            f"mixed/{name}_arf", lambda: judge(*split(read_table(folder, name)), arf_samples)
-        )
-        return [name, *(f"{seconds:.1f}" for seconds in (arf["seconds"], *ours.values()))]
-
-    print_table(
-        ["Seconds", "ARF", "First fit", "Next fit", "First 100,000 rows", "Next 100,000"],
-        map(row, _RACED),
-    )
+def print_times() -> None:
     sizes = {
         n: cached(f"mixed/rows_{n}", lambda n=n: in_new_process(large_fit, n))
         for n in (10**4, 10**5, 10**6)
@@ -153,7 +130,7 @@ def main() -> None:
         ),
     )
     if not settings.quick:
-        print_times(settings.data)
+        print_times()
 
 
 if __name__ == "__main__":

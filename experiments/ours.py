@@ -3,16 +3,13 @@
 import dataclasses
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 import jaxrfde as rf
 from experiments.baselines.densities import Fitted
-from jaxrfde._fit.member import Member
 
 KEY = jax.random.key(0)
-STAGES = ["Column maps, Gaussian", "+ networks", "+ trees", "Mean, no trees"]
+STAGES = ["Networks", "+ their trees"]
 
 
 def fit(train: np.ndarray, valid: np.ndarray, effort: float = 1.0) -> Fitted:
@@ -30,20 +27,12 @@ def _fitted(model: rf.Model) -> Fitted:
     return Fitted(lambda x: rf.log_prob(model, x), lambda n: rf.sample(KEY, model, n))
 
 
-@jax.jit
-def _stages(model: rf.Model, x: Array) -> Array:
-    """The mean log density at each of `STAGES`. The first three are those of an average member."""
-
-    seen = model._views.see(x)
-
-    def member(member: Member) -> Array:
-        networks = member.conditionals.networks
-        silent = networks.at[:, -1].set(0)  # which leaves the Gaussian start
-        forward = lambda nets: dataclasses.replace(member.conditionals, networks=nets).forward(seen)
-        u, scores = lax.map(forward, jnp.stack([silent, networks]))
-        scores = scores.sum(2)
-        return jnp.vstack([scores, scores[1] + rf.log_prob(member.trees, u[1])])
-
-    scores = lax.map(member, model._members)
-    mean_of_networks = jax.nn.logsumexp(scores[:, 1], 0, b=1 / len(scores))
-    return jnp.append(scores.mean((0, 2)), mean_of_networks.mean())
+def _stages(model: rf.Ensemble, x: np.ndarray) -> list[float]:
+    """The mean log density at each of `STAGES`, which lack the layers across columns."""
+    replace = dataclasses.replace
+    with_trees = replace(model._chains, across=None)
+    blocks = (
+        replace(b, conditionals=replace(b.conditionals, trees=None)) for b in with_trees.blocks
+    )
+    stages = replace(with_trees, blocks=tuple(blocks)), with_trees
+    return [float(rf.log_prob(replace(model, _chains=own), x).mean()) for own in stages]

@@ -15,6 +15,7 @@ from jaxrfde import tables
 
 KEY = jax.random.key(0)
 _DRAWS = 19  # so that the least and the greatest bound a 90% interval
+_DRAWN_ROWS = 300
 _DECIMALS = {"s": 1, "Seconds": 1, "drawn": 0}  # by the last word of a title
 
 
@@ -27,20 +28,20 @@ def coverage(draws: np.ndarray, truth: np.ndarray) -> float:
 def filling(frame: pd.DataFrame, effort: float) -> dict[str, float]:
     blanked, is_hidden = yardsticks.hide_cells(frame)
     model, fit_seconds = timed(lambda: tables.fit(KEY, blanked, effort=effort))
-    filled, first = timed(lambda: tables.impute(KEY, model, blanked))
-    seconds = timed(lambda: tables.impute(KEY, model, blanked))[1]
-    drawn = [tables.impute(key, model, blanked, draw=True) for key in jax.random.split(KEY, _DRAWS)]
-    (truth, x, ours, *draws), is_label = to_arrays(frame, blanked, filled, *drawn)
+    filled, seconds = timed(lambda: tables.impute(KEY, model, blanked))
+    again = pd.concat([blanked[:_DRAWN_ROWS]] * _DRAWS, ignore_index=True)
+    drawn = tables.impute(KEY, model, again, draw=True)
+    (truth, x, ours, draws), is_label = to_arrays(frame, blanked, filled, drawn)
     theirs, their_seconds = timed(lambda: boosted_fill(x, is_label))
-    is_number = is_hidden & ~is_label
+    is_number = is_hidden[:_DRAWN_ROWS] & ~is_label
+    draws = draws.reshape(_DRAWS, *is_number.shape)[:, is_number]
     return {
         "Fill error": yardsticks.fill_error(truth, ours, is_hidden, is_label),
         "Boosting's": yardsticks.fill_error(truth, theirs, is_hidden, is_label),
-        "Coverage": coverage(np.stack(draws)[:, is_number], truth[is_number]),
+        "Coverage": coverage(draws, truth[:_DRAWN_ROWS][is_number]),
         "Numbers drawn": is_number.sum(),
         "Fit, s": fit_seconds,
-        "First fill, s": first,
-        "Next, s": seconds,
+        "Fill, s": seconds,
         "Boosting, s": their_seconds,
     }
 

@@ -1,6 +1,7 @@
 """Times the library against peers in the same run, and prints the tables of docs/performance.md."""
 
 import argparse
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -171,7 +172,7 @@ def main() -> None:
         "rows": lambda: row_counts(given.quick),
         "destructors": lambda: destructors(given.quick),
         "covertype": lambda: covertype(given.data),
-        "tuned": lambda: versions.compare(["tuned_forest"], given.baseline),
+        "tables": lambda: versions.compare(["first_jobs", "adult"], given.baseline),
         "fit": lambda: versions.compare(["first_fits", "large_fit"], given.baseline),
         "stamina": stamina,
     }
@@ -179,8 +180,10 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
     parser.add_argument("--only", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
-    parser.add_argument("--baseline", default=versions.BASELINE, help="a commit to compare with")
+    parser.add_argument("--baseline", help="a commit whose `fit` to time too")
     given = parser.parse_args()
+    if given.data:  # for the jobs in other processes
+        os.environ["JAXRFDE_DATA"] = str(given.data)
     print(machine(), end="\n\n")
     for name in given.only or list(parts)[: 4 if given.quick else None]:
         parts[name]()

@@ -72,7 +72,7 @@ def print_ablation(results: Results) -> None:
         return [gaussian, *by["`fit`"]["stages"], whole, alone]
 
     print_table(
-        ["Table", "Gaussian", *ours.STAGES, "Mean: `fit`", "Trees alone"],
+        ["Table", "Gaussian", *ours.STAGES, "+ layers across columns: `fit`", "Trees alone"],
         ([table, *(f"{score:.2f}" for score in scores(by))] for table, by in results.items()),
     )
 

@@ -47,13 +47,40 @@ def _first_and_best(call: Callable[[], Any], repeats: int) -> tuple[Any, float, 
     return result, first, min(timed(call)[1] for _ in range(repeats))
 
 
-def tuned_forest() -> Figures:
-    train, test = np.split(skewed_table(200_000), 2)
-    forest, first_fit, fit = _first_and_best(lambda: rf.fit_forest(KEY, train), 4)
-    scores, first_score, score = _first_and_best(lambda: rf.log_prob(forest, test), 2)
-    size = sum(leaf.nbytes for leaf in jax.tree.leaves(forest)) / 1e6
-    times = {"fit": fit, "score": score, "first": first_fit + first_score}
-    return times | {"log_likelihood": float(np.mean(scores, dtype=float)), "size": size}
+def first_jobs() -> Figures:
+    from vega_datasets import local_data
+
+    from jaxrfde import tables
+
+    days, events = local_data.seattle_weather(), []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: events.append(name))
+    tables.sample(KEY, model := tables.fit(KEY, days), len(days))
+    first = _since_start()
+    tables.log_prob(model, days)
+    tables.predict(model, days, "temp_max")
+    tables.impute(KEY, model, days.mask(np.random.default_rng(0).random(days.shape) < 0.2))
+    tables.sample(KEY, model, 100, where={"weather": "snow"})
+    tables.outliers(KEY, days)
+    programs = sum(name.endswith("backend_compile_duration") for name in events)
+    return {"first": first, "all": _since_start(), "programs": programs}
+
+
+def adult() -> Figures:
+    sys.path.append(str(Path(__file__).parents[1]))  # last, so that the timed jaxrfde stays first
+    from experiments.yardsticks import hide_cells, read_table, split
+    from jaxrfde import tables
+
+    rows = split(read_table(None, "adult"))[0]
+    model, _, fit = _first_and_best(lambda: tables.fit(KEY, rows), 1)
+    score = _first_and_best(lambda: tables.log_prob(model, rows), 5)[2]
+    sample = _first_and_best(lambda: tables.sample(KEY, model, 100_000), 2)[2]
+    model = tables.fit(KEY, blanked := hide_cells(rows)[0])
+    fill = _first_and_best(lambda: tables.impute(KEY, model, blanked), 1)[2]
+    return {"fit": fit, "score": score, "sample": sample, "fill": fill}
+
+
+def _since_start() -> float:
+    return time.time() - float(os.environ["STARTED_AT"])
 
 
 def first_fits() -> Figures:
@@ -63,22 +90,20 @@ def first_fits() -> Figures:
         return model
 
     use(curved_table(2000, 8))
-    first = time.time() - float(os.environ["STARTED_AT"])
+    first = _since_start()
     model, second = timed(lambda: use(curved_table(1300, 5)))
-    batches = [curved_table(n, 5) for n in range(301, 400, 10)]
-    new_sizes = timed(lambda: [rf.log_prob(model, x) for x in batches])[1]
     with tempfile.TemporaryDirectory() as folder:
         rf.save(path := Path(folder, "model.npz"), model)
         size = path.stat().st_size / 1e6
-    return {"first": first, "second": second, "new_sizes": new_sizes, "size": size}
+    return {"first": first, "second": second, "size": size}
 
 
 def large_fit() -> Figures:
     x = curved_table(20_000, 10)
-    model, first, fit = _first_and_best(lambda: rf.fit(KEY, x), 1)
+    model, _, fit = _first_and_best(lambda: rf.fit(KEY, x), 1)
     score = _first_and_best(lambda: rf.log_prob(model, x), 10)[2]
     sample = _first_and_best(lambda: rf.sample(KEY, model, len(x)), 10)[2]
-    return {"first": first, "fit": fit, "score": score, "sample": sample}
+    return {"fit": fit, "score": score, "sample": sample}
 
 
 def interrupts() -> Figures:

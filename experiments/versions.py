@@ -1,4 +1,4 @@
-"""Times this checkout against an earlier commit, taking turns in fresh processes."""
+"""Times this checkout in fresh processes, and perhaps an earlier commit in turn."""
 
 import compileall
 import json
@@ -13,28 +13,29 @@ from typing import Any
 from experiments.harness import CACHE, print_table
 
 ROOT = Path(__file__).parents[1]
-BASELINE = "e7f5ac8"  # version 0.1
 
-# Each job's figures, with their titles and targets.
+# Each job's figures, with their titles.
 JOBS = {
-    "tuned_forest": {
-        "score": ("Self-tuned forest, 100,000 × 8: scoring, s", "8×"),
-        "fit": ("Fitting, s", "2×"),
-        "first": ("The first call of both, s", ""),
-        "size": ("The model, MB", "1×"),
-        "log_likelihood": ("Test log-likelihood", "no lower"),
+    "first_jobs": {
+        "first": "From process start: fit and sample Seattle's weather, s",
+        "all": "With `log_prob`, `predict`, `impute`, one condition and `outliers` too, s",
+        "programs": "Programs compiled by then",
+    },
+    "adult": {
+        "fit": "A compiled fit of adult's training half, 10,000 × 15, s",
+        "score": "Scoring its rows, s",
+        "sample": "Sampling 100,000, s",
+        "fill": "Filling a fifth of its cells, s",
     },
     "first_fits": {
-        "first": ("From process start: fit, score and sample 2,000 × 8, s", "2×"),
-        "second": ("Then the same for 1,300 × 5, s", "5×"),
-        "new_sizes": ("Scoring ten new batch sizes from 300 to 400, s", "5×"),
-        "size": ("The saved model of 1,300 × 5, MB", "5×"),
+        "first": "From process start: `rf.fit`, score and sample 2,000 × 8 numbers, s",
+        "second": "Then the same for 1,300 × 5, s",
+        "size": "That model, saved, MB",
     },
     "large_fit": {
-        "first": ("A first fit of 20,000 × 10, s", ""),
-        "fit": ("A compiled one, s", "1.6×"),
-        "score": ("Scoring 20,000 rows, s", "3×"),
-        "sample": ("Sampling 20,000 rows, s", "3×"),
+        "fit": "A compiled `rf.fit` of 20,000 × 10 numbers, s",
+        "score": "Scoring its rows, s",
+        "sample": "Sampling as many, s",
     },
 }
 
@@ -57,23 +58,12 @@ def run_job(job: str, source: Path = ROOT) -> dict[str, Any]:
     return json.loads(subprocess.check_output(command, env=os.environ | settings))
 
 
-def compare(jobs: list[str], commit: str) -> None:
+def compare(jobs: list[str], commit: str | None) -> None:
     def rows() -> Iterator[list[str]]:
         for job in jobs:
-            now, before = run_job(job), run_job(job, checkout(commit))
-            for name, (title, target) in JOBS[job].items():
-                if name == "log_likelihood":
-                    figures = (
-                        f"{now[name]:.4f}",
-                        f"{before[name]:.4f}",
-                        f"{now[name] - before[name]:+.4f}",
-                    )
-                else:
-                    figures = (
-                        f"{now[name]:.3g}",
-                        f"{before[name]:.3g}",
-                        f"{before[name] / now[name]:.2f}×",
-                    )
-                yield [title, *figures, target]
+            now, before = run_job(job), commit and run_job(job, checkout(commit))
+            for name, title in JOBS[job].items():
+                gain = [f"{before[name]:.3g}", f"{before[name] / now[name]:.2f}×"] if before else []
+                yield [title, f"{now[name]:.3g}", *gain]
 
-    print_table(["", "Now", commit, "Gain", "Target"], rows())
+    print_table(["", "Now", *([commit, "Gain"] if commit else [])], rows())

@@ -1,13 +1,13 @@
 """Fast density estimation on tables, in JAX."""
 
 from jaxrfde import layers
+from jaxrfde._chains.entry import fit
+from jaxrfde._chains.model import Ensemble
 from jaxrfde._core.model import Model, log_prob, sample, truncate
 from jaxrfde._destructor.base import Destructor, compose, forward, inverse
 from jaxrfde._destructor.deep import DeepDestructor, fit_destructor
 from jaxrfde._destructor.layers.tree import tree_destructor
 from jaxrfde._detector.model import Detector, anomaly_pvalue, anomaly_score, fit_detector
-from jaxrfde._entry import fit
-from jaxrfde._fit.ensemble import Ensemble
 from jaxrfde._forest.fit import fit_forest
 from jaxrfde._forest.model import Forest, loo_log_prob
 from jaxrfde._forest.partition import Partition, cell_bounds, random_partition

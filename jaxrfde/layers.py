@@ -1,5 +1,6 @@
 """Layer recipes for `fit_destructor`, and the small destructors from which to build your own."""
 
+from jaxrfde._chains.triangular import triangular
 from jaxrfde._destructor.layers.histogram import column_cdfs
 from jaxrfde._destructor.layers.mixture import spherical_mixture
 from jaxrfde._destructor.layers.recipes import (
@@ -11,7 +12,6 @@ from jaxrfde._destructor.layers.recipes import (
 )
 from jaxrfde._destructor.layers.rotation import rotation
 from jaxrfde._destructor.recipe import Recipe
-from jaxrfde._triangular.recipe import triangular
 
 __all__ = [
     "Recipe",

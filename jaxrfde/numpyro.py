@@ -13,6 +13,7 @@ import jaxrfde as rf
 from jaxrfde._core.arrays import below_one
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.extras import needs_extra
+from jaxrfde._core.model import check_given
 from jaxrfde._core.promotion import with_standard_promotion
 
 with needs_extra("numpyro"):
@@ -39,8 +40,8 @@ class Density(Distribution):
     ) -> None:
         if not isinstance(model, rf.Model):
             raise TypeError(f"model must be a jaxrfde Model; got {type(model).__name__}")
-        self.model, self._is_discrete = model, model._is_discrete
-        self.given, self._given_shape = model._check_given(given)
+        self.model, self._is_discrete = model, model.is_discrete
+        self.given, self._given_shape = check_given(model, given)
         super().__init__(self._given_shape, model.row_shape, validate_args=validate_args)
 
     @property
@@ -76,7 +77,7 @@ class Density(Distribution):
     @property
     def _steps(self) -> tuple[int, ...]:
         """The axes that NumPyro's `scan` has put before those of every array here."""
-        return self.model._centring.offset.shape[:-2]
+        return self.model.batch_shape
 
 
 @promote_batch_shape.register  # pyright: ignore[reportCallIssue, reportArgumentType]

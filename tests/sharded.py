@@ -58,13 +58,15 @@ def four_devices():
     assert_scores(twice, explicit, rf.log_prob(dense(key, X), X))
 
     with jax.set_mesh(explicit(X).sharding.mesh):
-        calls = []
-        fit = functools.partial(rf.fit, effort=0.01, progress=lambda *call: calls.append(call))
-        model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
-        jax.effects_barrier()
-        assert calls == [(0, 4), (4, 4)]  # one member, though every device is given one
-        entropy = 3 * -0.4845  # of Beta(2, 5)
-        assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
+        for kinds, parts in ((None, 8), (["number"] * 3, 6)):
+            calls = []
+            report = lambda *call, calls=calls: calls.append(call)
+            fit = functools.partial(rf.fit, kinds=kinds, effort=0.01, progress=report)
+            model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
+            jax.effects_barrier()
+            assert calls == [(done, parts) for done in range(parts + 1)]
+            entropy = 3 * -0.4845  # of Beta(2, 5)
+            assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
         drawn = rf.conditional_sample(key, twice, explicit(X[:400]), [True, True, False])
         np.testing.assert_array_equal(np.asarray(drawn)[:, :2], X[:400, :2])
         assert rf.sample(key, twice, 5).shape == (5, 3)

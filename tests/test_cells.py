@@ -81,17 +81,70 @@ def test_samples_meet_their_conditions():
     assert drawn.level.isna().mean() == pytest.approx(0.2, abs=0.05)
 
 
-@pytest.mark.parametrize(
-    ("where", "message"),
-    [
-        ({"label": "z"}, "'label' never had the label 'z'"),
-        ({"count": 2.5}, "'count' can't hold the value 2.5"),
-        ({"other": 1}, "'other'"),
-    ],
-)
-def test_an_impossible_condition_is_named(where, message):
-    with pytest.raises(ValueError, match=message):
-        tables.sample(KEY, model(), 1, where=where)
+def test_a_range_of_a_continuum_has_its_share_and_a_point_has_none():
+    ask = functools.partial(tables.probability, KEY, model())
+    drawn = tables.sample(KEY, model(), 200_000)
+    assert ask({"a": slice(1, 1.5)}) == pytest.approx(drawn.a.between(1, 1.5).mean(), rel=0.05)
+    narrow = ask({"a": slice(1, 1 + 1e-7)})  # narrower than float32 resolves
+    assert narrow / 1e-7 == pytest.approx(drawn.a.between(0.97, 1.03).mean() / 0.06, rel=0.1)
+    assert ask({"a": 1.0}) == 0
+    assert ask({"a": 1.0}, where={"a": 1.0}) == pytest.approx(1, abs=0.03)
+    for hi in (1.5, 1 + 1e-7):
+        rows = tables.sample(KEY, model(), 500, where={"a": slice(1, hi), "b": slice(None, 0)})
+        assert rows.a.between(1, hi).all() and (rows.b <= 0).all()
+        assert rows.b.nunique() > 490
+
+
+def test_a_tight_relation_holds_whichever_end_is_hidden(rng):
+    start = pd.Timestamp("2023") + pd.to_timedelta(rng.integers(0, 525_600, 1500), "min")
+    end = start + pd.to_timedelta(rng.integers(5, 61, 1500), "min")
+    calls = pd.DataFrame({"start": start, "end": end, "a": rng.normal(size=1500)})
+    fitted, rows = tables.fit(KEY, calls), calls[:300]
+    for name, other in (("start", "end"), ("end", "start")):
+        for answer in (
+            tables.impute(KEY, fitted, rows.assign(**{name: None})),
+            tables.impute(KEY, fitted, rows.assign(**{name: None}), draw=True),
+            tables.sample(KEY, fitted, 300, where={other: calls[other][0]}),
+            rows.assign(**{name: tables.predict(fitted, rows, name)["q0.5"]}),
+        ):
+            minutes = (answer.end - answer.start).dt.total_seconds() / 60
+            assert minutes.median() == pytest.approx(32, abs=8)
+            assert minutes.between(1, 120).mean() > 0.97
+    day = tables.sample(KEY, fitted, 300, where={"start": slice("2023-03-01", "2023-03-01")})
+    assert (day.start.dt.date.astype(str) == "2023-03-01").all()
+    assert day.start.dt.hour.nunique() == 24
+    backwards = {"start": calls.start.median(), "end": calls.start.quantile(0.25)}
+    with pytest.raises(ValueError, match=r"'end' has a condition that no row can meet.*'start'"):
+        tables.sample(KEY, fitted, 1, where=backwards)
+
+
+def test_samples_conditions_and_predictions_agree_on_a_rare_label(data_file):
+    adult = pd.read_csv(data_file("mixed/adult.csv.gz"))[:2000]
+    fitted, rich = tables.fit(KEY, adult, effort=0.3), adult.income.max()
+    free = tables.sample(KEY, fitted, 150_000).query("education == 'Doctorate'")
+    where = {"education": "Doctorate"}
+    answers = [
+        (tables.sample(KEY, fitted, 2000, where=where).income == rich).mean(),
+        tables.probability(KEY, fitted, {"income": rich}, where=where),
+        tables.predict(fitted, pd.DataFrame(dict.fromkeys(adult) | where, [0]), "income")[rich][0],
+    ]
+    np.testing.assert_allclose(answers, (free.income == rich).mean(), atol=0.04)
+
+
+@pytest.mark.parametrize("unusual", [["other"] * 18, [f"other {k}" for k in range(18)]])
+def test_impossible_numbers_are_odder_than_unusual_labels(rng, unusual):
+    height = rng.normal(170, 9, 1500).round(1)
+    people = pd.DataFrame(
+        {
+            "weight": (height - 98 + rng.normal(0, 9, 1500)).round(1),
+            "age": rng.integers(18, 90, 1500),
+            "height": height,
+            "group": [*rng.choice([*"abc"], 1482), *unusual],
+        }
+    )
+    people.loc[0, "weight"], people.loc[1, "age"], people.loc[2, "height"] = 7200, -999, 1.75
+    oddest = tables.outliers(KEY, people).nlargest(3, "anomaly_score")
+    assert oddest.column.to_dict() == {0: "weight", 1: "age", 2: "height"}
 
 
 def test_the_imputer_finds_the_conditional_median():
@@ -146,4 +199,6 @@ def test_a_row_cannot_hide_among_its_own_copies_or_behind_a_gap():
     assert found["column"][:4].to_list() == ["a", "a", "a", None]
     assert (found["p_value"][:3] < 0.01).all()
     assert found["anomaly_score"].is_finite().all()
-    assert (found["p_value"][4:] < 0.01).mean() == pytest.approx(0.01, abs=0.003)
+    # The same row beside a usual value is not odd, so it is the 9 that was found.
+    frame.loc[:2, "a"] = 0.0
+    assert (tables.outliers(KEY, frame, effort=0.3).p_value[:3] > 0.05).all()

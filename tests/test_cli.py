@@ -162,6 +162,20 @@ def test_samples_of_a_mixed_file_read_back(pets, tmp_path):
 
 
 @slow
+def test_samples_take_ranges_and_choices_and_only_some_columns_are_filled(pets):
+    frame, path, model = pets
+    flags = "kg=4..30.5", "born=2018-01-01..", "sort=cat", "sort=+dog"
+    drawn = table("sample", model, "-n", 300, *(word for own in flags for word in ("--where", own)))
+    assert drawn.kg.between(4, 30.5).all()
+    assert (drawn.born >= "2018").all()
+    assert set(drawn["sort"]) == {"cat", "'+dog"}
+    filled = table("impute", model, path, "--column", "KG")
+    assert (filled.kg != "").all()
+    assert (filled.born == "").equals(frame.born.isna())
+    assert "needs a model from" in run("sample", FOREST, "--where", "a=0..1", status=1).stderr
+
+
+@slow
 @pytest.mark.parametrize("flags", [[], ["--no-draw"]])
 def test_gaps_in_a_mixed_file_are_filled_and_the_rest_passes_through(pets, flags):
     frame, path, model = pets

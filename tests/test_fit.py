@@ -37,7 +37,7 @@ def test_a_gaussian_table_loses_little_to_the_gaussian():
 def test_progress_counts_every_column_and_changes_nothing():
     x, calls = curved_table(300, 3), []
     watched = rf.fit(KEY, x, progress=lambda *call: calls.append(call), **QUICK)
-    assert calls == [(done, 16) for done in range(17)]  # 4 members, with 3 columns and the trees
+    assert calls == [(done, 8) for done in range(9)]  # 2 members, with 3 columns and the layers
     jax.tree.map(np.testing.assert_array_equal, watched, rf.fit(KEY, x, **QUICK))
 
 
@@ -61,7 +61,7 @@ def test_an_interrupt_stops_the_work(request):
 def test_another_table_compiles_nothing(compilations):
     def use(n, d):
         model = rf.fit(KEY, x := curved_table(n, d), effort=0.25)
-        assert np.asarray(model._members.trees._n_layers).any()
+        assert np.asarray(model._chains.across._n_layers).any()
         return rf.log_prob(model, x), rf.sample(KEY, model, 2 * n)
 
     use(2000, 8)
@@ -71,13 +71,14 @@ def test_another_table_compiles_nothing(compilations):
 
 
 @pytest.mark.slow
-def test_small_programs_agree_with_one_program():
-    """On sharp rows, which keep enough layers to include rotations."""
+def test_small_programs_agree_with_one_program(monkeypatch):
+    """With enough layers across columns to include rotations."""
+    monkeypatch.setattr("jaxrfde._chains.across._PATIENCE", 120)
     model = rf.fit(KEY, x := synthetic.circles(np.random.default_rng(0), 2000), effort=0.25)
-    trees = model._members.trees
+    trees = model._chains.across
     trees = dataclasses.replace(trees, _n_layers=np.full_like(trees._n_layers, 110))
     assert trees._layers._turn._angle[:, :110].any()
-    model = dataclasses.replace(model, _members=dataclasses.replace(model._members, trees=trees))
+    model = dataclasses.replace(model, _chains=dataclasses.replace(model._chains, across=trees))
     use = lambda model: (rf.log_prob(model, x), rf.sample(KEY, model, 2000))
     for parts, whole in zip(use(model), jax.jit(use)(model), strict=True):
         assert np.mean(abs(parts - whole) < 1e-3) > 0.99
@@ -86,8 +87,8 @@ def test_small_programs_agree_with_one_program():
 def test_a_file_holds_only_the_layers_in_use(tmp_path):
     rf.save(tmp_path / "m.npz", model := rf.fit(KEY, curved_table(300, 3), **QUICK))
     with np.load(tmp_path / "m.npz") as arrays:
-        stored = len(arrays["model.members.trees.layers.feature"])
-    assert stored == model._members.trees._n_layers.sum() < 100
+        stored = len(arrays["model.members.across.layers.feature"])
+    assert stored == model._chains.across._n_layers.sum() < 100
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in (1, 2, 3))])
@@ -124,11 +125,12 @@ def test_past_32_columns_each_takes_the_parents_that_matter(fit):
 @pytest.mark.slow
 def test_validation_rows_decide_the_structure_but_are_not_fitted():
     rng = np.random.default_rng(0)
-    two_peaks = lambda n: rng.choice([-1, 1], n) + 0.1 * rng.normal(size=n)
-    x, like_x, between = two_peaks(1000), two_peaks(300), 0.3 * rng.normal(size=300)
-    sharp, broad = (rf.fit(KEY, x, validation=rows, **QUICK) for rows in (like_x, between))
+    t = rng.normal(size=(1600, 2))
+    x, like_x, shuffled = np.split(np.c_[t[:, 0], abs(t[:, 0]) + 0.1 * t[:, 1]], [1000, 1300])
+    shuffled[:, 1] = rng.permutation(shuffled[:, 1])
+    sharp, broad = (rf.fit(KEY, x, validation=rows, **QUICK) for rows in (like_x, shuffled))
     assert rf.log_prob(sharp, like_x).mean() > rf.log_prob(broad, like_x).mean() + 0.3
-    assert rf.log_prob(sharp, between).mean() < rf.log_prob(broad, between).mean() < -0.8
+    assert rf.log_prob(sharp, shuffled).mean() < rf.log_prob(broad, shuffled).mean() - 0.3
 
 
 @pytest.mark.parametrize(

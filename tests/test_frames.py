@@ -15,7 +15,7 @@ from dateutil import tz
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.sklearn import DistributionRegressor, ForestDensity, Imputer
-from jaxrfde.tables._frames import Frame
+from jaxrfde.tables._columns.frames import Frame
 from tests.test_keys import encoded
 from tests.test_tables import KEY
 

@@ -10,7 +10,6 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde._detector.features import fit_features
-from jaxrfde._triangular.regression import fit_regression
 
 KEY = jax.random.key(0)
 PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0, 1), "n_trees": 2}
@@ -60,7 +59,6 @@ def test_the_detectors_cuts_share_no_kernel_with_its_search():
 
 
 JOBS = {
-    "regression": lambda u, w: fit_regression(u.T, w),
     "mixture": lambda u, w: rf.layers.gaussian_mixture(components=3).fit(KEY, u, w, 0),
     "whitening": lambda u, w: fit_features(u, w)[0].place(u),
 }

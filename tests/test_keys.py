@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from experiments.yardsticks import TABLES
+from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._fitting import encode_frame
-from jaxrfde.tables._frames import Frame
 
 pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
 PEOPLE = 150

@@ -45,6 +45,8 @@ FITS = {
     "gaussian_mixture": deep(rf.layers.gaussian_mixture(components=4)),
     "triangular": deep(rf.layers.triangular(steps=30)),
     "fit": functools.partial(rf.fit, effort=0.06),
+    "fit with kinds": functools.partial(rf.fit, kinds=["number"] * 2, effort=0.06),
+    "smooth fit": functools.partial(rf.fit, smooth=True, effort=0.06),
 }
 each_model = each(
     FITS, slow=set(FITS) - {"paper's forest", "default forest", "boosted_tree", "fit"}
@@ -83,10 +85,10 @@ def test_mass_is_one_and_samples_follow_it(name):
 @each(FITS, slow=set(FITS) - {"paper's forest", "boosted_tree"})
 def test_eager_jit_and_vmap_agree(name, request):
     # Narrow leaves magnify rounding, and each step of training compounds it.
-    is_sensitive = name in ("density_tree", "fit")
+    is_sensitive = name in ("density_tree", "triangular") or "fit" in name
     if is_sensitive:
         request.getfixturevalue("x64")
-    settings = {"effort": 0.01} if name == "fit" else {}
+    settings = {"effort": 0.01} if "fit" in name else {}
 
     def score(key, x):
         return rf.log_prob(FITS[name](key, x, **settings), x)
@@ -103,7 +105,7 @@ def test_a_row_is_scored_alone(name):
     model, batch = fitted(name), X.copy()
     batch[3, 1], batch[4, 0] = np.nan, -np.inf
     scores, clean = np.asarray(rf.log_prob(model, batch)), np.asarray(rf.log_prob(model, X))
-    assert np.isnan(scores[3])
+    assert np.isnan(scores[3]) != (name == "fit with kinds")  # to which NaN is a gap
     assert scores[4] == -np.inf
     np.testing.assert_array_equal(np.delete(scores, [3, 4]), np.delete(clean, [3, 4]))
     np.testing.assert_allclose([rf.log_prob(model, row) for row in X[:40]], clean[:40], atol=1e-4)
@@ -139,6 +141,7 @@ def test_the_repr_is_one_short_line(name):
 
 
 @each_model
+@pytest.mark.unoptimised
 def test_gradients_are_finite(name):
     rows = np.r_[X[:50], [[0, 1e30], [-50, 0]]].astype(np.float32)
     assert np.isfinite(jax.grad(lambda x: rf.log_prob(fitted(name), x).sum())(rows)).all()

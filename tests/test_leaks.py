@@ -7,7 +7,8 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde import tables
-from jaxrfde._mixed.observations import observe_rows
+from jaxrfde._chains.observations import observe_rows
+from jaxrfde._core.modes import dispatching
 from tests.test_keys import KEYS, orders
 from tests.test_tables import KEY, fit
 
@@ -111,7 +112,9 @@ def test_rows_that_share_a_key_are_held_out_together(rng):
     owners = rng.integers(0, 40, 256).astype(np.int32)
     x = np.c_[owners, rng.normal(size=256)].astype(np.float32)
     bounds = np.tile(np.float32([-np.inf, np.inf]), (2, 1))
-    found = observe_rows(KEY, x, np.ones(256, np.float32), owners, None, 0 * x[0], bounds)
+    with dispatching():
+        rows = x, np.ones(256, np.float32), owners
+        found = observe_rows(np.uint32(0), rows, None, 0 * x[0], bounds, 256)
     rows = pd.DataFrame({"owner": found.x[0], "fold": found.folds, "holder": found.holders})
     assert (rows.groupby("owner").nunique() == 1).all().all()
     assert rows.nunique().tolist() == [len(set(owners))] * 3

@@ -52,7 +52,12 @@ def test_table_models_of_every_format_answer_as_they_did(path):
     expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
     actual = make_tables.answers(model, rows)
     np.testing.assert_allclose(actual["scores"], expected["scores"], atol=2e-3)
-    np.testing.assert_allclose(actual["paid"], expected["paid"], atol=0.011)  # its step is a cent
+    if path.stem == "target" or "format2" not in path.parts:
+        np.testing.assert_allclose(actual["paid"], expected["paid"], atol=0.011)  # a cent
+    else:  # it answered from other networks, and now answers from its density
+        grid = np.arange(20_000) / 100
+        shares = np.exp(tables.log_prob(model, rows.loc[[0] * len(grid)].assign(paid=grid)))
+        assert actual["paid"][0][0] == pytest.approx(shares @ grid / shares.sum(), rel=0.03)
     if path.stem == "joint":
         drawn = tables.sample(KEY, model, 200)
         assert drawn.dtypes.astype(str).equals(rows.dtypes.astype(str))

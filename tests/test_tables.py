@@ -306,6 +306,8 @@ def test_bounds_weights_validation_and_the_bar(rng, monkeypatch):
     assert samples.share.max() <= 1
     assert (samples.side == "l").mean() == pytest.approx(0.75, abs=0.04)
     assert tables.log_prob(model, frame[:1].assign(share=1.01))[0] == -np.inf
+    with pytest.raises(ValueError, match=r"'share' has 1\.01 in row 0.*within its bounds"):
+        tables.predict(model, frame[:1].assign(share=1.01), "side")
 
 
 @slow

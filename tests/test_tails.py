@@ -47,6 +47,18 @@ def test_a_forecast_of_whole_numbers_by_date_is_still_a_distribution():
     )
 
 
+def test_a_model_of_all_the_columns_forecasts_too(rng):
+    law = lambda t: stats.norm(100 + t, 5)
+    model = fit(pd.DataFrame({"t": T, "y": law(T).rvs(random_state=0), "a": rng.normal(size=600)}))
+    ask = lambda t: tables.predict(
+        model, pd.DataFrame({"t": t, "a": 0}), "y", quantiles=[0.05, 0.95]
+    )
+    check_forecast(lambda t: ask(t).to_numpy()[:, 1:], law(LATER))
+    drawn = tables.sample(KEY, model, 500, where={"t": 850})
+    assert (abs(drawn.y - 950) < 50).mean() > 0.95
+    assert tables.probability(KEY, model, {"y": slice(900, 1000)}, where={"t": 850}) > 0.95
+
+
 def test_a_falling_forecast_stops_at_zero_and_has_finite_gradients(rng):
     model = rf.fit(KEY, 700 - T + 5 * rng.normal(size=600), given=T, effort=0.3)
     quantiles = np.asarray(rf.quantile(model, [0, 0.5], given=np.array([650, 900, 1e9])))

@@ -85,8 +85,8 @@ def three_spline_flows(train: np.ndarray, valid: np.ndarray) -> Fitted:
     @jax.jit
     def fit_maps(x: Array) -> Curves:
         domain = survey(check_training(x, None, None, 0.0), SAMPLE_ROWS).domain
-        # A flow has no power-law tail to fall back on, so fences would cost it.
-        return dataclasses.replace(fit_curves(domain, x, jnp.ones(len(x))), fences=None)
+        # A flow has no power-law tail to fall back on, so a curve that straightens would cost it.
+        return dataclasses.replace(fit_curves(domain, x, jnp.ones(len(x))), ends=None)
 
     curves = fit_maps(train)
     members = flows(curves.scores(train)[0], curves.scores(valid)[0], splines=True, count=3)

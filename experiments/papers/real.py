@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-import jaxrfde as rf
 from experiments.harness import cached, data_file, mean_and_deviation, options, print_table
 from experiments.papers import estimators
 from experiments.papers.estimators import anll
@@ -31,7 +30,7 @@ PUBLISHED = {  # at each d′: the forest's ANLL, and KDE's
     "Credit": {2: (1.27, 1.54), 5: (-1.35, 1.48), 8: (2.12, 3.05), 11: (3.13, 3.52)},
     "Adult": {2: (-1.52, -0.74), 4: (-1.84, -0.31), 8: (-5.78, -2.30), 10: (-6.67, -3.44)},
 }
-METHODS = ["Forest", "KDE", "Histogram", "`fit`", "Smoothed forest"]
+METHODS = ["Forest", "KDE", "Histogram", "Smoothed forest"]
 DEPTHS = np.array([3, 5, 7, 9, 12, 15, 18, 22, 26, 32, 40, 48])
 _SMOOTHING = 0.1
 _SCORED_ROWS = 400  # of each fold
@@ -79,7 +78,6 @@ def trial(x: np.ndarray, seed: int, quick: bool) -> dict[str, np.ndarray]:
         tuned(forest, depths),
         stats.gaussian_kde(train.T)(test.T),
         tuned(estimators.histogram, estimators.BINS),
-        np.exp(rf.log_prob(rf.fit(key, train, effort=0.01 if quick else 1), test), dtype=float),
         tuned(partial(forest, smoothing=_SMOOTHING), depths),
     ]
     return {"anll": anll(np.array(densities))}

@@ -8,13 +8,12 @@ import jax
 import numpy as np
 from scipy import stats
 
-import jaxrfde as rf
 from experiments.harness import cached, mean_and_deviation, options, print_table
 from experiments.papers import estimators
 from experiments.papers.estimators import anll
 from experiments.synthetic import independent_columns
 
-METHODS = ["Forest", "KDE", "Histogram", "`fit`"]
+METHODS = ["Forest", "KDE", "Histogram"]
 PUBLISHED = {  # ANLL, then MAE; of the forest, KDE and the histogram
     (2, "I"): ["-0.57 / -0.37 / -0.52", "0.65 / 1.06 / 0.66"],
     (2, "II"): ["3.14 / 3.27 / 3.21", "0.0164 / 0.0231 / 0.0181"],
@@ -43,12 +42,10 @@ def trial(d: int, kind: str, seed: int, quick: bool) -> dict[str, np.ndarray]:
         return errors(grid(best, test), truth).diagonal()
 
     depths = np.arange(6, 9) if quick else np.r_[6:11, 12:27:2] if d > 2 else np.arange(5, 13)
-    model = rf.fit(key, train, effort=0.01 if quick else 1)
     scores = [
         tuned(estimators.forest(key, train, 5 if quick else 500, int(depths[-1])), depths),
         errors(stats.gaussian_kde(train.T)(test.T), truth),
         tuned(estimators.histogram(train), estimators.BINS),
-        errors(np.exp(rf.log_prob(model, test), dtype=float), truth),
     ]
     return {"errors": np.array(scores), "entropy": -truth.mean()}
 

@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._core.blocks import map_rows
 from jaxrfde._core.centring import Rows
 from jaxrfde._core.fitted import Fitted
-from jaxrfde._core.programs import dispatching, is_dispatching
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_any_mesh
 from jaxrfde._core.threads import in_threads, is_eager, on_cpu
@@ -58,19 +56,13 @@ def by_rows(f: Callable[..., T], model: Fitted, rows: Rows, *more: Any) -> T:
 def in_batches(f: Callable[[Any], T], rows: Any, size: int) -> T:
     """`f(rows)` for concrete rows, padded with copies of the last. On a CPU the result is NumPy."""
     n = len(jax.tree.leaves(rows)[0])
-    if not (is_dispatching() or on_cpu(rows)):  # an accelerator wants all the rows at once
+    if not on_cpu(rows):  # an accelerator wants all the rows at once
         padded = jax.tree.map(lambda a: _pad(jnp, a, power_of_two(n)), rows)
         return jax.tree.map(lambda a: a[:n], f(padded))
     rows = jax.tree.map(np.asarray, rows)
     batch = lambda start: jax.tree.map(lambda a: _pad(np, a[start : start + size], size), rows)
-    with dispatching():
-        parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
+    parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n], *parts)
-
-
-def in_blocks(f: Callable[[Any], T], rows: Any, size: int) -> T:
-    """`f(rows)`, a block at a time, within what is dispatched."""
-    return in_batches(f, rows, size) if is_dispatching() else map_rows(f, rows, 8 * size)
 
 
 def power_of_two(n: int, least: int = 16) -> int:

@@ -25,6 +25,16 @@ class Fitted(_Named):
         return self._centring.row_shape
 
     @property
+    def columns(self) -> Names | None:
+        """Their names, if it was fitted on a data frame or saved with `columns`."""
+        return self._names
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """`()`, unless it is a batch of models, as `vmap` makes."""
+        return self._centring.offset.shape[:-2]
+
+    @property
     def _block(self) -> int:
         """The most rows to score or to draw at once."""
         return 4096
@@ -67,5 +77,5 @@ def _brief(value: Any) -> str:
 def check_model(name: str, model: Any, kind: type[Any]) -> None:
     if not isinstance(model, kind):
         raise TypeError(f"{name} must be a jaxrfde {kind.__name__}; got {type(model).__name__}")
-    if model._centring.offset.ndim != 2:
+    if model.batch_shape:
         raise ValueError(f"{name} is a batch of models, made by vmap: use it under jax.vmap too")

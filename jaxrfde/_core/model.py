@@ -45,7 +45,7 @@ class Model(Fitted, abc.ABC):
         """n centred rows. More rows only add to them."""
 
     @property
-    def _is_discrete(self) -> bool:
+    def is_discrete(self) -> bool:
         """Whether some column keeps to values, such as codes, between which there are none."""
         return False
 
@@ -54,7 +54,6 @@ class Model(Fitted, abc.ABC):
         raise TypeError(f"{type(self).__name__} has no CDF")
 
     def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
-        """It as an array, and the shape of its batch."""
         if given is not None:
             advice = "refit it with given, or use conditional_sample"
             raise ValueError(f"the model was fitted without given; {advice}")
@@ -71,6 +70,11 @@ class Model(Fitted, abc.ABC):
 
 
 M = TypeVar("M", bound=Model)
+
+
+def check_given(model: Model, given: Any) -> tuple[Any, tuple[int, ...]]:
+    """`given` as an array, or `None` for a model without it; and the shape of its batch."""
+    return model._check_given(given)
 
 
 def from_noise(

@@ -1,16 +1,13 @@
-"""Work that is cut into small compiled programs, with Python between them.
+"""Work that is cut into small compiled programs, with plain Python between them.
 
-On concrete arrays on a CPU, `dispatch` runs its function as plain Python: each program inside is
-compiled alone, loops run in threads, and NumPy pads and slices between them. So programs are shared
-among tables, use every core, and can be interrupted. Anywhere else the same function is traced
-whole, and its loops become JAX's.
+On concrete arrays on a CPU, `dispatch` runs its function as Python on NumPy arrays: each program
+inside is compiled alone, and loops run in threads. So programs are shared among tables, use every
+core, and can be interrupted. Anywhere else the function is traced whole, with JAX's loops.
 """
 
-import contextlib
-import contextvars
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -19,31 +16,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.blocks import map_stack
-from jaxrfde._core.checks import is_traced
+from jaxrfde._core.modes import dispatching, is_dispatching, xp
 from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
 
 T = TypeVar("T")
-
-# At level 0 a program compiles five times as fast, and runs several times as slowly.
-_QUICK: dict[str, Any] = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-)
-
-_is_dispatching = contextvars.ContextVar("is_dispatching", default=False)
+_SMALL = 2**19  # numbers
 
 
-def is_dispatching() -> bool:
-    return _is_dispatching.get()
-
-
-@contextlib.contextmanager
-def dispatching(value: bool = True) -> Iterator[None]:
-    token = _is_dispatching.set(value)
-    try:
-        yield
-    finally:
-        _is_dispatching.reset(token)
+def _options(is_light: bool) -> dict[str, Any]:
+    """The caller's threads fill the cores, and XLA's own would only wait for one another."""
+    options = {"xla_cpu_multi_thread_eigen": False, "xla_backend_optimization_level": 2 - is_light}
+    has_old_emitters = jax.__version_info__ < (0, 11)  # which are quicker, and vectorise less
+    return options | ({"xla_cpu_use_fusion_emitters": not is_light} if has_old_emitters else {})
 
 
 def dispatch(f: Callable[..., T], /, *arrays: Any, **static: Any) -> T:
@@ -51,7 +36,7 @@ def dispatch(f: Callable[..., T], /, *arrays: Any, **static: Any) -> T:
     if not on_cpu(arrays):
         return _whole(f, tuple(static.items()))(*arrays)
     with dispatching():
-        return f(*arrays, **static)
+        return f(*to_numpy(arrays), **static)
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,86 +44,96 @@ def _whole(f: Callable[..., T], static: tuple[tuple[str, Any], ...]) -> Callable
     return jax.jit(on_any_mesh(lambda *arrays: f(*arrays, **dict(static))))
 
 
-def program(
-    *static: str, light_below: float = 0, level: int = 0
-) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def to_numpy(arrays: T) -> T:
+    """Random keys stay as they are."""
+    is_key = lambda a: isinstance(a, Array) and not isinstance(a.dtype, np.dtype)
+    return jax.tree.map(lambda a: a if is_key(a) else np.asarray(a), arrays)
+
+
+def program(*static: str, is_light: bool = False) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit` for a part of what is dispatched. Static arguments are given by keyword.
 
-    With fewer than `light_below` numbers as input, it is optimised only to `level`, which
-    suits a program that takes longer to compile than to run.
+    A light one takes longer to optimise than to run on small arrays, so there it is optimised less.
     """
 
     def decorate(f: Callable[..., T]) -> Callable[..., T]:
-        @functools.wraps(f)
-        def traced(*arrays: Any, **settings: Any) -> Any:
-            with dispatching(False):
-                return f(*arrays, **settings)
-
-        full = jax.jit(traced, static_argnames=static)
-        options = _QUICK | {"xla_backend_optimization_level": level}
-        light = jax.jit(traced, static_argnames=static, compiler_options=options)
-        locks: dict[Any, threading.Lock] = {}
-        compiled = set()
+        traced = dispatching(False)(f)
+        inlined, full, light = (
+            jax.jit(traced, static_argnames=static, compiler_options=options)
+            for options in (None, _options(False), _options(True))
+        )
+        locks, compiled = {}, set()
 
         @functools.wraps(f)
         def run(*arrays: Any, **settings: Any) -> Any:
             if not is_dispatching():
-                return full(*arrays, **settings)
+                return inlined(*arrays, **settings)
             stop_if_abandoned()
             leaves = jax.tree.leaves(arrays)
-            chosen = light if light_below and sum(map(np.size, leaves)) < light_below else full
+            alone = light if is_light and sum(a.size for a in leaves) < _SMALL else full
             signature = *((a.shape, a.dtype) for a in leaves), *settings.values()
             if signature in compiled:
-                return chosen(*arrays, **settings)
+                return to_numpy(alone(*arrays, **settings))
             with locks.setdefault(signature, threading.Lock()):  # or each thread would compile it
-                result = chosen(*arrays, **settings)
+                results = alone(*arrays, **settings)
             compiled.add(signature)
-            return result
+            return to_numpy(results)
 
         return run
 
     return decorate
 
 
-def array_module() -> Any:
-    """For work between programs. While dispatching, JAX would compile it for every shape."""
-    return np if is_dispatching() else jnp
+def on_host(f: Callable[..., T], *arrays: Any) -> T:
+    """`f(*arrays)` in NumPy; under a trace, through a callback.
 
+    The results' shapes must follow from those of the arguments, since a trial on ones finds them.
+    """
 
-def between_programs(arrays: T) -> T:
-    """The arrays, as `array_module` wants them."""
-    return jax.tree.map(array_module().asarray, arrays)
+    def run(*arrays: Any) -> T:
+        with dispatching():
+            return to_numpy(f(*arrays))
 
-
-def to_device(arrays: T) -> T:
-    """Once, and not at each call of a program. JAX 0.10 can't `vmap` a put of several arrays."""
-    return arrays if is_traced(arrays) else jax.device_put(arrays)
-
-
-def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:
-    """Pads the first axes at their ends. `None` leaves an axis alone."""
-    numpy = array_module()
-    ends = [0 if size is None else size - old for size, old in zip(sizes, a.shape, strict=False)]
-    if not any(ends):
-        return numpy.asarray(a)
-    widths = [(0, end) for end in ends] + [(0, 0)] * (a.ndim - len(ends))
-    return numpy.pad(numpy.asarray(a), widths, **how)
-
-
-def stacked(parts: list[T]) -> T:
-    return jax.tree.map(lambda *arrays: array_module().stack(arrays), *parts)
+    if is_dispatching():
+        return run(*arrays)
+    trial = run(*jax.tree.map(lambda a: np.ones(a.shape, a.dtype), arrays))
+    # As bytes, since the callback's thread knows nothing of an `enable_x64` block.
+    pack = lambda tree: jax.tree.map(lambda a: a.reshape(-1).view(np.uint8), tree)
+    unpack = lambda packed, like: jax.tree.map(
+        lambda a, b: a.view(b.dtype).reshape(b.shape), packed, like
+    )
+    shapes = jax.eval_shape(lambda: arrays)
+    call = lambda *packed: pack(run(*unpack(to_numpy(packed), shapes)))
+    packed = pack(jax.tree.map(jnp.asarray, arrays))
+    return unpack(jax.pure_callback(call, pack(trial), *packed, vmap_method="sequential"), trial)
 
 
 def each(f: Callable[[Array], T], count: int, work: int) -> T:
     """The stack of `f(i)` for i below `count`, each needing about `work` numbers of scratch."""
-    indices = np.arange(count, dtype=np.int32)
-    if is_dispatching():
-        return stacked(in_threads(f, list(indices)))
-    return map_stack(f, jnp.asarray(indices), work)
+    return side_by_side([(f, count)], work)[0]
+
+
+def side_by_side(jobs: list[tuple[Callable[[Array], Any], int]], work: int) -> list[Any]:
+    """`each` for several functions and their counts, which share the threads."""
+    if not is_dispatching():
+        return [_traced_each(f, count, work) for f, count in jobs]
+    # The jobs take turns, so that threads compile different programs at once.
+    calls = sorted((i, k) for k, (_, count) in enumerate(jobs) for i in range(count))
+    results = in_threads(lambda call: jobs[call[1]][0](np.int32(call[0])), calls)  # pyright: ignore[reportArgumentType]
+    of_job = lambda k: [own for call, own in zip(calls, results, strict=True) if call[1] == k]
+    return [stacked(of_job(k)) for k in range(len(jobs))]
+
+
+def _traced_each(f: Callable[[Array], T], count: int, work: int) -> T:
+    if count == 1:
+        return stacked([f(jnp.int32(0))])
+    # A gradient that recomputes each call has half the kernels of one that stacks their values.
+    f, indices = jax.checkpoint(f, prevent_cse=False), jnp.arange(count, dtype=np.int32)  # pyright: ignore[reportPrivateImportUsage]
+    return lax.map(f, indices) if jax.default_backend() == "cpu" else map_stack(f, indices, work)
 
 
 def repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
-    """`lax.while_loop`. `goes_on` should only read the state, or it would be a program too."""
+    """`lax.while_loop`."""
     if not is_dispatching():
         return lax.while_loop(goes_on, step, state)
     while goes_on(state):
@@ -146,26 +141,16 @@ def repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:
     return state
 
 
-def in_turn(f: Callable[[Array], T], count: int) -> T:
-    """`each`, for work that is too small to be worth a thread."""
-    indices = np.arange(count, dtype=np.int32)
-    return stacked([f(i) for i in indices]) if is_dispatching() else lax.map(f, indices)  # pyright: ignore[reportArgumentType]
-
-
 def fold(step: Callable[[Any, T], T], state: T, count: int) -> T:
     """`lax.fori_loop`."""
     if not is_dispatching():
         return lax.fori_loop(0, count, step, state)
-    return functools.reduce(lambda state, i: step(i, state), range(count), state)
+    return functools.reduce(lambda state, i: step(np.int32(i), state), range(count), state)
 
 
 def switch(index: Any, branches: list[Callable[[], T]]) -> T:
     return branches[index]() if is_dispatching() else lax.switch(index, branches)
 
 
-def put(array: Any, index: Any, values: Any) -> Any:
-    """`array.at[index].set(values)`. While dispatching, it changes the array."""
-    if not is_dispatching():
-        return array.at[index].set(values)
-    array[index] = values
-    return array
+def stacked(parts: list[T]) -> T:
+    return jax.tree.map(lambda *arrays: xp.stack(arrays), *parts)

@@ -29,6 +29,7 @@ _SETTINGS: list[Any] = [
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
     "abandoned", default=()
 )
+_own_cores: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
 _probe = jax.jit(lambda: 0)
 
 
@@ -53,20 +54,22 @@ def on_cpu(*arrays: Any) -> bool:
 
 def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`[f(item) for item in items]`. After an error or Ctrl-C, no more work is started."""
-    if len(items) == 1:
-        return [f(items[0])]
+    available = _own_cores.get() or cores()
+    if min(available, len(items)) <= 1:
+        return [f(item) for item in items]
     settings = [(setting, setting.value) for setting in _SETTINGS]
     events, context = (*_abandoned.get(), threading.Event()), contextvars.copy_context()
 
     def work(item: Any) -> T:
         _abandoned.set(events)
+        _own_cores.set(-(-available // len(items)))  # for any loop inside
         stop_if_abandoned()
         with contextlib.ExitStack() as stack:
             for setting, value in settings:
                 stack.enter_context(setting(value))
             return jax.block_until_ready(f(item))
 
-    with ThreadPoolExecutor(min(cores(), len(items))) as pool:
+    with ThreadPoolExecutor(min(available, len(items))) as pool:
         try:
             return list(pool.map(lambda item: context.copy().run(work, item), items))
         finally:

@@ -1,14 +1,16 @@
 """Fits the map to the cube, and finds the step to which each column was recorded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import add_at, count_below, from_sortable, select, sortable
+from jaxrfde._core.arrays import add_at, count_below, map_first_axis, running_max, select, sort
+from jaxrfde._core.modes import xp
 from jaxrfde._data.domain import TAIL_POWER, Domain, box, from_knots, segment
+from jaxrfde._data.steps import Lattice
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 
@@ -18,19 +20,6 @@ _FEW_VALUES = 8
 _TIED_SHARE = 0.01  # fewer repeats than this are accidents of rounding
 
 
-class Lattice(NamedTuple):
-    """Recorded values are `(k + phase) · step` for whole k. A step of 0 means a continuum."""
-
-    step: Array
-    phase: Array
-
-    def position(self, x: Array) -> Array:
-        return x / jnp.where(self.step > 0, self.step, 1) - self.phase
-
-    def value(self, position: Array) -> Array:
-        return (position + self.phase) * self.step
-
-
 class SortedColumn(NamedTuple):
     """A sorted sample of one column. Padding sorts last, as infinity."""
 
@@ -38,9 +27,9 @@ class SortedColumn(NamedTuple):
     running: Array  # the weight before each row, then of all; the first of a tie has all of its
 
     def quantile(self, p: Array | np.ndarray) -> Array:
-        last = jnp.isfinite(self.values).sum() - 1
+        last = xp.isfinite(self.values).sum() - 1
         i = count_below(self.running, self.running[-1] * p, or_equal=True) - 1
-        return self.values[jnp.clip(i, 0, last)]
+        return self.values[xp.clip(i, 0, last)]
 
 
 class Entropy(NamedTuple):
@@ -52,7 +41,7 @@ class Entropy(NamedTuple):
 
 def sort_columns(x: Array, weights: Array) -> SortedColumn:
     """A stack of them."""
-    return jax.vmap(sort_column, (1, None))(x, weights)
+    return map_first_axis(lambda values: sort_column(values, weights), x.T)
 
 
 def entropy(columns: SortedColumn) -> Entropy:
@@ -60,17 +49,17 @@ def entropy(columns: SortedColumn) -> Entropy:
 
     def of_one(column: SortedColumn) -> Array:
         gaps, is_gap, usual = _gaps(column)
-        is_real = jnp.isfinite(column.values)
+        is_real = xp.isfinite(column.values)
         n_gaps, rows = is_gap.sum(), is_real.sum()
         is_even = 2 * (is_gap & (abs(gaps - usual) < usual / 50)).sum() >= n_gaps
-        place = jnp.arange(1, len(gaps) + 1, dtype=gaps.dtype)
-        ties_end = lax.cummax(jnp.where(is_real & (gaps > 0), place, 0))
-        running = jnp.stack([column.running, jnp.pad(ties_end, (1, 0))])
-        shares = jnp.diff(running) / running[:, -1:]
-        own = -(shares * jnp.log(jnp.where(shares > 0, shares, 1))).sum(1)
-        return jnp.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, jnp.inf)
+        place = xp.arange(1, len(gaps) + 1, dtype=gaps.dtype)
+        ties_end = running_max(xp.where(is_real & (gaps > 0), place, 0))
+        running = xp.stack([column.running, xp.pad(ties_end, (1, 0))])
+        shares = xp.diff(running) / running[:, -1:]
+        own = -(shares * xp.log(xp.where(shares > 0, shares, 1))).sum(1)
+        return xp.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, np.inf)
 
-    return Entropy(*jax.vmap(of_one)(columns).sum(0))
+    return Entropy(*map_first_axis(of_one, columns).sum(0))
 
 
 def fit_columns(
@@ -79,7 +68,7 @@ def fit_columns(
     """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
     columns = columns._replace(running=columns.running * (n_observations / columns.running[:, -1:]))
     resolution = None if data.resolution is None else jnp.asarray(data.resolution)
-    lattice, unit = jax.vmap(_lattice)(columns, resolution)
+    lattice, unit = jax.vmap(tie_lattice)(columns, resolution)
     lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
     if fill_box and data.is_box:
         return box(lo, hi), lattice
@@ -98,42 +87,38 @@ def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
     return jax.vmap(lambda column: column.quantile(levels))(sort_columns(x[picked], shares))
 
 
-def _sorted(values: Array) -> Array:
-    return from_sortable(jnp.sort(sortable(values)))
-
-
 def sort_column(values: Array, weights: Array) -> SortedColumn:
     """XLA sorts one array much faster than two, so weights find their values afterwards."""
-    ordered = _sorted(jnp.where(weights > 0, values, jnp.inf))
-    places = jnp.minimum(count_below(ordered, values), len(values) - 1)
-    running = jnp.cumsum(add_at(jnp.zeros_like(weights), places, weights))
-    return SortedColumn(ordered, jnp.pad(running, (1, 0)))
+    ordered = sort(xp.where(weights > 0, values, np.inf))
+    places = xp.minimum(count_below(ordered, values), len(values) - 1)
+    running = xp.cumsum(add_at(xp.zeros_like(weights), places, weights))
+    return SortedColumn(ordered, xp.pad(running, (1, 0)))
 
 
 def _gaps(column: SortedColumn) -> tuple[Array, Array, Array]:
     """The gap after each value, whether it parts two distinct ones, and the usual such gap."""
-    gaps = jnp.diff(column.values, append=jnp.inf)
-    is_gap = (gaps > 0) & jnp.isfinite(gaps)
+    gaps = xp.diff(column.values, append=np.inf)
+    is_gap = (gaps > 0) & xp.isfinite(gaps)
     # The lower quartile is one step even where most values lie in a sparse tail.
-    return gaps, is_gap, _sorted(jnp.where(is_gap, gaps, jnp.inf))[is_gap.sum() // 4]
+    return gaps, is_gap, sort(xp.where(is_gap, gaps, np.inf))[is_gap.sum() // 4]
 
 
-def _lattice(column: SortedColumn, resolution: Array | None) -> tuple[Lattice, Array]:
-    """The lattice, and a positive length on the scale of the gaps between values."""
+def tie_lattice(column: SortedColumn, resolution: Any) -> tuple[Lattice, Array]:
+    """The lattice that ties show, and a positive length on the scale of the gaps between values."""
     gaps, is_gap, gap = _gaps(column)
-    n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(jnp.asarray(0.5))
+    n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(xp.asarray(0.5))
     # Averaging over runs of single steps cancels the rounding in each.
     single = is_gap & (abs(gaps - gap) < gap / 4)
-    gap = jnp.where(single, gaps, 0).sum() / single.sum()
+    gap = xp.where(single, gaps, 0).sum() / single.sum()
     # A constant has no scale but its size. The more rows agree on it, the narrower it is.
-    narrow = jnp.where(middle == 0, 1, abs(middle)) / jnp.minimum(total, 1e4)
-    unit = jnp.where(n_gaps > 0, gap, narrow)
+    narrow = xp.where(middle == 0, 1, abs(middle)) / xp.minimum(total, 1e4)
+    unit = xp.where(n_gaps > 0, gap, narrow)
     if resolution is None:
-        resolution = jnp.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
+        resolution = xp.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
     # Rounded, so that shards of one table agree on it.
-    position = Lattice(resolution, jnp.zeros_like(unit)).position(middle)
-    phase = jnp.round(position % 1 * 16) % 16 / 16
-    return Lattice(resolution, jnp.where(resolution > 0, phase, 0)), unit
+    position = Lattice(resolution, xp.zeros_like(unit)).position(middle)
+    phase = xp.round(position % 1 * 16) % 16 / 16
+    return Lattice(resolution, xp.where(resolution > 0, phase, 0)), unit
 
 
 def _knots(

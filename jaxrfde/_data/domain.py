@@ -1,7 +1,5 @@
 """The map from data space to the unit cube: one increasing CDF for each column."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,30 +67,13 @@ def segment(edges: Array, values: Array) -> Array:
     return jnp.clip(i, 0, last)
 
 
-class Piece(NamedTuple):
-    """One segment of a column's CDF for each row."""
-
-    knot: Array
-    slope: Array
-    below: Array
-    above: Array
-
-
-def piece_at(column: Domain, i: Array) -> Piece:
-    tables = column.knots, column.slope, column.cdf, column.cdf[1:]
-    return Piece(*(take(table, i) for table in tables))
-
-
 def _column_cdf(column: Domain, x: Array) -> tuple[Array, Array]:
-    return cdf_within(column, piece_at(column, segment(column.knots, x)), x)
-
-
-def cdf_within(column: Domain, piece: Piece, x: Array) -> tuple[Array, Array]:
-    """The CDF and its log slope, at values that lie in these pieces or in a tail."""
+    """The CDF and its log slope."""
+    tables, i = (column.knots, column.slope, column.cdf, column.cdf[1:]), segment(column.knots, x)
+    knot, slope, at_start, at_end = (take(table, i) for table in tables)
     inner = jnp.clip(x, column.knots[0], column.knots[-1])
     inner = jnp.where(inner == x, x, inner)  # clip alone would halve the gradient at the ends
-    slope = piece.slope
-    u = jnp.minimum(piece.below + (inner - piece.knot) * slope, piece.above)
+    u = jnp.minimum(at_start + (inner - knot) * slope, at_end)
 
     above = x > inner
     scale = jnp.where(above, column.tail_scale[1], column.tail_scale[0])

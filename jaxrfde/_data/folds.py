@@ -1,23 +1,25 @@
 """The rule by which every model holds out rows."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from jaxrfde._core.modes import xp
 
 _LEAST_ROWS = 10
 _WANTED_ROWS = 500
 _SHARES = 0.08, 0.2  # the least and the most
 
 
-def fold_positions(key: Array, weights: Array) -> Array:
+def fold_positions(seed: Array, weights: Array) -> Array:
     """A number in [0, 1) for each row, so that any interval holds its share of the real rows.
 
-    Golden-ratio steps spread a fold evenly along the table, and so need no shuffle.
+    Golden-ratio steps spread a fold evenly along the table, and so need no shuffle. `seed` is any
+    uint32.
     """
-    rank = jnp.cumsum(weights > 0, dtype=jnp.uint32)
-    turn = rank * jnp.uint32(0x9E3779B9) + jax.random.bits(key, dtype=jnp.uint32)
-    return (turn >> 8).astype(jnp.float32) / 2**24
+    rank = xp.cumsum(weights > 0, dtype=np.uint32)
+    turn = rank * np.uint32(0x9E3779B9) + seed
+    return (turn >> 8).astype(np.float32) / 2**24
 
 
 def hold_out(
@@ -35,7 +37,7 @@ def hold_out(
     is_held = is_given
     if is_held is None:
         rows = (weights > 0).sum()
-        share = jnp.maximum(jnp.clip(_WANTED_ROWS / rows, *_SHARES), least_share)
-        share = jnp.where(rows < _LEAST_ROWS, 0, share)
+        share = xp.maximum(xp.clip(_WANTED_ROWS / rows, *_SHARES), least_share)
+        share = xp.where(rows < _LEAST_ROWS, 0, share)
         is_held = (folds + turn) % 1 < share
-    return jnp.where(is_held, 0, weights), jnp.where(is_held, weights, 0)
+    return xp.where(is_held, 0, weights), xp.where(is_held, weights, 0)

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrfde._core.arrays import take
 from jaxrfde._data import columns
-from jaxrfde._data.columns import SAMPLE_ROWS, Lattice
+from jaxrfde._data.columns import SAMPLE_ROWS
 from jaxrfde._data.domain import Domain
 from jaxrfde._data.folds import fold_positions
 from jaxrfde._data.repeats import (
@@ -18,6 +18,7 @@ from jaxrfde._data.repeats import (
     one_row_each,
     weigh_repeats,
 )
+from jaxrfde._data.steps import Lattice
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 
@@ -116,7 +117,8 @@ def _spread_and_fold(
         weights = jnp.concatenate([weights, more])
     lo, hi = jnp.maximum(x - lattice.step / 2, data.lo), jnp.minimum(x + lattice.step / 2, data.hi)
     x = jnp.minimum(lo + (hi - lo) * jax.random.uniform(spread_key, x.shape, x.dtype), hi)
-    return Observations(x, weights, fold_positions(fold_key, weights), is_given)
+    folds = fold_positions(jax.random.bits(fold_key, dtype=jnp.uint32), weights)
+    return Observations(x, weights, folds, is_given)
 
 
 def _without_padding(x: Array, weights: Array) -> Array:

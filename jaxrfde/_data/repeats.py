@@ -7,11 +7,11 @@ and each repeat is an observation of its own. docs/inputs.md gives the rule in w
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxrfde._core.arrays import add_at, count_below, scramble, take
+from jaxrfde._core.arrays import add_at, count_below, least_at, running_max, scramble, take
+from jaxrfde._core.modes import xp
 from jaxrfde._data.columns import Entropy
 
 _FEW_ROWS = 64  # distinct ones
@@ -31,37 +31,38 @@ class Repeats(NamedTuple):
     @property
     def counts(self) -> Array:
         """The observations that each row stands for."""
-        return jnp.where(self.is_evidence, jnp.maximum(self.weights.round(), 1), self.weights > 0)
+        return xp.where(self.is_evidence, xp.maximum(self.weights.round(), 1), self.weights > 0)
 
     @property
     def own(self) -> Array:
         """The weight of one observation."""
-        return jnp.where(self.is_evidence, jnp.minimum(self.weights, 1), self.weights)
+        return xp.where(self.is_evidence, xp.minimum(self.weights, 1), self.weights)
 
 
 def fingerprints(x: Array) -> Array:
     """A hash of each row."""
-    bits = lax.bitcast_convert_type(jnp.where(x == 0, 0, x), jnp.uint32).reshape(len(x), -1)
+    bits = xp.where(x == 0, 0, x).reshape(-1).view(np.uint32).reshape(len(x), -1)
     bits += np.arange(bits.shape[1], dtype=np.uint32) * np.uint32(0x9E3779B1)
-    return scramble(bits).sum(1, dtype=jnp.uint32)
+    return scramble(bits).sum(1, dtype=np.uint32)
 
 
 def merge_equal_rows(prints: Array, weights: Array) -> tuple[Array, Array]:
     """The index of the first row with each one's fingerprint, and on those, the total weight."""
-    n, slot = len(prints), count_below(jnp.sort(prints), prints)
-    rows = jnp.arange(n, dtype=jnp.int32)
-    first = jnp.full(n, n - 1, jnp.int32).at[slot].min(jnp.where(weights > 0, rows, n - 1))
-    first = take(first, slot)
-    return first, add_at(jnp.zeros_like(weights), first, weights)
+    n, slot = len(prints), count_below(xp.sort(prints), prints)
+    rows = xp.arange(n, dtype=np.int32)
+    first = take(
+        least_at(xp.full(n, n - 1, np.int32), slot, xp.where(weights > 0, rows, n - 1)), slot
+    )
+    return first, add_at(xp.zeros_like(weights), first, weights)
 
 
 def weight_of_equals(chosen: Array, prints: Array, weights: Array) -> Array:
     """For each chosen fingerprint, the total weight of the rows that have it."""
-    ordered = jnp.sort(chosen)
-    slot = jnp.minimum(count_below(ordered, prints), len(chosen) - 1)
-    found = jnp.where(take(ordered, slot) == prints, weights, 0)
+    ordered = xp.sort(chosen)
+    slot = xp.minimum(count_below(ordered, prints), len(chosen) - 1)
+    found = xp.where(take(ordered, slot) == prints, weights, 0)
     return take(
-        add_at(jnp.zeros(len(chosen), weights.dtype), slot, found), count_below(ordered, chosen)
+        add_at(xp.zeros(len(chosen), weights.dtype), slot, found), count_below(ordered, chosen)
     )
 
 
@@ -69,41 +70,41 @@ def weigh_repeats(
     first: Array, weights: Array, totals: Array, entropy: Entropy, sampled_share: Array
 ) -> Repeats:
     """`first` and `totals` are from `merge_equal_rows`, of this share of a table's rows."""
-    is_real, rows = totals > 0, add_at(jnp.zeros_like(totals), first, jnp.sign(weights))
+    is_real, rows = totals > 0, add_at(xp.zeros_like(totals), first, xp.sign(weights))
     n_distinct, n_rows = is_real.sum(dtype=totals.dtype), rows.sum()
     # A tally lists each row once, though chance would repeat some. Other counts include many 1s.
     # Any other weights, such as a survey's, say nothing of how many rows were seen.
-    is_tally = (n_rows == n_distinct) & (entropy.unweighted <= jnp.log(n_rows) + _SPARE_NATS)
+    is_tally = (n_rows == n_distinct) & (entropy.unweighted <= xp.log(n_rows) + _SPARE_NATS)
     has_singles = (abs(weights * sampled_share - 1) < 1e-4).sum() >= _SINGLE_SHARE * n_rows
-    totals /= jnp.where(is_tally | has_singles, 1, totals.sum() / n_rows)
+    totals /= xp.where(is_tally | has_singles, 1, totals.sum() / n_rows)
     total = totals.sum()
-    least = totals.min(where=is_real, initial=jnp.inf)
+    least = totals.min(where=is_real, initial=np.inf)
     ratios = totals / least
     # Among many rows, a factor common to all the counts is the whole table, copied.
     is_copied = (n_distinct > _FEW_ROWS) & (abs(ratios - ratios.round()) < 1e-3).all()
     is_copied &= ratios.max() < 1e4
-    unit = jnp.where(is_copied, least, jnp.minimum(1, total / n_distinct))
-    can_repeat = entropy.weighted <= jnp.log(total / unit / sampled_share) + _SPARE_NATS
-    is_coarse = can_repeat | ((n_distinct <= _FEW_ROWS) & jnp.isfinite(entropy.weighted))
+    unit = xp.where(is_copied, least, xp.minimum(1, total / n_distinct))
+    can_repeat = entropy.weighted <= xp.log(total / unit / sampled_share) + _SPARE_NATS
+    is_coarse = can_repeat | ((n_distinct <= _FEW_ROWS) & xp.isfinite(entropy.weighted))
 
-    typical = jnp.exp(jnp.log(jnp.where(is_real, totals, 1)).sum() / n_distinct)
+    typical = xp.exp(xp.log(xp.where(is_real, totals, 1)).sum() / n_distinct)
     is_spike = (totals > _SPIKE_RATIO * typical) & (totals >= _SPIKE_SHARE * total)
     is_evidence = is_real & (is_coarse | is_spike)
-    unit = jnp.where(is_coarse, unit, totals.mean(where=is_real & ~is_spike))
+    unit = xp.where(is_coarse, unit, totals.mean(where=is_real & ~is_spike))
     counts = (totals / unit).round()
-    holders = jnp.where(is_evidence, jnp.where(is_tally, counts, jnp.minimum(counts, rows)), 0)
-    return Repeats(first, totals / unit, is_evidence, jnp.maximum(holders, is_real))
+    holders = xp.where(is_evidence, xp.where(is_tally, counts, xp.minimum(counts, rows)), 0)
+    return Repeats(first, totals / unit, is_evidence, xp.maximum(holders, is_real))
 
 
 def one_row_each(repeats: Repeats, size: int) -> tuple[Array, Array]:
     """`size` indices and weights: a row for each observation, as far as there is room."""
     is_real = repeats.weights > 0
-    extra = jnp.cumsum(repeats.counts - is_real)
+    extra = xp.cumsum(repeats.counts - is_real)
     spare = (size - is_real.sum()).astype(extra.dtype)
-    extra = jnp.minimum(extra * jnp.minimum(1, spare / jnp.maximum(extra[-1], 1)), spare)
-    extra = jnp.where(is_real, extra.astype(jnp.int32), 0)
-    ends = jnp.cumsum(is_real, dtype=jnp.int32) + lax.cummax(extra)
-    slots = jnp.arange(size, dtype=jnp.int32)
-    picked = count_below(ends, jnp.minimum(slots, ends[-1] - 1), or_equal=True)
-    shares = repeats.weights / jnp.maximum(jnp.diff(ends, prepend=np.int32(0)), 1)
-    return picked, jnp.where(slots < ends[-1], take(shares, picked), 0)
+    extra = xp.minimum(extra * xp.minimum(1, spare / xp.maximum(extra[-1], 1)), spare)
+    extra = xp.where(is_real, extra.astype(np.int32), 0)
+    ends = xp.cumsum(is_real, dtype=np.int32) + running_max(extra)
+    slots = xp.arange(size, dtype=np.int32)
+    picked = count_below(ends, xp.minimum(slots, ends[-1] - 1), or_equal=True)
+    shares = repeats.weights / xp.maximum(xp.diff(ends, prepend=np.int32(0)), 1)
+    return picked, xp.where(slots < ends[-1], take(shares, picked), 0)

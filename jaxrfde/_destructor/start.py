@@ -18,15 +18,15 @@ from jaxrfde._destructor.layers.normal import log_normal, normal_scores
 StartKind = Literal["quantiles", "normal", "smooth"]
 
 
-_LINEAR_SCORES = 1024  # how far past a fence the curve stays nearly a line
+_LINEAR_SCORES = 1024  # how far past an end the curve stays nearly a line
 
 
-@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale", fences="fences")
+@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale", fences="ends")
 @pytree
 class Curves:
     """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm.
 
-    A logarithm would turn a mild tail in z into a wild one in x. So beyond its fences a curve goes
+    A logarithm would turn a mild tail in z into a wild one in x. So beyond its ends a curve goes
     on along its tangent, and only far out bends again, to keep every score finite.
     """
 
@@ -34,14 +34,14 @@ class Curves:
     width: Array
     mean: Array
     scale: Array
-    fences: tuple[Array, Array] | None = None
+    ends: tuple[Array, Array] | None = None
 
     def scores(self, x: Array) -> tuple[Array, Array]:
         """z and log dz/dx."""
-        if self.fences is None:
+        if self.ends is None:
             return self._bent(x)
         inner = jnp.where(
-            x < self.fences[0], self.fences[0], jnp.where(x > self.fences[1], self.fences[1], x)
+            x < self.ends[0], self.ends[0], jnp.where(x > self.ends[1], self.ends[1], x)
         )
         z, log_slope = self._bent(inner)
         # In logs, and halved, since distance / reach overflows for rows that are still finite.
@@ -54,11 +54,11 @@ class Curves:
 
     def values(self, z: Array) -> Array:
         most = jnp.finfo(z.dtype).max
-        ends = (z, z) if self.fences is None else [self._bent(end)[0] for end in self.fences]
+        ends = (z, z) if self.ends is None else [self._bent(end)[0] for end in self.ends]
         inner = jnp.where(z < ends[0], ends[0], jnp.where(z > ends[1], ends[1], z))
         bent = self.mean + self.scale * inner
         x = self.centre + self.width * jnp.sinh(bent)
-        if self.fences is not None:
+        if self.ends is not None:
             reach = _LINEAR_SCORES * self.width * self.scale * jnp.cosh(bent)
             x += jnp.sign(z - inner) * reach * jnp.expm1(abs(z - inner) / _LINEAR_SCORES)
         return jnp.clip(x, -most, most)
@@ -150,5 +150,5 @@ def most_normal_curves(x: Array, weights: Array, typical_width: Array) -> Curves
         )
 
     is_real = (weights > 0)[:, None]
-    fences = x.min(0, where=is_real, initial=jnp.inf), x.max(0, where=is_real, initial=-jnp.inf)
-    return dataclasses.replace(jax.vmap(one_column)(quantiles, typical_width), fences=fences)
+    ends = x.min(0, where=is_real, initial=jnp.inf), x.max(0, where=is_real, initial=-jnp.inf)
+    return dataclasses.replace(jax.vmap(one_column)(quantiles, typical_width), ends=ends)

@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxrfde._core.arrays import take
 from jaxrfde._core.pytree import pytree, saved_as
-from jaxrfde._data.columns import Lattice
 from jaxrfde._data.domain import Domain, segment
+from jaxrfde._data.steps import Lattice
 from jaxrfde._forest.partition import GRID, GRID_BITS, to_grid
 
 _BIN_BITS = 12

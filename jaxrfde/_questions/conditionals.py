@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrfde._chains.model import Ensemble
 from jaxrfde._core import checks
 from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
 from jaxrfde._core.centring import Rows
@@ -15,12 +16,9 @@ from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model, log_prob
 from jaxrfde._core.names import check_same_index, find_places, in_order
-from jaxrfde._core.programs import dispatch
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._forest.model import Forest
-from jaxrfde._mixed import chains
-from jaxrfde._mixed.model import Chains
 from jaxrfde._questions import resampling
 
 
@@ -69,12 +67,11 @@ def conditional_sample(
         model: Any model.
         x: `(..., d)` rows. A hidden cell may hold anything, NaN included.
         observed: A boolean mask, `(d,)` or shaped like `x`; it may be traced.
-        steps: How many times the approximation scores each row; static. Forests, and
-            models with `kinds`, ignore it.
+        steps: How many times the approximation scores each row; static. Forests ignore it.
     """
     key, steps = checks.check_key(key), checks.static_int("steps", steps, 1)
     check_model("model", model, Model)
-    if isinstance(model, Chains) and model._given is not None:
+    if isinstance(model, Ensemble) and model._given is not None:
         raise ValueError("the model was fitted with given, so use sample(key, model, n, given=...)")
     rows = model._admit("x", x)
     mask = _check_mask(model, x, rows, observed)
@@ -85,17 +82,17 @@ def conditional_sample(
         )
     if given.size == 0:
         return jnp.asarray(given)
-    pool_key, rows_key = jax.random.split(key)
-    keys = row_keys(rows_key, power_of_two(len(mask), 512) if numpy is np else len(mask))
-    keys = jax.tree.map(lambda a: numpy.asarray(a)[: len(mask)], keys)
-    if isinstance(model, Forest):
-        drawn = by_rows(_draw_from_forest, model, rows, keys, mask)
-    elif isinstance(model, Chains) and model._has_gaps:
-        centred, settings = model._join(x, None)[1], {"allows_gaps": False}
-        drawn = dispatch(chains.fill, key, model._anonymous(), centred, ~mask, **settings)
+    if isinstance(model, Ensemble):
+        drawn = model._draw_hidden(key, x, mask, steps)
     else:
-        sampler = resampling.make_sampler(pool_key, model._anonymous(), steps)
-        drawn = by_rows(resampling.draw_hidden, sampler, rows, keys, mask)
+        pool_key, rows_key = jax.random.split(key)
+        keys = row_keys(rows_key, power_of_two(len(mask), 512) if numpy is np else len(mask))
+        keys = jax.tree.map(lambda a: numpy.asarray(a)[: len(mask)], keys)
+        if isinstance(model, Forest):
+            drawn = by_rows(_draw_from_forest, model, rows, keys, mask)
+        else:
+            sampler = resampling.make_sampler(pool_key, model._anonymous(), steps)
+            drawn = by_rows(resampling.draw_hidden, sampler, rows, keys, mask)
     drawn = model._centring.restore(numpy.asarray(drawn)).reshape(given.shape)
     filled = numpy.where(mask.reshape(given.shape) & ~numpy.isnan(drawn), given, drawn)
     places = find_places("x", x, model._names)

@@ -1,6 +1,5 @@
 """Quantiles, the CDF and the mean of a model of one column, perhaps given others."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,17 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._columns import questions
-from jaxrfde._columns.questions import MEAN_LEVELS, MEAN_WEIGHTS
+from jaxrfde._chains.model import Ensemble
+from jaxrfde._chains.scoring import MEAN_LEVELS, MEAN_WEIGHTS
 from jaxrfde._core import checks
 from jaxrfde._core.batches import by_rows
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
-from jaxrfde._core.programs import program
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._destructor.layers.normal import invert_cdf
-from jaxrfde._mixed import chains
-from jaxrfde._mixed.model import Chains
 
 
 @with_standard_promotion
@@ -49,8 +45,8 @@ def cdf(model: Model, x: ArrayLike, *, given: ArrayLike | None = None) -> Array:
     `x` has the shape that `log_prob` takes, and broadcasts with `given`.
     """
     _check(model, given)
-    if isinstance(model, Chains):
-        return jax.device_put(_ask(model, questions.cdf, x, given))
+    if isinstance(model, Ensemble):
+        return jax.device_put(model._cdf(x, given))
     return by_rows(_cdf, model, model._admit("x", x))
 
 
@@ -58,10 +54,8 @@ def cdf(model: Model, x: ArrayLike, *, given: ArrayLike | None = None) -> Array:
 def mean(model: Model, *, given: ArrayLike | None = None) -> Array:
     """Of the values that aren't gaps: `(..., k)` to `(...)`. It integrates 128 quantiles."""
     _check(model, given)
-    if isinstance(model, Chains):
-        return _restore(model, _ask(model, questions.mean, None, given))
     levels, weights = (a.astype(model._centring.offset.dtype) for a in (MEAN_LEVELS, MEAN_WEIGHTS))
-    return _restore(model, (_quantiles(model, levels, None) * weights).sum())
+    return _restore(model, (_quantiles(model, levels, given) * weights).sum(-1))
 
 
 def _check(model: Model, given: Any) -> None:
@@ -76,21 +70,13 @@ def _restore(model: Model, values: Any) -> Array:
     return jax.device_put(model._centring.restore(values[..., None])[..., 0])
 
 
-def _ask(model: Chains, question: Callable[..., Any], x: Any, given: Any, *shared: Any) -> Any:
-    shape, rows = model._join(x, given)
-    answers = model._on_rows(
-        chains.ask, rows, *shared, size=questions.block_size(len(rows)), question=question
-    )
-    return answers.reshape(shape + answers.shape[1:])
-
-
 def _quantiles(model: Model, levels: Any, given: Any) -> Any:
-    if isinstance(model, Chains):
-        return _ask(model, questions.quantiles, None, given, levels)
+    if isinstance(model, Ensemble):
+        return model._quantiles(levels, given)
     return _invert(model._anonymous(), levels)
 
 
-@program()
+@jax.jit
 def _cdf(model: Model, x: Array) -> Array:
     lo, hi = (jnp.ravel(end)[0] for end in model._bounds)
     inner = model._mass_below(jnp.clip(jnp.nan_to_num(x), lo, hi))
@@ -102,7 +88,7 @@ def _cdf(model: Model, x: Array) -> Array:
     )
 
 
-@program()
+@jax.jit
 def _invert(model: Model, levels: Array) -> Array:
     lo, hi = (jnp.nan_to_num(jnp.ravel(end)[0].astype(levels.dtype)) for end in model._bounds)
     values = invert_cdf(lambda x: model._mass_below(x[:, None]), levels, lo, hi)

@@ -4,11 +4,11 @@ A normal distribution, fitted to the model's samples on a smooth scale, proposes
 Importance resampling picks among the proposals, and Metropolis steps then correct what it missed.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve, solve_triangular
 
@@ -18,13 +18,12 @@ from jaxrfde._core.blocks import map_rows
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.fitted import Fitted
 from jaxrfde._core.model import Model
-from jaxrfde._core.programs import between_programs, dispatch, is_dispatching, program, repeat
 from jaxrfde._core.pytree import pytree, static
+from jaxrfde._core.shards import on_any_mesh
 from jaxrfde._data.columns import column_quantiles
 from jaxrfde._destructor.start import Curves, most_normal_curves
 
 _POOL_ROWS = 2048
-_LIGHT = 2**18
 _FREEDOM = 4  # of the proposal, a Student's t, whose tails cover what the normal's would not
 _STEP_RANGE = 0.02, 3.0  # in the normal's conditional deviations
 
@@ -49,103 +48,54 @@ class Sampler(Fitted):
         return min(self.model._batch_size(n), self._block)
 
 
-class _Proposal(NamedTuple):
-    """The normal's conditional for each row."""
-
-    curves: Curves
-    mean: Array
-    keys: RowKeys
-    x: Array
-    observed: Array
-    centre: Array
-    root: Array
-    n_proposing: Array  # steps, after which the rest are Metropolis steps
-
-    def fill(self, z: Array) -> Array:
-        return jnp.where(self.observed, self.x, self.curves.values(self.mean + z))
-
-
 class _Walker(NamedTuple):
-    step: Array
     z: Array
     rows: Array  # NaN until some draw has had any density
     log_density: Array
     log_total: Array  # of the importance weights so far
 
 
+@functools.partial(jax.jit, static_argnums=2)
+@on_any_mesh
 def make_sampler(key: Array, model: Model, steps: int) -> Sampler:
-    n = max(_POOL_ROWS, 4 * model._centring.d)
-    normal = dispatch(_normal_of, key, model, n=n)
-    return Sampler(model, normal, steps)
-
-
-def draw_hidden(sampler: Sampler, x: Array, keys: RowKeys, observed: Array) -> Array:
-    """Rows whose hidden columns are drawn; NaN where no draw had any density."""
-    return (_walk if is_dispatching() else _walk_in_blocks)(sampler, (x, keys, observed))
+    pool = model._sample(key, max(_POOL_ROWS, 4 * model._centring.d))
+    return Sampler(model, _fit_normal(jnp.asarray(pool)), steps)
 
 
 @jax.jit
-def _walk_in_blocks(sampler: Sampler, rows: tuple[Array, RowKeys, Array]) -> Array:
-    return map_rows(lambda block: _walk(sampler, block), rows, sampler._block)
+def draw_hidden(sampler: Sampler, x: Array, keys: RowKeys, observed: Array) -> Array:
+    """Rows whose hidden columns are drawn; NaN where no draw had any density."""
+    return map_rows(lambda block: _walk(sampler, *block), (x, keys, observed), sampler._block)
 
 
-def _walk(sampler: Sampler, rows: tuple[Array, RowKeys, Array]) -> Array:
-    proposal, start = _start(sampler.normal, *rows, np.int32((sampler.steps + 1) // 2))
-
-    def step(old: _Walker) -> _Walker:
-        tried, draws = _propose(proposal, old)
-        return _accept(proposal, old, tried, draws, sampler.model._log_prob(tried))
-
-    return repeat(lambda walker: between_programs(walker.step) < sampler.steps, step, start).rows
-
-
-@program(light_below=_LIGHT)
-def _start(
-    normal: tuple[Curves, Array, Array],
-    x: Array,
-    keys: RowKeys,
-    observed: Array,
-    n_proposing: Array,
-) -> tuple[_Proposal, _Walker]:
-    (curves, mean, precision), x = normal, jnp.where(observed, x, 0)
+def _walk(sampler: Sampler, x: Array, keys: RowKeys, observed: Array) -> Array:
+    (curves, mean, precision), x = sampler.normal, jnp.where(observed, x, 0)
     known = jnp.where(observed, curves.scores(x)[0] - mean, 0)
     centre, root = jax.vmap(_condition, (None, 0, 0))(precision, known, observed)
+    n_hidden = (~observed).sum(1, dtype=x.dtype)
+
+    def step(i: Array, old: _Walker) -> _Walker:
+        is_proposing = i < (sampler.steps + 1) // 2  # the rest are Metropolis steps
+        noise, stretch, size, luck = jax.vmap(lambda k: _draws(k, i, len(mean), x.dtype))(keys.keys)
+        noise = jnp.where(observed, 0, noise)
+        move = (root * noise[:, None]).sum(2)
+        z = jnp.where(is_proposing, centre + stretch[:, None] * move, old.z + size[:, None] * move)
+        rows = jnp.where(observed, x, curves.values(mean + z))
+        log_slope = jnp.where(observed, 0, curves.scores(rows)[1]).sum(1)
+        log_density = sampler.model._log_prob(rows) - log_slope
+        # Minus the log density of proposing it.
+        surprise = (_FREEDOM + n_hidden) / 2 * jnp.log1p(stretch**2 * (noise**2).sum(1) / _FREEDOM)
+        log_total = jnp.logaddexp(old.log_total, log_density + surprise)
+        baseline = jnp.where(is_proposing, log_total - surprise, old.log_density)
+        is_taken = jnp.log(luck) < log_density - baseline
+        z, rows = select(is_taken[:, None], (z, rows), (old.z, old.rows))
+        return _Walker(z, rows, select(is_taken, log_density, old.log_density), log_total)
+
     nothing = jnp.full(len(x), -jnp.inf, x.dtype)
-    walker = _Walker(jnp.int32(0), centre, jnp.full_like(x, jnp.nan), nothing, nothing)
-    return _Proposal(curves, mean, keys, x, observed, centre, root, n_proposing), walker
+    start = _Walker(centre, jnp.full_like(x, jnp.nan), nothing, nothing)
+    return lax.fori_loop(0, sampler.steps, step, start).rows
 
 
-@program()
-def _propose(proposal: _Proposal, old: _Walker) -> tuple[Array, tuple[Array, Array, Array]]:
-    """New rows; and their scores, minus the log density of proposing them, and a uniform each."""
-    d, dtype, observed = old.z.shape[1], old.z.dtype, proposal.observed
-    draws = jax.vmap(lambda key: _draws(key, old.step, d, dtype))(proposal.keys.keys)
-    noise, stretch, size, luck = jnp.where(observed, 0, draws[0]), *draws[1:]
-    move = (proposal.root * noise[:, None]).sum(2)
-    fresh, walked = proposal.centre + stretch[:, None] * move, old.z + size[:, None] * move
-    z = jnp.where(old.step < proposal.n_proposing, fresh, walked)
-    distance, n_hidden = stretch**2 * (noise**2).sum(1), (~observed).sum(1, dtype=dtype)
-    return proposal.fill(z), (z, (_FREEDOM + n_hidden) / 2 * jnp.log1p(distance / _FREEDOM), luck)
-
-
-@program()
-def _accept(
-    proposal: _Proposal, old: _Walker, rows: Array, draws: tuple[Array, Array, Array], scores: Array
-) -> _Walker:
-    z, surprise, luck = draws
-    log_density = scores - jnp.where(proposal.observed, 0, proposal.curves.scores(rows)[1]).sum(1)
-    log_total = jnp.logaddexp(old.log_total, log_density + surprise)
-    baseline = jnp.where(old.step < proposal.n_proposing, log_total - surprise, old.log_density)
-    is_taken = jnp.log(luck) < log_density - baseline
-    z, rows = select(is_taken[:, None], (z, rows), (old.z, old.rows))
-    return _Walker(old.step + 1, z, rows, select(is_taken, log_density, old.log_density), log_total)
-
-
-def _normal_of(key: Array, model: Model, *, n: int) -> tuple[Curves, Array, Array]:
-    return _fit_normal(model._sample(key, n))
-
-
-@program(light_below=_LIGHT)
 def _fit_normal(pool: Array) -> tuple[Curves, Array, Array]:
     """Each column's smooth scale, and the mean and the precision matrix on it."""
     weights = jnp.ones(len(pool), jnp.int32)

@@ -18,6 +18,7 @@ from jaxrfde._core import checks
 from jaxrfde._core.model import Model
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._detector.model import Detector
+from jaxrfde._storage import old_ensemble  # noqa: F401, which registers its tags
 from jaxrfde._storage.format import Arrays, build, describe
 from jaxrfde._storage.migrations import FORMAT_VERSION, migrate
 

@@ -109,7 +109,10 @@ def _format_1_members(ensemble: dict[str, Any], arrays: Arrays) -> dict[str, Any
 
 
 def _from_format_2(node: Any, arrays: Arrays) -> Any:
-    """Its numbers stopped at fixed limits, and it named every label and knew no keys."""
+    """Its numbers stopped at fixed limits, and it named every label and knew no keys.
+
+    Its blocks also had networks that filled gaps, which are dropped.
+    """
     if isinstance(node, list):
         return [_from_format_2(part, arrays) for part in node]
     if not isinstance(node, dict):
@@ -129,11 +132,16 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
         add("has_pool", "count", np.zeros_like(arrays[parts["count"]], bool))
     elif node["type"] == "reading":
         parts["trend"] = None
-    elif node["type"] == "chains" and settings["schema"] is not None:
-        schema = json.loads(settings["schema"]) | {"orders": [], "keys": []}
-        for tag, codec in schema["codecs"]:
-            codec |= _FORMAT_3_FIELDS[tag]
-        settings = settings | {"schema": json.dumps(schema)}
+    elif node["type"] == "block":
+        del parts["fillers"]
+    elif node["type"] == "chains":
+        own = {name: parts.pop(name) for name in ("blocks", "orders", "unseen", "is_valid")}
+        parts["members"] = _node("members", **own, across=None) | {"settings": settings}
+        if settings["schema"] is not None:
+            schema = json.loads(settings["schema"]) | {"orders": [], "keys": []}
+            for tag, codec in schema["codecs"]:
+                codec |= _FORMAT_3_FIELDS[tag]
+            settings = settings | {"schema": json.dumps(schema)}
     return node | {"settings": settings, "parts": parts}
 
 

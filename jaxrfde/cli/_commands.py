@@ -13,7 +13,7 @@ from typer import Argument, Option, Typer
 
 import jaxrfde as rf
 from jaxrfde import tables
-from jaxrfde.cli._models import KINDS, TableModel, open_density
+from jaxrfde.cli._models import KINDS, TableModel, is_table_model, open_density
 from jaxrfde.cli._options import (
     Columns,
     Data,
@@ -26,8 +26,7 @@ from jaxrfde.cli._options import (
     command,
 )
 from jaxrfde.cli._reading import complete_rows, find_columns, read_frame, read_pairs, read_sheet
-from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import TEXT, console, digits, printable, spelled, tell, write_csv
+from jaxrfde.cli._writing import console, digits, printable, spelled, tell, write_csv
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
 
@@ -106,15 +105,18 @@ def sample(
     seed: Seed = 0,
     where: Annotated[
         list[str] | None,
-        Option(metavar="NAME=VALUE", help="A cell that every row has; repeat it for more."),
+        Option(
+            metavar="NAME=VALUE",
+            help="A cell that every row has, or a range LO..HI. Repeat a name for any of several.",
+        ),
     ] = None,
 ) -> None:
     """Write new rows as CSV."""
-    density, fixed = open_density(model), {}
-    if where:
-        cells = pd.DataFrame(read_pairs("--where", where, density.names), pd.Index([1]), dtype=TEXT)
-        sheet = Sheet(cells, Layout(sep=","))
-        fixed = {name: density.column(sheet, name, name).iloc[0] for name in cells}
+    density, texts = open_density(model), {}
+    for flag in where or []:
+        ((name, text),) = read_pairs("--where", [flag], density.names).items()
+        texts.setdefault(name, []).append(text)
+    fixed = {name: density.condition(name, own) for name, own in texts.items()}
     for done in range(0, rows, _BATCH):
         key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)
         drawn = density.sample(key, min(rows, _BATCH), fixed, done).iloc[: rows - done]
@@ -131,9 +133,14 @@ def impute(
     draw: Annotated[
         bool, Option(help="Draw at random; or else take the median or the likeliest label.")
     ] = True,
+    column: Annotated[
+        list[str] | None, Option(help="A column to fill; repeat it for more. By default, all.")
+    ] = None,
 ) -> None:
     """Write the table as CSV, with each missing cell filled given the rest of its row."""
-    write_csv(open_density(model).impute(jax.random.key(seed), read_sheet(data, layout), draw), {})
+    density = open_density(model)
+    columns = column and find_columns(density.names, column)
+    write_csv(density.impute(jax.random.key(seed), read_sheet(data, layout), draw, columns), {})
 
 
 @app.command()
@@ -207,12 +214,12 @@ def info(model: ModelFile) -> None:
     fitted = rf.load(model)
     facts = {
         "kind": type(fitted).__name__,
-        "columns": list(fitted._names or ()) or f"{math.prod(fitted.row_shape)}, without names",
+        "columns": list(fitted.columns or ()) or f"{math.prod(fitted.row_shape)}, without names",
         "bytes": model.stat().st_size,
     }
-    if getattr(fitted, "_given_names", None):
-        facts["given"] = list(fitted._given_names)
-    if getattr(fitted, "_schema", None):
+    if getattr(fitted, "given_columns", None):
+        facts["given"] = list(fitted.given_columns)
+    if is_table_model(fitted):
         facts["kinds"] = tables.kinds(fitted)
     for setting in ("n_trees", "depth", "smoothing", "n_layers"):
         if hasattr(fitted, setting):

@@ -12,24 +12,25 @@ from jax import Array
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli import _reading
+from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import as_read, spelled_like, tell
-from jaxrfde.tables._codecs import Number, Time
-from jaxrfde.tables._frames import Frame
-from jaxrfde.tables._holders import find_owners, inseparable_rows
-from jaxrfde.tables._inference import KINDS as KINDS
-from jaxrfde.tables._labels import Category
-from jaxrfde.tables._predicting import fill_gaps
-from jaxrfde.tables._sampling import draw_columns
-from jaxrfde.tables._schema import schema_of
+from jaxrfde.cli._writing import TEXT, as_read, spelled_like, tell
+from jaxrfde.tables._columns.codecs import Number, Time
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.holders import find_owners, inseparable_rows
+from jaxrfde.tables._columns.inference import KINDS as KINDS
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import is_table_model, open_table
+from jaxrfde.tables._questions.predicting import fill_gaps
+from jaxrfde.tables._questions.sampling import draw_columns
 
 
 class ArrayModel:
     """One that was fitted on an array, so that its columns are numbers."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.has_names = model, model._names is not None
-        self.names = list(model._names or _reading.default_names(math.prod(model.row_shape)))
+        self.model, self.has_names = model, model.columns is not None
+        self.names = list(model.columns or _reading.default_names(math.prod(model.row_shape)))
         self.fitted_names = self.names  # with any keys
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
@@ -59,6 +60,8 @@ class ArrayModel:
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
         """Any keys go on from those of the rows that are done."""
+        if any(isinstance(value, list | slice) for value in where.values()):
+            raise ValueError("a range or a choice in --where needs a model from `jaxrfde fit`")
         if where:
             return self._filled(key, pd.DataFrame(where, range(n)).reindex(columns=self.names))
         with jax.enable_x64():  # so that a column with a large offset keeps its digits
@@ -69,9 +72,11 @@ class ArrayModel:
         """Samples to set beside these rows."""
         return self.sample(key, n, {})
 
-    def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
-        if not draw:
-            raise ValueError("--no-draw needs a model from `jaxrfde fit` or from tables.fit")
+    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> pd.DataFrame:
+        if not draw or columns:
+            raise ValueError(
+                "--no-draw and --column need a model from `jaxrfde fit` or from tables.fit"
+            )
         frame = self.read(sheet)
         frame = frame.loc[frame.isna().any(axis=1)]
         filled = self._filled(key, frame)
@@ -81,6 +86,21 @@ class ArrayModel:
         return _with_fills(
             sheet, {own: filled.loc[frame[name].isna(), name] for name, own in matched}
         )
+
+    def condition(self, name: str, texts: list[str]) -> Any:
+        """From what follows the `=` of a column's `--where` flags."""
+        is_range = len(texts) == 1 and ".." in texts[0] and not self.is_label(name, texts[0])
+        texts = texts[0].split("..", 1) if is_range else texts
+        cells = pd.DataFrame({name: texts}, pd.RangeIndex(1, len(texts) + 1), dtype=TEXT)
+        values = self.column(Sheet(cells, Layout(sep=",")), name, name).tolist()
+        if is_range:
+            return slice(
+                *(value if text else None for value, text in zip(values, texts, strict=True))
+            )
+        return values if values[1:] else values[0]
+
+    def is_label(self, name: str, text: str) -> bool:
+        return False
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
         return sheet.column(own, "number").astype(float)
@@ -99,10 +119,11 @@ class TableModel(ArrayModel):
     """One from `tables.fit`, whichever library's frame it was fitted on."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.has_names, self.schema = model, True, schema_of(model)
+        self.model, self.has_names, self.parts = model, True, open_table(model)
+        self.schema = self.parts.schema
         self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
         self.fitted_names = list(map(str, tables.kinds(model)))
-        self.targets = [str(codec.name) for codec in self.schema.codecs[: model._centring.d]]
+        self.targets = [str(codec.name) for codec in self.parts.targets]
 
     def are_numbers(self, names: list[str]) -> bool:
         return all(isinstance(self.schema.codecs[self.schema.index(n)], Number) for n in names)
@@ -111,7 +132,7 @@ class TableModel(ArrayModel):
         return tables.log_prob(self.model, frame)
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
-        plain = draw_columns(key, self.model, self.schema, n, where)
+        plain = draw_columns(key, self.parts, n, where)
         drawn = [
             self._series(own.name, x) for own, x in zip(self.schema.codecs, plain, strict=True)
         ]
@@ -121,18 +142,15 @@ class TableModel(ArrayModel):
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         if len(self.targets) == len(self.names):
             return self.sample(key, n, {}).loc[:, self.names]
-        x = self.schema.encode(Frame(frame.sample(n, replace=True, random_state=0)))
-        x[:, : len(self.targets)] = np.nan
-        fills = fill_gaps(key, self.model, self.schema, x, True).items()
+        rows = frame.sample(n, replace=True, random_state=0).assign(**dict.fromkeys(self.targets))
+        fills = fill_gaps(key, self.parts, Frame(rows), True).items()
         return pd.DataFrame(
             {self.targets[j]: self._series(self.targets[j], own[1]) for j, own in fills}
         )
 
-    def impute(self, key: Array, sheet: Sheet, draw: bool) -> pd.DataFrame:
+    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> pd.DataFrame:
         table, names, fills = Frame(self.read(sheet)), self.match(sheet), {}
-        x = self.schema.encode(table)
-        schema = self.schema.spelled_as(table, x)
-        for j, (rows, values) in fill_gaps(key, self.model, schema, x, draw).items():
+        for j, (rows, values) in fill_gaps(key, self.parts, table, draw, columns).items():
             name = self.targets[j]
             fills[names[name]] = self._series(name, values).set_axis(sheet.cells.index[rows])
         return _with_fills(sheet, fills)
@@ -144,6 +162,9 @@ class TableModel(ArrayModel):
         if isinstance(codec, Time):
             return sheet.column(own, "time")
         return super().column(sheet, name, own)
+
+    def is_label(self, name: str, text: str) -> bool:
+        return text in map(str, getattr(self.schema.codecs[self.schema.index(name)], "labels", ()))
 
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
@@ -175,4 +196,4 @@ def open_density(path: Path) -> ArrayModel:
     model = rf.load(path)
     if not isinstance(model, rf.Model):
         raise ValueError(f"{path} holds an anomaly detector, but this command needs a density")
-    return TableModel(model) if getattr(model, "_schema", None) else ArrayModel(model)
+    return TableModel(model) if is_table_model(model) else ArrayModel(model)

@@ -8,7 +8,8 @@ from sklearn import base
 from sklearn.utils.validation import validate_data
 
 import jaxrfde as rf
-from jaxrfde._mixed.cases import fill_cells
+from jaxrfde._chains.answers import fill
+from jaxrfde._chains.model import opened
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 
 
@@ -42,9 +43,7 @@ class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
 
     def transform(self, X: Any) -> np.ndarray:
         x = self._rows(X).copy()
-        is_gap, rows = np.isnan(x), self.model_._centre(x)
-        if is_gap.any():
-            key = key_of(self.random_state) if self.draw else None
-            guesses = fill_cells(self.model_, rows, is_gap, key) + self.model_._offsets
-            x[is_gap] = np.where(self._is_empty, 0, guesses)[is_gap]
+        parts, key = opened(self.model_), key_of(self.random_state) if self.draw else None
+        guesses = fill(parts.chains, parts.centre(x), np.isnan(x) & ~self._is_empty, key)
+        x[np.isnan(x)] = np.where(self._is_empty, 0, guesses + parts.offsets)[np.isnan(x)]
         return x

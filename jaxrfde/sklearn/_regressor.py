@@ -8,9 +8,9 @@ from sklearn import base
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 import jaxrfde as rf
+from jaxrfde._chains.kinds import check_kinds
+from jaxrfde._chains.rows import check_rows
 from jaxrfde._data.prepare import ROOM_FOR_COUNTS
-from jaxrfde._mixed.kinds import check_kinds
-from jaxrfde._mixed.rows import check_rows
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 
 

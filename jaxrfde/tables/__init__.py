@@ -4,10 +4,10 @@ from jaxrfde._core.extras import needs_extra
 
 with needs_extra("tables"):
     from jaxrfde.tables._fitting import fit
-    from jaxrfde.tables._outliers import outliers
-    from jaxrfde.tables._predicting import impute, predict
-    from jaxrfde.tables._rows import decode, encode, kinds, log_prob
-    from jaxrfde.tables._sampling import sample
+    from jaxrfde.tables._questions.outliers import outliers
+    from jaxrfde.tables._questions.predicting import impute, predict
+    from jaxrfde.tables._questions.rows import decode, encode, kinds, log_prob
+    from jaxrfde.tables._questions.sampling import probability, sample
 
 __all__ = [
     "decode",
@@ -18,5 +18,6 @@ __all__ = [
     "log_prob",
     "outliers",
     "predict",
+    "probability",
     "sample",
 ]

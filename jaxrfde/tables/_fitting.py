@@ -10,26 +10,24 @@ import numpy as np
 from jax import Array
 from tqdm import tqdm
 
-from jaxrfde._columns.survey import MIN_COUNT
+from jaxrfde._chains.fit import fit_chains
+from jaxrfde._chains.kinds import TIME
+from jaxrfde._chains.model import Ensemble, make_ensemble
+from jaxrfde._chains.plan import Aim, check_effort, make_plan
+from jaxrfde._chains.progress import check_progress
+from jaxrfde._chains.rows import check_rows
+from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
-from jaxrfde._core.model import Model
 from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
-from jaxrfde._fit.plan import check_effort
-from jaxrfde._fit.progress import check_progress
-from jaxrfde._mixed.fit import fit_chains
-from jaxrfde._mixed.kinds import TIME
-from jaxrfde._mixed.model import Chains
-from jaxrfde._mixed.plan import Aim
-from jaxrfde._mixed.rows import check_rows
-from jaxrfde.tables import _digits
-from jaxrfde.tables._calendar import fit_paces, shared_range, stack_clocks
-from jaxrfde.tables._frames import Frame
-from jaxrfde.tables._inference import IGNORE, KINDS, infer_columns
-from jaxrfde.tables._labels import Category
-from jaxrfde.tables._orders import find_orders
-from jaxrfde.tables._schema import AnyCodec, Schema, encode_one
+from jaxrfde.tables._columns.calendar import fit_paces, shared_range, stack_clocks
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import IGNORE, KINDS, infer_columns
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, encode_one
+from jaxrfde.tables._questions.digits import find_spikes
+from jaxrfde.tables._rules.orders import find_orders
 
 Progress = Callable[[int, int], Any]
 
@@ -47,7 +45,7 @@ def fit(
     effort: float = 1.0,
     progress: Progress | bool | None = None,
     min_count: int = MIN_COUNT,
-) -> Model:
+) -> Ensemble:
     """A density over a table's rows, with nothing to declare.
 
     Args:
@@ -121,9 +119,9 @@ def fit_encoded(
     held: np.ndarray | None,
     effort: float,
     progress: Progress | None,
-    *,
-    fillers_alone: bool = False,
-) -> Chains:
+    fits: int = 1,
+) -> Ensemble:
+    """So many `fits` share the members that one would have."""
     schema, x, _, targets, owners, min_count = encoded
     codecs, used = schema.codecs, slice(None) if weights is None else np.asarray(weights) > 0
     kinds = tuple(codec.core_kind for codec in codecs)
@@ -140,7 +138,7 @@ def fit_encoded(
         parts, kinds, True, weights, ends, split(steps), None if held is None else split(held)
     )
 
-    offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in data.centrings])
+    offsets = data.offsets.sum(0, float)
     times = [j for j, kind in enumerate(kinds) if kind == TIME]
     clocks = [_clock(encoded, j, used, offsets[j]) for j in times]
     data = dataclasses.replace(
@@ -150,14 +148,11 @@ def fit_encoded(
         has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
         min_count=np.asarray(min_count, data.x.dtype),
     )
-    model = fit_chains(key, data, kinds, Aim(True, False, effort, fillers_alone), progress)
-    spikes, orders = _digits.find_spikes(model, x[used]), find_orders(model, schema, x[used])
-    schema = dataclasses.replace(schema, spikes=spikes, orders=orders)
-    names = tuple(str(codec.name) for codec in codecs)
-    model = dataclasses.replace(
-        model, _schema=schema.to_json(), _given_names=names[targets:] or None
-    )
-    return model._named(names[:targets])
+    chains = fit_chains(key, data, make_plan(data, kinds, Aim(True, False, effort, fits)), progress)
+    table, names = TableModel(chains, offsets, schema), tuple(str(codec.name) for codec in codecs)
+    spikes, orders = find_spikes(table, x[used]), find_orders(table, x[used])
+    text = dataclasses.replace(schema, spikes=spikes, orders=orders).to_json()
+    return make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None, text)
 
 
 def by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:

@@ -1,6 +1,5 @@
 """The layer that boosting grows, in the forms in which it is stored and applied."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import take, unfused
-from jaxrfde._core.programs import array_module, pad_to
+from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.base import CubeDestructor
 from jaxrfde._destructor.layers.rotation import PairRotations
@@ -43,7 +42,7 @@ class BoostedLayer(CubeDestructor):
         return self.mapped(False)._forward(x)
 
     def _inverse(self, u: Array) -> tuple[Array, Array]:
-        return self.mapped(True).through_tree(self._turn._inverse(u)[0])
+        return self.mapped(True)._inverse(u)
 
     def mapped(self, inverts: Array | bool) -> "MappedLayer":
         """Scans down the tree for each leaf's box and its image, which `inverts` exchanges."""
@@ -71,21 +70,6 @@ class BoostedLayer(CubeDestructor):
         maps = jnp.stack([corners[0], alpha, corners[1]], 1)
         return MappedLayer(feature, cuts, maps, jnp.log(alpha).sum(1), self._turn)
 
-    def reversed(self) -> "BoostedLayer":
-        """Of a NumPy stack: layers that undo it once their trees are inverted.
-
-        They leave out its last rotation, which changes no uniform row's distribution.
-        """
-        back = jax.tree.map(lambda a: a[::-1], self)
-        partner, angle = (np.roll(a, -1, 0) for a in (back._turn._partner, -back._turn._angle))
-        angle[-1:] = 0
-        return dataclasses.replace(back, _turn=PairRotations(partner, angle))  # pyright: ignore[reportArgumentType]
-
-    def resized(self, d: int) -> "BoostedLayer":
-        """Of a stack: with padding added or removed, to have d columns."""
-        turn = jax.tree.map(lambda a: pad_to(a[:, :d], None, d), self._turn)
-        return dataclasses.replace(self, _turn=turn)
-
 
 @pytree
 class MappedLayer:
@@ -100,6 +84,10 @@ class MappedLayer:
     def _forward(self, x: Array) -> tuple[Array, Array]:
         u, log_det = self.through_tree(x)
         return self.turn._forward(u)[0], log_det
+
+    def _inverse(self, u: Array) -> tuple[Array, Array]:
+        """If its maps were worked out with `inverts`."""
+        return self.through_tree(self.turn._inverse(u)[0])
 
     def through_tree(self, x: Array) -> tuple[Array, Array]:
         row_starts = jnp.arange(len(x), dtype=jnp.int32) * x.shape[1]
@@ -133,7 +121,7 @@ class Boxes(NamedTuple):
 
 
 def no_layers(count: int, depth: int, d: int, dtype: np.dtype) -> BoostedLayer:
-    """Room for a stack of them."""
-    zeros = lambda size, dtype: array_module().zeros((count, size), dtype)
+    """An empty stack, with room for `count` layers."""
+    zeros = lambda size, dtype: xp.zeros((count, size), dtype)
     heaps = (zeros(2**depth - 1, kind) for kind in (np.int32, dtype, dtype))
     return BoostedLayer(*heaps, _turn=PairRotations(zeros(d, np.int32), zeros(d, dtype)))

@@ -77,10 +77,10 @@ def grow_layer(
     (leaf, place, boxes, images, _), levels = lax.scan(
         level, root, jnp.arange(depth, dtype=jnp.int32)
     )
-    in_heap_order = np.concatenate([k * width + np.arange(2**k) for k in range(depth)])
+    by_levels = np.concatenate([k * width + np.arange(2**k) for k in range(depth)])
     rotates = (index + 1 >= _AXIS_LAYERS) & ((index + 1) % rotate_every == 0)
     turn = random_pair_rotations(rotation_key, u[0], size if d is None else d, rotates)
-    layer = BoostedLayer(*(values.ravel()[in_heap_order] for values in levels), _turn=turn)
+    layer = BoostedLayer(*(values.ravel()[by_levels] for values in levels), _turn=turn)
 
     corner, span = unfused((take(images.corner, leaf), take(images.size, leaf)))
     u = corner + place.reshape(size, n).T * span

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
-from jaxrfde._core.arrays import below_one, from_sortable, select, sortable
+from jaxrfde._core.arrays import below_one, from_sortable, sortable
 from jaxrfde._destructor.base import CubeDestructor
 
 
@@ -61,11 +61,6 @@ class OnNormalScores(CubeDestructor):
         return keep_ends(u, ndtr(z)), jnp.where(is_lost(u), 0, log_normal(z) - log_density).sum(1)
 
 
-def reachable(u: Array) -> Array:
-    """A sum of rounded shares may never reach 1, and a search would run on to the largest float."""
-    return jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
-
-
 def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:
     """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale."""
 
@@ -74,29 +69,11 @@ def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: Array
         is_low = lax.stop_gradient(cdf(from_sortable(middle)) < target)
         return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
 
-    target = reachable(u)
+    # A sum of rounded shares may never reach 1, and the search would run on to the largest float.
+    target = jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
     ends = tuple(sortable(jnp.full_like(target, lax.stop_gradient(end))) for end in (lo, hi))
     x = from_sortable(lax.fori_loop(0, 8 * u.dtype.itemsize, halve, ends)[1])
-    return _as_a_root(cdf, u, x)
-
-
-def invert_between(cdf: Callable[[Array], Array], u: Array, lo: Array, hi: Array) -> Array:
-    """The same, in fewer steps, where the CDF is nearly a line over a small part of [lo, hi]."""
-
-    def halve(_: Array, ends: tuple[Array, ...]) -> tuple[Array, ...]:
-        lo, hi, at_lo, at_hi = ends
-        middle = lo / 2 + hi / 2
-        excess = lax.stop_gradient(cdf(middle) - u)
-        return select(excess < 0, (middle, hi, excess, at_hi), (lo, middle, at_lo, excess))
-
-    start = lax.stop_gradient((lo, hi, jnp.zeros_like(u), jnp.zeros_like(u)))
-    lo, hi, at_lo, at_hi = lax.fori_loop(0, 3 * u.dtype.itemsize, halve, start)
-    share = jnp.where((at_lo < 0) & (at_hi > 0), at_lo / (at_lo - at_hi), 0.5)
-    return _as_a_root(cdf, u, jnp.minimum(lo + share * (hi - lo), hi))
-
-
-def _as_a_root(cdf: Callable[[Array], Array], u: Array, x: Array) -> Array:
-    """x, with the gradient of the implicit function."""
+    # The root has the gradient of the implicit function.
     value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))
     return x + _tangent_only((u - value) / lax.stop_gradient(jnp.maximum(slope, 1e-30)))
 

@@ -1,0 +1,182 @@
+"""Summaries of hidden cells, for concrete centred rows: fills, quantiles and labels' shares.
+
+How many particles a row gets depends on that row alone, and so does its answer.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxrfde._chains import scoring, weighing
+from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.weighing import Cells
+from jaxrfde._core.arrays import pick, seed_of
+from jaxrfde._core.modes import dispatching
+from jaxrfde._core.programs import to_numpy
+from jaxrfde._core.threads import in_threads
+
+_SLOTS = 2**16  # a member's particles that are weighed at once
+_FILL_PARTICLES, _FILL_EFFECTIVE = 16, 12  # for each member; and in all
+_PREDICT_PARTICLES, _PREDICT_EFFECTIVE = 128, 32
+_MOST_PARTICLES, _BEYOND_A_LEVEL = 8192, 6.4  # a far quantile needs more
+_WITH_GAPS = 4  # times as many, for a row with other gaps too
+# A power of each member's share. A few noisy cells can hand a row to one member, and a best guess
+# is better for hearing them all.
+_FLATTENING = 0.3
+_GROWTH = 1, 4, 16  # of the particles, for rows whose weights stay too uneven
+
+Summary = Callable[[np.ndarray, np.ndarray, Cells], np.ndarray]
+
+
+def fill(chains: Chains, x: np.ndarray, is_wanted: np.ndarray, key: Array | None) -> np.ndarray:
+    """The modelled columns, with the wanted gaps drawn; or with no key, at their likeliest.
+
+    The likeliest is a number's median, or the commonest label.
+    """
+    d, rows = chains.targets, is_wanted.any(1)
+    filled, cells = x[:, :d].copy(), _unknown(chains, x[rows], is_wanted[rows])
+    particles = _FILL_PARTICLES * chains.members
+    is_number = np.array([chains.head(j).is_number for j in range(d)])
+
+    def likeliest(x: np.ndarray, weights: np.ndarray, cells: Cells) -> np.ndarray:
+        found, is_wanted = cells.x[:, :d].copy(), cells.is_hidden & ~cells.allows_gap
+        by_member = weights.reshape(len(x), chains.members, -1)
+        shares = np.maximum(by_member.sum(2, keepdims=True), 1e-15)
+        weights = (by_member * shares ** (_FLATTENING - 1)).reshape(weights.shape)
+        at = np.nonzero(is_wanted & is_number)
+        found[at] = weighted_quantiles(x[at], weights[at[0]], np.array([0.5]))[:, 0]
+        at = np.nonzero(is_wanted & ~is_number)
+        found[at] = _commonest(x[at], weights[at[0]])
+        return found
+
+    if key is None and d == 1 and is_number[0]:
+        filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
+    elif key is None and rows.any():
+        filled[rows] = _summarise(chains, cells, likeliest, particles, _FILL_EFFECTIVE)
+    elif key is not None and rows.any():
+        with dispatching():
+            cells = cells._replace(seeds=weighing.row_seeds(seed_of(key), x)[rows])
+        one: Any = lambda x, weights, cells: weighing.pick_one(x, weights, cells.seeds)
+        sizes = (1, 0) if d == 1 else (particles, _FILL_EFFECTIVE)
+        filled[rows] = _summarise(chains, cells, one, *sizes)
+    return np.where(is_wanted, filled, x[:, :d])
+
+
+def mean_and_quantiles(chains: Chains, x: np.ndarray, j: int, levels: np.ndarray) -> np.ndarray:
+    """`(n, 1 + levels)`, of number j given each row's other cells."""
+    if chains.targets == 1:
+        both = np.append(scoring.MEAN_LEVELS, levels).astype(x.dtype)
+        values = on_rows(scoring.quantiles, chains, x, both, size=_SLOTS // len(both))
+        for_mean, values = np.split(values, [len(scoring.MEAN_LEVELS)], 1)
+        return np.c_[(for_mean * scoring.MEAN_WEIGHTS).sum(1), values].astype(x.dtype)
+
+    def summary(x: np.ndarray, weights: np.ndarray, _: Cells) -> np.ndarray:
+        return np.c_[(x[:, j] * weights).sum(1), weighted_quantiles(x[:, j], weights, levels)]
+
+    found = np.empty((len(x), 1 + len(levels)), x.dtype)
+    tail = np.minimum(levels, 1 - levels).min(initial=1)
+    wanted = max(_BEYOND_A_LEVEL / max(tail, 1e-9), 16 * len(levels), _PREDICT_PARTICLES)
+    for rows, cells, particles in _by_gaps(chains, x, j, round(min(wanted, _MOST_PARTICLES))):
+        found[rows] = _summarise(chains, cells, summary, particles, _PREDICT_EFFECTIVE)
+    return found
+
+
+def label_shares(chains: Chains, x: np.ndarray, j: int, labels: int) -> np.ndarray:
+    """`(n, labels)`, of category j given each row's other cells. Each label is tried in turn."""
+    found = np.empty((len(x), labels))
+    for rows, cells, particles in _by_gaps(chains, x, j, _PREDICT_PARTICLES):
+        has_gaps, is_j = cells.is_hidden.sum(1).max() > 1, np.arange(x.shape[1]) == j
+        odds = _on_host(weighing.member_odds, chains, cells)
+        each = max(16, 2 * particles // chains.members // labels) if has_gaps else 1
+        known = cells._replace(is_hidden=cells.is_hidden & ~is_j[: chains.targets])
+
+        tried = (known._replace(x=np.where(is_j, code, known.x)) for code in range(labels))
+        by_label = [
+            _on_host(_log_weights, chains, own, particles=each) + odds[..., 0] for own in tried
+        ]
+        with dispatching():
+            scores = scoring.log_mean_exp(np.stack(by_label, 2), 1)  # pyright: ignore[reportArgumentType]
+            found[rows] = np.exp(scores - scores.max(1, keepdims=True))
+    return found / found.sum(1, keepdims=True)
+
+
+def weighted_draws(
+    chains: Chains, cells: Cells, particles: int, is_assumed: np.ndarray, completes: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """`(n, k, targets)` particles and `(n, k)` log weights, whose mean is the known cells' density.
+
+    Past the training range, only the `is_assumed` columns decide which members answer.
+    """
+    assumed = cells._replace(is_hidden=cells.is_hidden | ~is_assumed)
+    odds = _on_host(weighing.member_odds, chains, assumed)
+    settings = {"particles": particles, "resamples": False, "completes": completes}
+    x, log_weights = _on_host(weighing.weigh, chains, cells, **settings)
+    return x.reshape(*x.shape[:2], -1).swapaxes(1, 2), (log_weights + odds).reshape(len(x), -1)
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """`(n, levels)`: the least of each row's values at which its running weight reaches each."""
+    order = values.argsort(1)
+    running = np.take_along_axis(weights, order, 1).cumsum(1)
+    reach = np.maximum(levels, 1e-6) * (1 - 1e-6) * running[:, -1:]
+    places = np.zeros(reach.shape, int)
+    for k, own in enumerate(reach.T):
+        places[:, k] = (running < own[:, None]).sum(1)
+    return np.take_along_axis(values, np.take_along_axis(order, places, 1), 1)
+
+
+def _commonest(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    size = int(codes.max(initial=0)) + 1
+    slots = np.arange(len(codes))[:, None] * size + codes.astype(int)
+    totals = np.bincount(slots.ravel(), weights.ravel(), len(codes) * size)
+    return totals.reshape(-1, size).argmax(1)
+
+
+def _unknown(chains: Chains, x: np.ndarray, is_wanted: np.ndarray) -> Cells:
+    """Every gap is unknown, and the wanted cells are known to be no gaps."""
+    is_hidden = np.isnan(x[:, : chains.targets]) | is_wanted
+    return Cells(x, is_hidden, is_hidden & ~is_wanted, np.zeros(len(x), np.uint32))
+
+
+def _by_gaps(chains: Chains, x: np.ndarray, j: int, particles: int) -> list[tuple[Any, ...]]:
+    """The rows that hide column j alone, and then the others, each with their particles."""
+    cells = _unknown(chains, x, np.tile(np.arange(chains.targets) == j, (len(x), 1)))
+    is_alone = cells.is_hidden.sum(1) == 1
+    parts = (is_alone, particles), (~is_alone, _WITH_GAPS * particles)
+    return [(rows, pick(cells, rows), particles) for rows, particles in parts if rows.any()]
+
+
+def _summarise(
+    chains: Chains, cells: Cells, summary: Summary, particles: int, least_effective: int
+) -> np.ndarray:
+    found, rows = np.empty(0), np.arange(len(cells.x))
+    for growth in _GROWTH:
+        each = -(-particles // chains.members) * growth
+
+        def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
+            own = pick(cells, chunk)
+            x, weights = _on_host(weighing.posterior, chains, own, particles=each)
+            return summary(x, weights, own), 1 / (weights**2).sum(1)
+
+        with dispatching():
+            chunks = np.array_split(rows, min(len(rows), -(-len(rows) * each // _SLOTS)))
+            new, effective = map(np.concatenate, zip(*in_threads(of_chunk, chunks), strict=True))
+        found = new if growth == 1 else found
+        found[rows] = new
+        if not len(rows := rows[effective < least_effective]):
+            break
+    return found
+
+
+def _log_weights(chains: Chains, cells: Cells, *, particles: int) -> Array:
+    """`(n, members)`: the log density of the known cells."""
+    log_weights = weighing.weigh(chains, cells, particles=particles, completes=False).log_weights
+    return scoring.log_mean_exp(log_weights, 2)
+
+
+def _on_host(f: Callable[..., Any], chains: Chains, cells: Cells, **settings: Any) -> Any:
+    with dispatching(False):
+        size = _SLOTS // settings.get("particles", 1)
+        return to_numpy(on_rows(f, chains, cells, size=size, **settings))

@@ -1,0 +1,81 @@
+"""`fit`, on arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrfde._chains.fit import fit_chains
+from jaxrfde._chains.kinds import NUMBER, check_kinds
+from jaxrfde._chains.model import Ensemble, make_ensemble
+from jaxrfde._chains.plan import Aim, check_effort, make_plan
+from jaxrfde._chains.progress import check_progress
+from jaxrfde._chains.rows import check_rows
+from jaxrfde._core import checks
+from jaxrfde._core.names import check_same_index, in_order, names_of
+from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._data.training import count_columns
+
+
+@with_standard_promotion
+def fit(
+    key: Array,
+    x: ArrayLike,
+    *,
+    bounds: tuple[ArrayLike, ArrayLike] | None = None,
+    weights: ArrayLike | None = None,
+    resolution: ArrayLike | None = None,
+    validation: Any = None,
+    effort: float = 1.0,
+    progress: Callable[[int, int], Any] | None = None,
+    kinds: Sequence[str | int] | None = None,
+    given: ArrayLike | None = None,
+    smooth: bool = False,
+) -> Ensemble:
+    """The best density that the library can find for a table, with nothing to tune.
+
+    Args:
+        key: A random key.
+        x: `(n, d)` rows, or `(n,)` scalars.
+        bounds: `(lo, hi)` of x, each a scalar or `(d,)`; an infinite entry leaves that side open.
+        weights: `(n,)` frequencies; weight 0 drops a row.
+        resolution: The step to which each column of x was recorded. `None` infers it. Without
+            `kinds`, rows are spread over their steps before fitting.
+        validation: Rows on which to stop, or with `given`, a pair `(x, given)`. Without them, each
+            member holds out its own part of `x`.
+        effort: Scales the time spent, from 0.01 to 100; static.
+        progress: Called as `progress(done, total)`, from 0 up to `total`, one call at a time but
+            from any thread. Inside `jit` it is a `jax.debug.callback`.
+        kinds: For each column of `x` and then of `given`: "number", "integer", or a count K of
+            categories, coded 0 to K − 1; static. NaN is then a gap, and samples are values that
+            the columns could hold.
+        given: `(n, k)` or `(n,)` conditions. The model is then of `x` given these.
+        smooth: Gives up some accuracy for a density whose gradient, in `x` and in `given`, is that
+            of its values; static.
+    """
+    key, effort = checks.check_key(key), check_effort(effort)
+    check_progress(progress)
+    if not isinstance(smooth, bool):
+        raise TypeError(f"smooth must be True or False, and static; got {smooth!r}")
+
+    parts = {"x": x} if given is None else {"x": x, "given": given}
+    for name, part in parts.items():
+        check_same_index(name, part, "weights", weights)
+    check_same_index("x", x, "given", given)
+    names = [names_of(part) for part in (x, given)]
+    if validation is not None:
+        if given is not None and not (isinstance(validation, tuple) and len(validation) == 2):
+            raise ValueError("with given, validation must be a pair (x, given)")
+        pair = (validation,) if given is None else validation
+        check_same_index("validation[0]", pair[0], "validation[1]", pair[-1])
+        validation = [in_order("validation", *own) for own in zip(pair, names, strict=False)]
+    parts = {name: checks.real_array(name, part) for name, part in parts.items()}
+    d = sum(count_columns(*part) for part in parts.items())
+    own_kinds = (NUMBER,) * d if kinds is None else check_kinds(kinds, d)
+    is_discrete = kinds is not None
+    data = check_rows(
+        parts, own_kinds, is_discrete, weights, bounds, [resolution, None], validation
+    )
+    plan = make_plan(data, own_kinds, Aim(is_discrete, smooth, effort))
+    return make_ensemble(fit_chains(key, data, plan, progress), data.centrings, names[0], names[1])

@@ -1,0 +1,183 @@
+"""What `fit` returns: chains, with the centring and the names that a caller's rows go through."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde._chains import drawing, scoring, weighing
+from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.weighing import Cells
+from jaxrfde._core.arrays import seed_of
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.checks import AnyArray, is_traced
+from jaxrfde._core.model import Model
+from jaxrfde._core.names import Names, check_same_index, in_order
+from jaxrfde._core.programs import dispatch
+from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._core.threads import on_cpu
+
+
+@saved_as(
+    "chains",
+    centring="_centring",
+    given="_given",
+    members="_chains",
+    given_names="_given_names",
+    schema="_schema",
+)
+@pytree
+class Ensemble(Model):
+    """The mean of a few chains, each of which models the columns one by one. Made by `fit`."""
+
+    _centring: Centring
+    _given: Centring | None
+    _chains: Chains
+    _given_names: Names | None = static(default=None)
+    _schema: str | None = static(default=None)  # JSON, which only `tables` reads
+
+    @property
+    def given_columns(self) -> Names | None:
+        """Their names, if it was fitted with a data frame as `given`, or with a target."""
+        return self._given_names
+
+    @property
+    def is_discrete(self) -> bool:
+        # A step below 1 is only rounding. Traced heads are judged by their kinds alone.
+        heads = [block.heads for block in self._chains.modelled]
+        if is_traced(heads):
+            return self._chains.has_gaps
+        has_points = lambda head: np.isfinite(np.asarray(head.spikes)[np.equal(head.step, 0)]).any()
+        return any(
+            not h.is_number or np.max(np.asarray(h.step)) >= 1 or has_points(h) for h in heads
+        )
+
+    @property
+    def _bounds(self) -> tuple[Array, Array]:
+        chains = self._chains
+        bounds = jnp.full((chains.targets, 2), np.array([-np.inf, np.inf]), chains.unseen.dtype)
+        for block in chains.modelled:
+            if block.heads.is_number:
+                bounds = bounds.at[block.columns].set(block.heads.bounds)
+        return bounds[:, 0], bounds[:, 1]
+
+    def _facts(self) -> dict[str, Any]:
+        given = {} if self._given is None else {"given": self._given.d}
+        return {"members": self._chains.members} | given
+
+    def _anonymous(self) -> Self:
+        return dataclasses.replace(self, _names=None, _given_names=None, _schema=None)
+
+    def _after_loading(self) -> Self:
+        names = self._given_names and tuple(self._given_names)
+        return dataclasses.replace(self, _given_names=names)
+
+    def _batch_size(self, n: int) -> int:
+        return n  # its stages pad their own rows
+
+    def _log_prob(self, x: Any) -> Array:
+        """`x` holds any given columns too."""
+        return on_rows(scoring.log_prob, self._chains, x)
+
+    def _sample(self, key: Array, n: int, given: Any = None) -> AnyArray:
+        return dispatch(drawing.sample, key, self._chains, given, n=n)
+
+    def _cdf(self, x: Any, given: Any) -> Any:
+        shape, rows = self._join(x, given)
+        return on_rows(scoring.cdf, self._chains, rows).reshape(shape)
+
+    def _quantiles(self, levels: Any, given: Any) -> Any:
+        (shape, rows), size = self._join(None, given), 2**16 // len(levels)
+        values = on_rows(scoring.quantiles, self._chains, rows, levels, size=size)
+        return values.reshape(*shape, len(levels))
+
+    def _draw_hidden(self, key: Array, x: Any, observed: Any, steps: int) -> Any:
+        rows, particles = self._join(x, None)[1], -(-steps // self._chains.members)
+        cells, size = dispatch(_cells, key, rows, observed), 2**16 // particles
+        return on_rows(_draw_hidden, self._chains, cells, size=size, particles=particles)
+
+    def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
+        if self._given is None:
+            return super()._check_given(given)
+        if given is None:
+            raise ValueError("the model was fitted with given, so it needs given here too")
+        given = self._given.check_shape("given", in_order("given", given, self._given_names))
+        return given, self._given.batch_shape(given)
+
+    def _log_prob_given(self, x: Any, given: Any) -> Array:
+        shape, rows = self._join(x, given)
+        return jax.device_put(self._log_prob(rows).reshape(shape))
+
+    def _sample_given(self, key: Array, shape: tuple[int, ...], given: Any) -> Array:
+        (batch, rows), d = self._join(None, given), self._centring.d
+        given = (np if isinstance(rows, np.ndarray) else jnp).tile(
+            rows[:, d:], (math.prod(shape), 1)
+        )
+        drawn = self._sample(key, len(given), given) if len(given) else rows[:0, :d]
+        return jax.device_put(self._centring.restore(drawn).reshape(shape + batch + self.row_shape))
+
+    def _join(self, x: Any, given: Any) -> tuple[tuple[int, ...], Any]:
+        """The shape to which they broadcast, and centred rows of both. No `x` means gaps."""
+        check_same_index("x", x, "given", given)
+        given = self._check_given(given)[0]
+        x = np.full(self.row_shape, np.nan, self._chains.unseen.dtype) if x is None else x
+        parts = [(self._centring, self._admit("x", x))]
+        if self._given is not None:
+            parts.append((self._given, self._given.admit("given", given)))
+        shapes = [centring.batch_shape(rows.values) for centring, rows in parts]
+        try:
+            shape = np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise ValueError(
+                f"x has {shapes[0]} rows and given has {shapes[1]}, which don't broadcast"
+            ) from None
+        is_host = on_cpu(self, parts)
+        numpy, centre = (np, Centring.centre_on_host) if is_host else (jnp, Centring.centre)
+        tables = [
+            numpy.broadcast_to(centre(own, rows).reshape(*batch, own.d), (*shape, own.d))
+            for (own, rows), batch in zip(parts, shapes, strict=True)
+        ]
+        return shape, numpy.concatenate(tables, -1).reshape(-1, sum(own.d for own, _ in parts))
+
+
+def make_ensemble(
+    chains: Chains,
+    centrings: Sequence[Centring],
+    names: Names | None,
+    given_names: Names | None,
+    schema: str | None = None,
+) -> Ensemble:
+    centrings = centrings if is_traced(chains) else jax.device_put(centrings)
+    given = centrings[1] if centrings[1:] else None
+    return Ensemble(centrings[0], given, chains, given_names, schema, _names=names)
+
+
+class Opened(NamedTuple):
+    """A concrete model's parts, for the floors that ask it about float64 rows."""
+
+    chains: Chains
+    offsets: np.ndarray  # of all the columns
+    schema: str | None
+
+    def centre(self, x: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return (x - self.offsets).astype(self.chains.unseen.dtype)
+
+
+def opened(model: Ensemble) -> Opened:
+    centrings = filter(None, (model._centring, model._given))
+    offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in centrings])
+    return Opened(model._chains, offsets, model._schema)
+
+
+def _cells(key: Array, rows: Array, observed: Array) -> Cells:
+    return Cells(rows, ~observed, observed, weighing.row_seeds(seed_of(key), rows))
+
+
+def _draw_hidden(chains: Chains, cells: Cells, *, particles: int) -> Array:
+    return weighing.pick_one(*weighing.posterior(chains, cells, particles=particles), cells.seeds)

@@ -1,0 +1,176 @@
+"""All that a fit works out before it trains. It is done once, in NumPy, so nothing is compiled."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxrfde._chains.chains import Block, features_of
+from jaxrfde._chains.kinds import INTEGER, TIME
+from jaxrfde._chains.observations import Observations, observe_rows
+from jaxrfde._chains.plan import Plan, input_specs, padded_rows
+from jaxrfde._conditional import choosing
+from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
+from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs
+from jaxrfde._conditional.labels import fit_labels
+from jaxrfde._conditional.regression import regress
+from jaxrfde._conditional.survey import Known, fit_numbers
+from jaxrfde._conditional.task import Start
+from jaxrfde._conditional.trends import fit_trend
+from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import stacked
+from jaxrfde._data.folds import hold_out
+from jaxrfde._data.thinning import thin
+
+_SAMPLE_ROWS = 4096
+
+
+class Prepared(NamedTuple):
+    rows: Observations
+    x: Any  # (d, n), with lone extremes pulled in
+    features: Any
+    orders: Any
+    blocks: list[Block]  # for each of the plan's groups, with heads alone
+    starts: list[Start | None]  # for each, by members and columns
+
+
+def member_weights(rows: Observations, member: Any, plan: Plan) -> tuple[Any, Any]:
+    """To train on and to stop on. Each member holds out other rows."""
+    turn = member.astype(np.float32) / (plan.members + 1)
+    return hold_out(rows.weights, rows.folds, turn, rows.is_held, rows.least_share)
+
+
+def discrete_columns(plan: Plan) -> np.ndarray:
+    """Which of them keep to their steps."""
+    is_smooth = [
+        plan.is_smooth and kind != INTEGER and not isinstance(kind, int) for kind in plan.kinds
+    ]
+    return plan.is_discrete & ~np.array(is_smooth)
+
+
+def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
+    """`data` is a `FitRows`, in NumPy."""
+    if not data.is_valid:  # the model will answer NaN, so any rows will do
+        data = jax.tree.map(np.ones_like, data)
+    rows = _observe(seed, data, plan)
+    weights = rows.weights if rows.is_held is None else rows.weights * ~rows.is_held
+    heads = [_fit_head(j, rows, weights, data, plan) for j in range(len(plan.kinds))]
+    blocks = [
+        Block(xp.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
+        for own in plan.groups
+    ]
+    x = np.stack(
+        [
+            head.pull_in(own) if head.is_number else own
+            for head, own in zip(heads, rows.x, strict=True)
+        ]
+    )
+    table = _Table(plan, heads, x, features_of(blocks, x), rows, weights, data)
+
+    rng = np.random.default_rng(int(seed))
+    pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
+    orders = np.array([own[::step] for own in pairs for step in (1, -1)][: plan.members], np.int32)
+    starts = [table.starts(np.int32(m), order) for m, order in enumerate(orders)]  # pyright: ignore[reportArgumentType]
+    of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
+    by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
+    return Prepared(rows, x, table.features, orders, blocks, by_groups)
+
+
+def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
+    if (held := data.validation) is not None:
+        held = [pad_to(own, padded_rows(len(held))) for own in (held, np.ones_like(held[:, 0]))]
+    is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
+    spreads, rows = np.where(is_spread, data.steps, 0), (data.x, data.weights, data.owners)
+    return observe_rows(seed, rows, held, spreads, data.bounds, plan.rows)
+
+
+def _fit_head(j: int, rows: Any, weights: np.ndarray, data: Any, plan: Plan) -> Any:
+    kind, is_discrete, zero = plan.kinds[j], discrete_columns(plan)[j], rows.x.dtype.type(0)
+    if isinstance(kind, int):
+        return fit_labels(rows.x[j], weights, kind, data.has_pool[j])
+    known = Known(
+        step=data.steps[j] if is_discrete else zero,
+        spread=pick(rows.spreads, j),
+        bounds=data.bounds[j],
+        zero=-data.offsets[:, j].sum(),
+        is_discrete=is_discrete,
+        is_smooth=plan.is_smooth & ~is_discrete,
+        clock=pick(data.clocks, plan.kinds[:j].count(TIME)) if kind == TIME else None,
+        min_count=data.min_count,
+    )
+    return fit_numbers(rows.x[j], weights, rows.holders, known)
+
+
+@dataclasses.dataclass
+class _Table:
+    """What the members' conditionals share."""
+
+    plan: Plan
+    heads: list[Any]
+    x: np.ndarray
+    features: np.ndarray
+    rows: Any
+    weights: np.ndarray  # without the caller's validation rows
+    data: Any
+
+    def __post_init__(self) -> None:
+        picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
+        some, specs = self.features[:, picked], input_specs(self.plan.kinds)
+        candidates = [fit_inputs(j, own, some, shares) for j, own in enumerate(specs)]
+        self.inputs = jax.tree.map(lambda *own: np.concatenate(own), *candidates)
+        self.edges = np.array([getattr(own, "edges", [0, 0]) for own in self.heads], self.x.dtype)
+        picked, self.shares = _sample(self.weights, _SAMPLE_ROWS)
+        self.some_features = self.features[:, picked]
+
+        is_bounded = np.array([head.is_number and not head.is_smooth for head in self.heads])
+        is_true = is_bounded[:, None] & (self.x == self.rows.x)  # not pulled in
+        values = np.where(is_true, self.features[VALUE::FEATURES][: len(self.x)], np.nan)
+        values, offsets = values[:, self.rows.weights > 0], self.data.offsets
+        self.neighbours = [
+            choosing.find_neighbours(values, j, (offsets - offsets[:, [j]]).sum(0), head.step)
+            if is_bounded[j]
+            else [[], []]
+            for j, head in enumerate(self.heads[: self.plan.targets])
+        ]
+
+    def starts(self, member: Any, order: np.ndarray) -> list[Start]:
+        """For each modelled column."""
+        picked, shares = _sample(member_weights(self.rows, member, self.plan)[0], _SAMPLE_ROWS)
+        some, places = self.features[:, picked], np.full(len(self.heads), -1)
+        places[order] = np.arange(len(order))
+        parts = (slice(k, k + 1024) for k in range(0, len(self.inputs.gain), 1024))
+        values = (pick(self.inputs, part).read(some) for part in parts)
+        evidence = choosing.evidence(values, some[RANK::FEATURES][: len(order)], shares)
+        return [
+            self._start(j, evidence[j], places < places[j], picked, some, shares)
+            for j in range(len(order))
+        ]
+
+    def _start(
+        self, j: int, evidence: Any, is_known: Any, picked: Any, features: Any, shares: Any
+    ) -> Start:
+        head, dtype = self.heads[j], self.x.dtype
+        inputs = choosing.best_inputs(self.inputs, evidence, is_known, self.plan.sizes.inputs)
+        tree_inputs, tree_odds = choosing.best_tree_inputs(self.inputs, evidence, is_known)
+        values, trend = with_own_inputs(inputs.read(features)), None
+        slopes, spread = np.zeros((2, len(values)), dtype), np.ones(2, dtype)
+        corrections: Any = np.zeros((2, len(picked)), dtype)
+        if head.is_number:
+            targets, weights = head.regression_targets(self.x[j, picked], shares)
+            slopes, spread, left_out = regress(values, targets, weights)
+            corrections = (left_out - slopes @ values) * (weights > 0)
+            trend = fit_trend(inputs, self.some_features, self.edges, j, self.shares)
+        bounds = choosing.nearest_inequalities(self.neighbours[j], is_known, dtype)
+        parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend)  # pyright: ignore[reportArgumentType]
+        variance = 2 + (values**2 @ shares).sum() / shares.sum()
+        again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
+        return Start(parents, picked[again], corrections[:, again], variance, tree_odds)
+
+
+def _sample(weights: Any, most: int) -> tuple[Any, Any]:
+    """`thin`, without padding. If all the rows are held out, any one stands for them."""
+    picked, shares = thin(weights, most)
+    is_real = shares > 0
+    return (picked[is_real], shares[is_real]) if is_real.any() else (picked[:1], shares[:1] + 1)

@@ -1,0 +1,104 @@
+"""What a kind of column must provide. Rows lie along the last axis throughout.
+
+A head lays its column's values in order along [0, 1], each taking as much room as its probability.
+Gaps stay outside that: the first of a network's outputs is the log odds of a gap.
+"""
+
+import abc
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxrfde._core.modes import xp
+
+NEVER = -1e4  # the log odds of what training never showed
+TINY = 1e-30
+
+
+class Features(NamedTuple):
+    """A column as other columns see it. Each is NaN where it doesn't apply."""
+
+    code: Array  # of the label or the spike, or else GAP or PLAIN
+    score: Array  # about standard normal
+    rank: Array  # about uniform on [0, 1]
+    value: Array
+
+
+GAP, PLAIN = -1, -2
+
+
+class Drift(NamedTuple):
+    """What follows for a number when the columns that it reads leave their range."""
+
+    shift: Array  # in its own units
+    distance: Array  # beyond the ranges, in their lengths
+    spread: Array  # of the line that gives the shift
+
+
+class Context(NamedTuple):
+    """What a number's head is told besides a network's outputs."""
+
+    prediction: Array  # (2, n), on both of its scales
+    spread: Array  # (2,), around that
+    floor: Array  # (n,), from the columns that it never passes
+    ceiling: Array
+    drift: Drift | None
+
+
+class Place(NamedTuple):
+    """The part of [0, 1] that a value takes, and what it adds to a row's log density."""
+
+    start: Array
+    width: Array
+    log_density: Array
+
+
+class Head(abc.ABC):
+    """Outputs are `(networks, outputs, n)`. All but `features` concern values that aren't gaps."""
+
+    is_number: ClassVar[bool]
+    prior: Array  # added to a network's outputs
+
+    @abc.abstractmethod
+    def features(self, x: Array) -> Features: ...
+
+    @abc.abstractmethod
+    def targets(self, x: Array, context: Context, weights: Array) -> Array:
+        """All that `log_likelihood` needs to know of training rows, as `(fields, n)`."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def log_likelihood(outputs: Array, targets: Array, spread: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def place(self, outputs: Array, context: Context, x: Array) -> Place: ...
+
+    @abc.abstractmethod
+    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
+        """Where the places of all the values up to `x` end."""
+
+    @abc.abstractmethod
+    def quantile(self, outputs: Array, context: Context, u: Array) -> Array:
+        """The value whose place holds `u`."""
+
+    @abc.abstractmethod
+    def log_marginal(self, x: Array) -> Array:
+        """Roughly the log density of the column alone, in the units of `place`."""
+
+    @abc.abstractmethod
+    def log_broad(self, x: Array) -> Array:
+        """A density that leaves nothing out. It is -inf only outside the caller's bounds."""
+
+
+def log_odds(count: np.ndarray, total: np.ndarray) -> np.ndarray:
+    return np.where(count > 0, np.log(np.maximum(count, TINY) / np.maximum(total, TINY)), NEVER)
+
+
+def gap_odds(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return log_odds(weights.sum(where=np.isnan(x)), weights.sum(where=~np.isnan(x)))
+
+
+def log_gap_or_not(outputs: Array, is_gap: Array | bool) -> Array:
+    odds = outputs[:, 0].mean(0)
+    return -xp.logaddexp(0, xp.where(is_gap, -odds, odds))

@@ -1,0 +1,89 @@
+"""What a network or a tree reads: simple functions of other columns' features."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde._conditional.head import GAP, TINY, Features
+from jaxrfde._core.arrays import take
+from jaxrfde._core.modes import xp
+from jaxrfde._core.pytree import pytree, saved_as
+
+FEATURES = len(Features._fields)
+CODE, SCORE, RANK, VALUE = range(FEATURES)
+EQUALS, LINE, RAMP, WAVE = range(4)
+OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
+
+
+@saved_as(
+    "inputs", source="source", form="form", shift="shift", rate="rate", mean="mean", gain="gain"
+)
+@pytree
+class Inputs:
+    """Each array has an entry for every input. An input is 0 where its feature is NaN."""
+
+    source: Array  # FEATURES · column + feature
+    form: Array
+    shift: Array
+    rate: Array
+    mean: Array
+    gain: Array
+
+    @property
+    def column(self) -> Array:
+        return self.source // FEATURES
+
+    def read(self, features: Any) -> Any:
+        """`(FEATURES · d, n)` to `(inputs, n)`."""
+        own, feature = jax.tree.map(lambda a: a[:, None], self), take(features, self.source)
+        t = (xp.where(xp.isnan(feature), 0, feature) - own.shift) * own.rate
+        t, forms = xp.clip(t, -1e30, 1e30), (EQUALS, LINE, RAMP, WAVE)
+        # Sums of products, since XLA doesn't vectorise a choice that is made for each input.
+        equals, line, ramp, wave = ((own.form == form) * own.gain for form in forms)
+        phase = 2 * (t - xp.floor(t)) - 1
+        value = line * xp.clip(t, -8, 8) + ramp * xp.clip(t, 0, 1) + xp.where(t == 0, equals, 0)
+        value += wave * 4 * phase * (1 - abs(phase)) - own.mean * own.gain
+        return xp.where(xp.isnan(feature), 0, value)
+
+    def pick(self, indices: Any, gain: Any) -> "Inputs":
+        some = jax.tree.map(lambda a: a[indices], self)
+        return dataclasses.replace(some, gain=(some.gain * gain).astype(some.gain.dtype))
+
+
+class Spec(NamedTuple):
+    feature: int
+    form: int
+    shift: float = 0.0
+    rate: float = 1.0
+    gain: float = 1.0
+
+
+def label_inputs(count: int) -> list[Spec]:
+    return [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, count)]
+
+
+def number_inputs(ramps: int, is_time: bool) -> list[Spec]:
+    """A time is in days, and also shows the hour, the weekday and the season."""
+    lines = [Spec(SCORE, LINE), Spec(RANK, RAMP, gain=3.0)]
+    steps = [Spec(RANK, RAMP, k / ramps, ramps, gain=1.5) for k in range(ramps)]
+    tails = [Spec(SCORE, RAMP, sign * 1.5, sign / 2, gain=2.0) for sign in (-1, 1) if ramps]
+    periods = (1, 7, 3.5, 365.25) if is_time else ()
+    waves = [
+        Spec(VALUE, WAVE, shift * period, 1 / period) for period in periods for shift in (0, 0.25)
+    ]
+    return lines + steps + tails + waves + label_inputs(0)
+
+
+def fit_inputs(j: int, specs: list[Spec], features: np.ndarray, weights: np.ndarray) -> Inputs:
+    """Column j's, in NumPy. They average 0, and one that never varies is silenced."""
+    feature, form, shift, rate, gain = np.array(specs, features.dtype).T
+    source = (FEATURES * j + feature).astype(np.int32)
+    inputs: Any = Inputs(source, form.astype(np.int32), shift, rate, 0 * gain, gain**0)
+    values, shares = inputs.read(features), weights * ~np.isnan(features[source])
+    mean = (values * shares).sum(1) / np.maximum(shares.sum(1), TINY)
+    least = values.min(1, where=shares > 0, initial=np.inf)
+    varies = values.max(1, where=shares > 0, initial=-np.inf) > least
+    return dataclasses.replace(inputs, mean=mean, gain=gain * varies)

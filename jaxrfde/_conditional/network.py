@@ -1,0 +1,47 @@
+"""A small residual network, held as one `(blocks, width, width)` array, as the optimiser wants.
+
+The blocks are as many as the inputs fill, two hidden layers, and as many as the outputs fill. The
+first input and the first unit of each layer are always 1, and stand in for biases.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrfde._core.arrays import clamp, uniform
+from jaxrfde._core.modes import xp
+
+_HIDDEN_LAYERS = 2
+_LIMIT = 30.0  # of the outputs that set a head, so that their exponentials are finite
+
+
+def random_network(seed: Array, inputs: int, outputs: int, width: int, variance: Array) -> Array:
+    """One whose outputs are all 0. `variance` is the sum of the inputs'."""
+    first = -(-inputs // width)
+    shape = first + _HIDDEN_LAYERS + -(-outputs // width), width, width
+    draws = uniform(seed, xp.arange(math.prod(shape)).reshape(shape), variance.dtype)
+    block = np.arange(shape[0])[:, None, None] - first
+    fan_in = xp.where(block < 0, variance, width)
+    return (2 * draws - 1) * xp.sqrt(3 / fan_in) * (block < _HIDDEN_LAYERS)
+
+
+def run(network: Array, inputs: Array, outputs: int, precision: str | None = "highest") -> Array:
+    """`(inputs, n)` to `(outputs, n)`."""
+    dot, width = lambda a, b: jnp.matmul(a, b, precision=precision), network.shape[-1]
+    first, bias = -(-len(inputs) // width), np.eye(width, 1, dtype=inputs.dtype)
+    h = dot(network[:first].reshape(-1, width)[: len(inputs)].T, inputs)
+    h = bias + (1 - bias) * activation(h)
+    for matrix in network[first : first + _HIDDEN_LAYERS]:
+        h += (1 - bias) * activation(dot(matrix, h))
+    return dot(network[first + _HIDDEN_LAYERS :].reshape(-1, width)[:outputs], h)
+
+
+def for_head(outputs: Array, prior: Array) -> Array:
+    return clamp(outputs, -_LIMIT, _LIMIT) + prior[:, None]
+
+
+def activation(x: Array) -> Array:
+    """Shaped like SiLU, with no exponential."""
+    return 0.5 * x * (1 + x * lax.rsqrt(1 + x * x))

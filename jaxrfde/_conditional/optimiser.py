@@ -1,0 +1,131 @@
+"""Trains one network, in stretches, and keeps the best that held-out rows see along the way."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrfde._conditional import network
+from jaxrfde._conditional.batches import BATCH, Batches
+from jaxrfde._core.arrays import select, take
+from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import program, repeat
+
+_CHECKS = 10
+_PATIENCE = 4  # checks
+_MARGIN = 1.5  # nats in all, by which a network must beat the start; of many, one will be lucky
+_MOMENTUM, _LONGEST_GRADIENT = 0.9, 2.0
+
+
+class Objective(NamedTuple):
+    """Static. An example has a network's inputs, and then its targets."""
+
+    loss: Callable[[Array, Array, Any], Array]  # of each row, from outputs, targets and constants
+    inputs: int
+    outputs: int
+
+
+class Schedule(NamedTuple):
+    seed: Array  # of the order of the batches
+    steps: Array
+    learning_rate: Array
+    weight_decay: Array
+
+
+class Candidate(NamedTuple):
+    network: Array
+    loss: Array
+    check: Array
+
+
+class _State(NamedTuple):
+    network: Array
+    momentum: Array
+    average: Array  # of recent networks
+
+
+def train(
+    objective: Objective,
+    examples: Array,
+    constants: Any,
+    batches: Batches,
+    start: Array,
+    schedule: Schedule,
+) -> Candidate:
+    """Check 0 judges the start, which stands if no rows are held out."""
+
+    def advance(old: tuple[Array, _State, Candidate]) -> tuple[Array, _State, Candidate]:
+        check, state, best = old
+        ends = xp.maximum(check + np.array([-1, 0], np.int32), 0) * schedule.steps // _CHECKS
+        arrays = state, examples, constants, batches, schedule, ends
+        state, loss = _train_and_judge(*arrays, objective=objective)
+        new = Candidate(state.average, loss + xp.where(check > 0, margin, 0), check)
+        return check + 1, state, select(new.loss < best.loss, new, best)
+
+    def goes_on(old: tuple[Array, _State, Candidate]) -> Array:
+        return old[0] <= xp.minimum(xp.maximum(old[2].check, 1) + _PATIENCE, _CHECKS)
+
+    margin, first = _MARGIN / batches.n_held, xp.zeros((), np.int32)
+    worst = Candidate(start, xp.full((), np.inf, start.dtype), first)
+    return repeat(goes_on, advance, (first, _State(start, 0 * start, start), worst))[2]
+
+
+@program("objective")
+def _train_and_judge(
+    state: _State,
+    examples: Array,
+    constants: Any,
+    batches: Batches,
+    schedule: Schedule,
+    ends: Array,
+    *,
+    objective: Objective,
+) -> tuple[_State, Array]:
+    """The held-out batches go through the training loop too, so that the loss compiles once."""
+
+    def mean_loss(weights: Array, rows: Array, shares: Array) -> Array:
+        inputs, targets = jnp.split(take(examples, rows).T, [objective.inputs])
+        outputs = network.run(weights, inputs, objective.outputs, precision=None)
+        return (objective.loss(outputs, targets, constants) * shares).sum()
+
+    def step(k: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
+        (state, total), trains, held = carry, k < ends[1], jnp.maximum(k - ends[1], 0)
+        training = (
+            state.network,
+            batches.rows(schedule.seed, k),
+            jnp.asarray(1 / BATCH, total.dtype),
+        )
+        batch = select(trains, training, (state.average, batches.held[held], batches.shares[held]))
+        loss, gradient = jax.value_and_grad(mean_loss)(*batch)
+        state = select(trains, _update(state, gradient, k, schedule), state)
+        return state, total + jnp.where(trains, 0, loss)
+
+    stop = ends[1] + (batches.shares[:, 0] > 0).sum(dtype=jnp.int32)
+    return lax.fori_loop(ends[0], stop, step, (state, jnp.zeros((), examples.dtype)))
+
+
+def _update(state: _State, gradient: Array, step: Array, schedule: Schedule) -> _State:
+    """Muon (Jordan and others, 2024), with a warm-up and then a linear decay."""
+    gradient = jnp.where(jnp.isfinite(gradient), gradient, 0)
+    gradient *= jnp.minimum(_LONGEST_GRADIENT * lax.rsqrt((gradient**2).sum()), 1)
+    momentum = gradient + _MOMENTUM * state.momentum
+    direction = _orthogonalise(gradient + _MOMENTUM * momentum)
+    step, steps = step.astype(gradient.dtype), schedule.steps.astype(gradient.dtype)
+    rate = schedule.learning_rate * jnp.minimum((step + 1) / 30, 1 - step / steps)
+    weights = state.network - rate * (direction + schedule.weight_decay * state.network)
+    average = state.average + jnp.minimum(30 / steps, 1) * (weights - state.average)
+    return _State(weights, momentum, average)
+
+
+def _orthogonalise(update: Array) -> Array:
+    """Newton–Schulz steps push every singular value towards 1."""
+
+    def improve(_: Array, m: Array) -> Array:
+        gram = m @ m.mT
+        return 3.4445 * m + (-4.775 * gram + 2.0315 * gram @ gram) @ m
+
+    unit = update * lax.rsqrt((update**2).sum((1, 2), keepdims=True) + 1e-20)
+    return 0.2 * update.shape[1] ** 0.5 * lax.fori_loop(0, 4, improve, unit)  # about Adam's size

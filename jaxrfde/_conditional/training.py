@@ -1,0 +1,113 @@
+"""Fits one column's conditional: any networks for its mean, its networks, and then its trees."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrfde._conditional import network, optimiser, trees
+from jaxrfde._conditional.batches import make_batches
+from jaxrfde._conditional.conditional import Conditional, Mean, with_own_inputs
+from jaxrfde._conditional.head import Context, Head, log_gap_or_not
+from jaxrfde._conditional.means import fit_mean
+from jaxrfde._conditional.optimiser import Objective, Schedule
+from jaxrfde._conditional.splitting import Trees, no_trees
+from jaxrfde._conditional.task import Sizes, Task
+from jaxrfde._core.arrays import mix, put, unfused, uniform
+from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import each, program
+from jaxrfde._data.thinning import thin
+
+_DECAY_ROWS = 150.0  # weight decay is this over the number of rows
+_LEAST_DECAY = 0.03
+
+
+def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
+    parents, x, weights = task.start.parents, task.x, task.training + task.held_out
+    floor, ceiling = parents.inequalities.read(task.features)
+    zeros = xp.zeros((2, len(x)), x.dtype)
+    targets = head.targets(x, Context(zeros, parents.mean.spread, floor, ceiling, None), weights)
+    # No training row's prediction has seen its own value, or the density would learn to trust it.
+    corrections = put(zeros.copy(), (slice(None), task.start.rows), task.start.corrections)
+    if sizes.mean_folds and head.is_number:
+        # Held-out rows stay out of all its folds. Otherwise the density could recover a value from
+        # its neighbours' predictions, and they would not show that up.
+        mean, corrections = fit_mean(task, head, task.training, sizes)
+        parents = dataclasses.replace(parents, mean=mean)
+    arrays = (
+        parents.inputs,
+        Mean(parents.mean.slopes, parents.mean.spread),
+        task.features,
+        corrections,
+        xp.isnan(x),
+        targets,
+    )
+    examples, batches = _examples(*arrays), make_batches(task.training, task.held_out)
+    objective = Objective(_loss_of(type(head)), sizes.inputs, len(head.prior))
+    decay = xp.clip(_DECAY_ROWS / batches.n_training, _LEAST_DECAY, 0.3)
+
+    def train(i: Array) -> optimiser.Candidate:
+        seed, length = mix(task.seed, i), xp.asarray(sizes.lengths, x.dtype)[i]
+        steps = xp.maximum(task.steps * length, 1).astype(np.int32)
+        start = network.random_network(seed, *objective[1:], sizes.width, task.start.variance)
+        constants, schedule = (head.prior, parents.mean.spread), (task.learning_rate, decay)
+        return optimiser.train(
+            objective, examples, constants, batches, start, Schedule(seed, steps, *schedule)
+        )
+
+    tried = each(train, len(sizes.lengths), 512 * sizes.width**2)
+    networks = tried.network[xp.argsort(tried.loss, stable=True)[: sizes.networks]]
+    fitted = Conditional(parents, networks, None)
+    if sizes.layers:
+        fitted = dataclasses.replace(fitted, trees=_grow_trees(fitted, task, head, sizes))
+    if sizes.refits and head.is_number:
+        mean = dataclasses.replace(
+            fit_mean(task, head, weights, sizes)[0], spread=parents.mean.spread
+        )
+        fitted = dataclasses.replace(fitted, parents=dataclasses.replace(parents, mean=mean))
+    return fitted
+
+
+def rows_for_trees(seed: Array, training: Array, held_out: Array, most: int) -> tuple[Array, ...]:
+    """Their indices, and their weights to train on and to stop on."""
+    picked, weights = thin(training + held_out, most, uniform(seed, 0, training.dtype))
+    weights = weights / weights.mean(where=weights > 0)
+    return picked, weights * (training[picked] > 0), weights * (held_out[picked] > 0)
+
+
+def _grow_trees(fitted: Conditional, task: Task, head: Head, sizes: Sizes) -> Trees:
+    picked, *weights = rows_for_trees(task.seed, task.training, task.held_out, sizes.tree_rows)
+    x, law = task.x[picked], fitted.law(head, task.features.take(picked, 1))
+    place, weights = law.place(x), [own * ~xp.isnan(x) for own in weights]
+    data = task.seed, law.tree_inputs, task.start.tree_odds, weights[0]
+    empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, x)
+    return trees.grow(trees.grow_destructor, empty, xp.stack(place[:2]), data, weights[1])
+
+
+@program(is_light=True)
+def _examples(
+    inputs: Any, mean: Mean, features: Array, corrections: Array, is_gap: Array, targets: Array
+) -> Array:
+    """By rows, so that a batch touches little memory. A number's first targets are predictions."""
+    values = inputs.read(features)
+    prediction = mean.linear(values) + corrections
+    targets = targets if len(targets) == 1 else jnp.concatenate([prediction, targets[2:]])
+    return (
+        jnp.vstack(unfused([with_own_inputs(values, prediction), is_gap * 1.0, targets]))
+        .astype(values.dtype)
+        .T
+    )
+
+
+@functools.cache
+def _loss_of(kind: type[Head]) -> Callable[[Array, Array, Any], Array]:
+    def loss(outputs: Array, targets: Array, constants: Any) -> Array:
+        outputs, is_gap = network.for_head(outputs, constants[0])[None], targets[0] > 0
+        log_density = kind.log_likelihood(outputs, targets[1:], constants[1])
+        return -log_gap_or_not(outputs, is_gap) - jnp.where(is_gap, 0, log_density)
+
+    return loss

@@ -1,0 +1,77 @@
+"""Carries a number's distribution along a line, where the columns that it reads leave their range.
+
+Networks and trees never saw such values, and are shown the edge of the range instead. The
+distribution that they give there is then shifted by a linear regression, and widened with distance.
+"""
+
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jaxrfde._conditional.head import PLAIN, TINY
+from jaxrfde._conditional.inputs import CODE, FEATURES, LINE, OWN_INPUTS, RAMP, VALUE
+from jaxrfde._conditional.regression import regress
+from jaxrfde._core.arrays import take
+from jaxrfde._core.modes import xp
+from jaxrfde._core.pytree import pytree, saved_as
+
+_TERMS = 16
+_FARTHEST = 1e30
+
+
+@saved_as("trend", column="column", edges="edges", slope="slope", rate="rate", spread="spread")
+@pytree
+class Trend:
+    """A regression in the columns' own units, with an entry for each of its terms."""
+
+    column: Array
+    edges: Array  # (2, terms)
+    slope: Array
+    rate: Array  # of the distance; 0 for a column that doesn't matter
+    spread: Array  # of the residuals
+
+    def read(self, features: Array) -> list[Array]:
+        """The shift and the distance of a `Drift`."""
+        code, values = (take(features, FEATURES * self.column + k) for k in (CODE, VALUE))
+        values = xp.where(code == PLAIN, values, self.edges[0, :, None])
+        beyond = xp.clip(values - xp.clip(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
+        terms = self.slope[:, None] * beyond, self.rate[:, None] * abs(beyond)
+        return [xp.clip(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
+
+
+def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any) -> Trend:
+    """Column j on its strongest inputs, in NumPy: other numbers as they are, flags and seasons."""
+    chosen = np.flatnonzero((inputs.form != RAMP) & (inputs.gain != 0))[:_TERMS]
+    padded = lambda own: np.pad(own, (OWN_INPUTS, _TERMS - len(chosen)))
+    terms = inputs.pick(padded(chosen), is_term := padded(chosen >= 0))
+    is_line = (terms.form == LINE) & is_term
+
+    def within_edges(columns: np.ndarray) -> np.ndarray:
+        """NaN for a gap or a sentinel."""
+        values, (lo, hi) = features[FEATURES * columns + VALUE], edges[columns].T[..., None]
+        slack = (hi - lo) / 1000
+        return np.where((values >= lo - slack) & (values <= hi + slack), values, np.nan)
+
+    target = within_edges(np.array([j]))
+    weights = weights * ~np.isnan(target[0])
+    z = np.where(is_line[:, None], within_edges(terms.column), terms.read(features))
+    (z, units), (target, unit) = (_standardised(own, weights) for own in (z, target))
+    z[0] = 1
+    slopes, spreads, _ = regress(z, target, weights)
+    own_edges = edges[terms.column].T * is_line
+    lengths = np.maximum(own_edges[1] - own_edges[0], TINY)
+    slope, spread = np.nan_to_num(slopes[0] / units * unit) * is_line, spreads[0] * unit[0]
+    # An input's gain is 1 once it surely bears on this column, though perhaps not by a line.
+    matters = is_line & ((terms.gain > 0.99) | (abs(slope) * lengths > spread / 2))
+    return Trend(terms.column, own_edges, slope, matters / lengths, spread)
+
+
+def _standardised(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """And the unit of each of its rows. NaN becomes the mean."""
+    shares = weights * ~np.isnan(z)
+    shares /= np.maximum(shares.sum(1, keepdims=True), TINY)
+    z = np.where(shares > 0, z - np.nansum(z * shares, 1, keepdims=True), 0)
+    units = abs(z) @ (weights / np.maximum(weights.sum(), TINY))
+    units = np.where(units > 0, units, 1)
+    return z / units[:, None], units

@@ -1,0 +1,62 @@
+"""The step to which a column was recorded."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxrfde._core.arrays import select
+from jaxrfde._core.modes import xp
+
+_ROUND_STEPS = np.array([float(f"{m}e{k}") for k in range(-9, 10) for m in (1, 2, 2.5, 5)])
+_IS_DECIMAL = (np.arange(len(_ROUND_STEPS)) % 4 == 0) & (_ROUND_STEPS <= 1)
+_MANY_VALUES = 16  # distinct ones, which must agree on any other step
+_MOST_VALUES = 2**13
+
+
+class Lattice(NamedTuple):
+    """Recorded values are `(k + phase) · step` for whole k. A step of 0 means a continuum."""
+
+    step: Array
+    phase: Array
+
+    def position(self, x: Array) -> Array:
+        return x / (self.step + (self.step == 0)) - self.phase
+
+    def value(self, position: Array) -> Array:
+        return (position + self.phase) * self.step
+
+    def snap(self, x: Array) -> Array:
+        """To the nearest step."""
+        position = self.position(x)
+        is_resolved = (self.step > 0) & (abs(position) < 1 / np.finfo(x.dtype).eps)
+        return xp.where(is_resolved, self.value(xp.round(position)), x)
+
+    def outer_edges(self, lo: Array, hi: Array) -> tuple[Array, Array]:
+        """Of the steps whose values lie between these."""
+        first, last = xp.ceil(self.position(lo) - 0.02), xp.floor(self.position(hi) + 0.02)
+        return select(self.step > 0, (self.value(first - 0.5), self.value(last + 0.5)), (lo, hi))
+
+
+def lattice_of(x: Any, step: Any) -> Lattice:
+    """Of each NumPy column. Its phase is that of the value with the most digits to spare."""
+    nearest = np.take_along_axis(x, np.nan_to_num(abs(x), nan=np.inf).argmin(0, keepdims=True), 0)
+    position = np.nan_to_num(Lattice(step, 0 * step).position(nearest[0]))
+    return Lattice(step, np.round(position % 1 * 64) % 64 / 64 * (step > 0))
+
+
+def round_step(column: np.ndarray, is_integer: bool) -> float:
+    """The largest round number of which all the values are multiples, or 0. NaN is skipped.
+
+    Steps too fine for the column's dtype to confirm don't count.
+    """
+    values = np.unique(column[np.isfinite(column)])
+    values = abs(values[:: len(values) // _MOST_VALUES + 1])
+    with np.errstate(over="ignore", invalid="ignore"):
+        position = values / _ROUND_STEPS.astype(values.dtype)[:, None]
+        slack = 2 * np.finfo(values.dtype).eps * position
+        fits = (abs(position - np.round(position)) <= slack).all(1)
+    is_told = 2 * ((slack < 0.02) & (values > 0)).sum(1) >= (values > 0).sum()
+    is_allowed = _IS_DECIMAL | (len(values) > _MANY_VALUES)
+    is_allowed &= (_ROUND_STEPS % 1 == 0) | (not is_integer)
+    return float(np.where(fits & is_told & is_allowed, _ROUND_STEPS, int(is_integer)).max())

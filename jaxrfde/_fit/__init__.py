@@ -1,1 +1,0 @@
-"""`fit`: a mean of members, each a triangular destructor and then boosted trees."""

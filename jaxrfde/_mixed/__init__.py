@@ -1,1 +1,0 @@
-"""`fit` with kinds, given columns or a smooth density: chains of a conditional a column."""

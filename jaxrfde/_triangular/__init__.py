@@ -1,1 +1,0 @@
-"""The triangular destructor: a small network for each column, given the columns before it."""

@@ -1,0 +1,233 @@
+"""How a column of numbers or times becomes float64 numbers, and comes back."""
+
+import dataclasses
+import datetime
+import decimal
+import numbers
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME, Kind
+from jaxrfde.tables._columns.frames import Cells
+from jaxrfde.tables._columns.literals import from_json
+
+EXACT = 2**53  # the largest whole number that float64 can count to
+_MIDNIGHT = datetime.datetime(1970, 1, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Codec:
+    """Every field is JSON."""
+
+    literal: Any  # the column's name
+    dtype: Any
+    is_empty: bool = dataclasses.field(default=False, kw_only=True)  # it had only gaps
+
+    @property
+    def name(self) -> Hashable:
+        return from_json(self.literal)
+
+    def unrounded(self) -> Self:
+        """With a `decode` that keeps values between the steps."""
+        return self
+
+    def spelled_as(self, cells: Cells) -> Self:
+        """With a `decode` whose values are of the same sort as these, which are not all gaps."""
+        return self
+
+    def fault(self, problem: str) -> ValueError:
+        return ValueError(f"column {self.name!r} {problem}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Number(Codec):
+    kind: str
+    step: float
+    form: str  # of its cells: "native", "Decimal", "object" or "text"
+    room: list[float]  # what its dtype can hold
+    decimals: int | None  # that its dtype keeps, if it is one of decimals
+
+    @property
+    def core_kind(self) -> Kind:
+        return INTEGER if self.kind == INTEGER else NUMBER
+
+    def unrounded(self) -> Self:
+        return dataclasses.replace(self, step=0.0, decimals=None)
+
+    def spelled_as(self, cells: Cells) -> Self:
+        return dataclasses.replace(self, form=form_of(cells))
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        if cells.values.dtype.kind in "mM":
+            raise self.fault("holds times, but should hold numbers")
+        try:
+            x = np.array(cells.values, float)
+        except (TypeError, ValueError) as error:
+            raise self.fault(
+                f"should hold numbers ({error}); correct it, or change its kind"
+            ) from None
+        x[cells.is_gap] = np.nan
+        return x
+
+    def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        if self.step:
+            decimals = max(
+                0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent)
+            )
+            x = np.round(np.round(x / self.step) * self.step, decimals) + 0.0
+        x = x if self.decimals is None else x.round(self.decimals)
+        x = np.clip(x, self.room[0], self.room[1])
+        if self.form == "native":
+            return x
+        plain = int if self.kind == INTEGER else float
+        convert = {
+            "Decimal": lambda v: decimal.Decimal(repr(plain(v))),
+            "text": lambda v: str(plain(v)),
+            "object": plain,
+        }
+        return np.array(
+            [None if np.isnan(value) else convert[self.form](value) for value in x], object
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Time(Codec):
+    """In days since an origin that the table's times share, so that they can be compared."""
+
+    kind: ClassVar[str] = TIME
+
+    unit: str  # NumPy's dtype
+    origin: int  # in days since 1970
+    ticks: int  # of the unit, in a step
+    form: str  # of its cells: "native", "date", "datetime", "time", "timedelta" or "text"
+    is_zoned: bool
+    offset: int  # in seconds, from UTC, if all its cells had the same
+
+    @property
+    def zone(self) -> datetime.timezone:
+        """For objects and text, which have no dtype to name one."""
+        return datetime.timezone(datetime.timedelta(seconds=self.offset))
+
+    @property
+    def is_duration(self) -> bool:
+        return np.dtype(self.unit).kind == "m"
+
+    @property
+    def core_kind(self) -> Kind:
+        return NUMBER if self.is_duration else TIME
+
+    @property
+    def step(self) -> float:
+        return self.ticks / ticks_a_day(np.dtype(self.unit))
+
+    def unrounded(self) -> Self:
+        return dataclasses.replace(
+            self, ticks=max(1, ticks_a_day(np.dtype(self.unit)) // 86_400_000_000)
+        )
+
+    def spelled_as(self, cells: Cells) -> Self:
+        form = form_of(cells)
+        form = "native" if form == "date" and self.step < 1 else form
+        return dataclasses.replace(self, form=form, offset=common_offset(cells))
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        if cells.is_gap.all():
+            return np.full(len(cells.values), np.nan)
+        times, is_zoned = as_times(self, cells)
+        if times.dtype.kind != np.dtype(self.unit).kind:
+            raise self.fault(f"should hold {'durations' if self.is_duration else 'dates or times'}")
+        if is_zoned != self.is_zoned:
+            raise self.fault(
+                f"was fitted {'with' if self.is_zoned else 'without'} a time zone, "
+                "so its values must be too"
+            )
+        a_day = ticks_a_day(times.dtype)
+        days, rest = np.divmod(times.astype(np.int64), a_day)
+        return np.where(cells.is_gap, np.nan, (days - self.origin) + rest / a_day)
+
+    def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        steps = np.round(np.nan_to_num(x) / self.step).astype(np.int64)
+        times = (steps * self.ticks + self.origin * ticks_a_day(np.dtype(self.unit))).astype(
+            self.unit
+        )
+        times[np.isnan(x)] = "NaT"
+        if self.form == "native":
+            return times
+        cells = times.astype({"date": "M8[D]"}.get(self.form, f"{times.dtype.kind}8[us]")).tolist()
+        local = lambda t: (
+            t.replace(tzinfo=datetime.UTC).astimezone(self.zone) if self.is_zoned else t
+        )
+        convert = {
+            "time": lambda t: (_MIDNIGHT + min(t, datetime.timedelta(1 - self.step))).time(),
+            "datetime": local,
+            "text": lambda t: str(t.date() if self.step >= 1 and not self.is_zoned else local(t)),
+        }.get(self.form, lambda t: t)
+        return np.array([None if cell is None else convert(cell) for cell in cells], object)
+
+
+def ticks_a_day(dtype: np.dtype) -> int:
+    return int(np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(dtype)[0]))  # pyright: ignore[reportCallIssue, reportArgumentType]
+
+
+def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
+    """NumPy's times, from those or from Python's or from ISO text; and whether they had a zone."""
+    if cells.values.dtype.kind in "mM":
+        return cells.values, cells.local is not None
+    zones = set()
+
+    def convert(cell: Any) -> Any:
+        cell = datetime.datetime.fromisoformat(cell) if isinstance(cell, str) else cell
+        if isinstance(cell, datetime.time):
+            cell = datetime.datetime.combine(_MIDNIGHT, cell, None) - _MIDNIGHT
+        if isinstance(cell, datetime.timedelta | np.timedelta64):
+            return np.timedelta64(cell, "us")
+        if not isinstance(cell, datetime.date | np.datetime64):
+            raise TypeError(f"got {cell!r}")
+        zones.add(getattr(cell, "tzinfo", None) is not None)
+        if isinstance(cell, datetime.datetime) and cell.tzinfo:
+            cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+        return np.array(cell, "M8[us]")[()]
+
+    try:
+        known = np.array([convert(cell) for cell in cells.values[~cells.is_gap]])
+        if len(zones) > 1 or known.dtype.kind not in "mM":
+            raise ValueError("they are of different sorts")
+    except (TypeError, ValueError) as error:
+        raise codec.fault(f"should hold times ({error}); correct it, or change its kind") from None
+    times = np.full(len(cells.values), "NaT", known.dtype)
+    times[~cells.is_gap] = known
+    return times, True in zones
+
+
+def form_of(cells: Cells) -> str:
+    """What sort of object its cells are, or "native" if they are NumPy's own."""
+    forms = {
+        "text": str,
+        "Decimal": decimal.Decimal,
+        "datetime": datetime.datetime,
+        "date": datetime.date,
+        "time": datetime.time,
+        "timedelta": datetime.timedelta,
+        "object": numbers.Real,
+    }
+    example = cells.example if cells.values.dtype == object else None
+    return next((name for name, cls in forms.items() if isinstance(example, cls)), "native")
+
+
+def common_offset(cells: Cells) -> int:
+    """The seconds by which all these times lead UTC, or 0 if they differ."""
+    if cells.local is not None:
+        leads = np.unique((cells.local - cells.values)[~cells.is_gap])
+        return int(leads[0] / np.timedelta64(1, "s")) if len(leads) == 1 else 0
+    if form_of(cells) not in ("text", "datetime"):
+        return 0
+    parse = lambda cell: datetime.datetime.fromisoformat(cell) if isinstance(cell, str) else cell
+    offsets = {getattr(parse(cell), "utcoffset", lambda: None)() for cell in cells.known}
+    return int((offsets.pop() or datetime.timedelta()).total_seconds()) if len(offsets) == 1 else 0
+
+
+def one_cell(value: Any) -> Cells:
+    is_gap = value is None or (str(value) in ("<NA>", "NaT", "nan") and not isinstance(value, str))
+    return Cells(np.fromiter([None if is_gap else value], object), np.array([is_gap]))

@@ -1,0 +1,166 @@
+"""Reads a pandas, Polars or Arrow table as plain arrays, and makes tables like it."""
+
+import datetime
+import importlib
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from jaxrfde.tables._columns.dtypes import describe_dtype, fitting_dtype, make_column, room_in
+
+
+class Cells(NamedTuple):
+    values: np.ndarray
+    is_gap: np.ndarray
+    is_category: bool = False  # by its dtype
+    local: np.ndarray | None = None  # what a zoned time's own clocks showed
+
+    @property
+    def known(self) -> np.ndarray:
+        return self.values[~self.is_gap]
+
+    @property
+    def example(self) -> Any:
+        """A cell that is no gap, if there is one."""
+        return None if self.is_gap.all() else self.values[self.is_gap.argmin()]
+
+    def at(self, rows: Any) -> "Cells":
+        local = None if self.local is None else self.local[rows]
+        return Cells(self.values[rows], self.is_gap[rows], self.is_category, local)
+
+    def as_objects(self) -> np.ndarray:
+        values = self.values
+        if values.dtype.kind in "mM":
+            values = values.astype(f"{values.dtype.kind}8[us]")
+        return np.where(self.is_gap, np.array(None), values.astype(object))
+
+
+class Frame:
+    def __init__(self, native: Any, name: str = "frame") -> None:
+        is_arrow = nw.dependencies.is_pyarrow_table(native)
+        is_pandas = nw.dependencies.is_pandas_dataframe(native)
+        if not (is_arrow or is_pandas or nw.dependencies.is_polars_dataframe(native)):
+            advice = "collect a lazy frame first, and for an array use jaxrfde.fit"
+            raise TypeError(
+                f"{name} must be a pandas, Polars or Arrow table; "
+                f"got {type(native).__name__}: {advice}"
+            )
+        self.names: list[Hashable] = list(native.column_names if is_arrow else native.columns)
+        self._labels: dict[str, Hashable] = {}
+        for label in self.names:
+            if str(label) in self._labels:
+                raise ValueError(
+                    f"{name} has more than one column named {label!r}; rename or drop one"
+                )
+            self._labels[str(label)] = label
+        self.native: Any = native
+        self._name, self._frame = name, nw.from_native(self.native, eager_only=True)
+        self.library = self._frame.implementation.value
+
+    def __len__(self) -> int:
+        return len(self._frame)
+
+    def find(self, name: Hashable) -> Hashable:
+        """The frame's own label for a model's column."""
+        if str(name) not in self._labels:
+            raise ValueError(f"{self._name} has no column {name!r}, which the model was fitted on")
+        return self._labels[str(name)]
+
+    def cells(self, name: Hashable) -> Cells:
+        series = self._series(name)
+        dtype, is_gap = series.dtype, np.asarray(series.is_null().to_numpy(), bool)
+        if dtype.is_integer() or dtype.is_float():
+            values = np.asarray((series.fill_null(0) if is_gap.any() else series).to_numpy())
+            return Cells(values, is_gap | (values != values))
+        if isinstance(dtype, nw.Datetime | nw.Duration):
+            unit = f"{'M' if isinstance(dtype, nw.Datetime) else 'm'}8[{dtype.time_unit}]"
+            if not getattr(dtype, "time_zone", None):
+                return Cells(np.asarray(series.to_numpy(), unit), is_gap)
+            utc, local = (
+                np.asarray(own.dt.replace_time_zone(None).to_numpy(), unit)
+                for own in (series.dt.convert_time_zone("UTC"), series)
+            )
+            return Cells(utc, is_gap, False, local)
+        values = np.fromiter(series.to_list(), object, len(series))
+        values[is_gap] = None
+        return Cells(values, is_gap, isinstance(dtype, nw.Categorical | nw.Enum))
+
+    def dtype(self, name: Hashable, is_listed: Callable[[Any], bool] = lambda _: False) -> Any:
+        """As JSON. A categorical dtype lists only the labels that `is_listed` allows."""
+        return describe_dtype(self._series(name).to_native(), is_listed)
+
+    def room(self, name: Hashable) -> tuple[Any, Any]:
+        """The least and the greatest number that the column's dtype holds."""
+        return room_in(self._series(name).dtype)
+
+    def decimals(self, name: Hashable) -> int | None:
+        """The places that the column's dtype keeps, if it is one of decimals."""
+        return getattr(self._series(name).dtype, "scale", None)
+
+    def like(self, columns: dict[Hashable, Any]) -> Any:
+        """A frame of these native columns or arrays, with this one's index."""
+        made = make_frame(self.library, columns)
+        return made.set_axis(self.native.index) if self.library == "pandas" else made
+
+    def filled(self, fills: dict[Hashable, tuple[np.ndarray, np.ndarray, Any]]) -> Any:
+        """A copy, in which each of these columns has a plain array put in some rows.
+
+        Each also has a dtype, for when the column holds only gaps and its own won't do.
+        """
+        made = self.native.copy() if self.library == "pandas" else self.native
+        for name, fill in fills.items():
+            label, column = self.find(name), self._filled_column(name, *fill)
+            if self.library == "pandas":
+                made[label] = column.set_axis(made.index)
+            elif self.library == "polars":
+                made = made.with_columns(column.alias(label))
+            else:
+                place = self.names.index(label)
+                made = made.set_column(place, made.field(place).with_type(column.type), column)
+        return made
+
+    def _series(self, name: Hashable) -> Any:
+        label: Any = self.find(name)
+        column = self.native[label]
+        zone = getattr(getattr(column, "dtype", None), "tz", None)
+        if self.library != "pandas" or zone is None:
+            return self._frame.get_column(label)
+        # Narwhals knows a zone only by its name.
+        return nw.from_native(column.astype(describe_dtype(column)), series_only=True)
+
+    def _filled_column(
+        self, name: Hashable, rows: np.ndarray, values: np.ndarray, spare: Any
+    ) -> Any:
+        cells, dtype = self.cells(name), self.dtype(name, lambda _: True)
+        if cells.is_gap.all():
+            is_naive = cells.values.dtype.kind == "M" and cells.local is None
+            if fitting_dtype(self.library, values, dtype) is None or (is_naive and spare):
+                return make_column(self.library, values, spare)
+            merged = values
+        else:
+            merged = _merged(cells, values)
+            merged[rows] = values
+        column, old = make_column(self.library, merged, dtype), self.native[self.find(name)]
+        if self.library == "pandas" and describe_dtype(column) == dtype:
+            return column.astype(old.dtype)  # with the very zone, and not one of the same name
+        return column
+
+
+def make_frame(library: str, columns: dict[Hashable, Any]) -> Any:
+    module = importlib.import_module(library)
+    columns = {
+        name: make_column(library, own) if isinstance(own, np.ndarray) else own
+        for name, own in columns.items()
+    }
+    return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+
+
+def _merged(cells: Cells, values: np.ndarray) -> np.ndarray:
+    """A copy of the cells, in an array that can hold the values too."""
+    if values.dtype.kind == "M" and isinstance(cells.example, datetime.date):
+        return cells.values.astype(values.dtype)
+    if object in (values.dtype, cells.values.dtype):
+        return cells.as_objects()
+    return cells.values.astype(np.result_type(cells.values, values))

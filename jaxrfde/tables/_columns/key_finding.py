@@ -1,0 +1,180 @@
+"""Finds the columns that name a person or a thing, by their names and by their values."""
+
+import functools
+import numbers
+import re
+import uuid
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+
+from jaxrfde.tables._columns import vocabulary
+from jaxrfde.tables._columns.frames import Cells
+
+EMAIL = r"\s*[^@\s]+@[^@\s]+\s*"
+UUID = r"(?i:\{?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\}?)"
+_HOST = r"\d{1,3}(?:\.\d{1,3}){3}|(?i:[0-9a-f]{0,4}(?::[0-9a-f]{0,4}){5,7})"
+_ADDRESS = f"{EMAIL}|{UUID}|{_HOST}"
+_IBAN = r"[A-Z]{2}\d\d(?: ?[A-Z0-9]){11,30}"
+_SERIAL = rf"\+?(?:[ ()./-]*\d){{7,}}|(?i:[0-9a-f]{{16,}})|[A-Za-z]+[-_#]?\d{{4,}}|{_IBAN}"
+_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]+)[-/. ]\d\d|[A-Za-z]+ \d\d?, \d{4}"
+_VALUE = rf"(?:{_DATE})(?:\d\d)?(?:[ T,]+\d\d?:.*)?|\d\d?:\d\d.*|\W*[\d,]*\d[.,]\d+\W*"
+
+LONE_SHARE = 0.7  # of cells whose value is theirs alone, past which text is no label
+_MANY = 20  # distinct values, or repeats of them, from which a pattern is no accident
+_MOST_WORDS = 3  # in a name; longer text is a note
+_ROWS = 20_000  # that are looked at
+
+
+class _Column:
+    """What the search knows of one."""
+
+    def __init__(self, name: Hashable, cells: Cells) -> None:
+        self.words, self._whole = vocabulary.words_in(name), cells
+        self.cells = cells.at(slice(_ROWS))
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        return number_values(self.cells)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes[self.codes >= 0], minlength=1)
+
+    @property
+    def is_lone(self) -> bool:
+        return (self.counts == 1).sum() > LONE_SHARE * self.counts.sum()
+
+    @property
+    def is_varied(self) -> bool:
+        return len(self.counts) >= _MANY or self.is_lone
+
+    @functools.cached_property
+    def numbers(self) -> np.ndarray | None:
+        """The distinct ones of the whole column, if they are whole."""
+        found = whole_numbers(self._whole)
+        return None if found is None else np.unique(found)
+
+    @functools.cached_property
+    def texts(self) -> list[str]:
+        """Some of the distinct ones, if the column holds text."""
+        known = self.cells.values[self.codes >= 0]
+        if known.dtype != object or not any(isinstance(c, str | uuid.UUID | bytes) for c in known):
+            return []
+        some = list(dict.fromkeys(known))[:500]
+        return [cell.hex() if isinstance(cell, bytes) else str(cell).strip() for cell in some]
+
+    def mostly(self, pattern: str) -> bool:
+        return 2 * sum(bool(re.fullmatch(pattern, text)) for text in self.texts) > len(self.texts)
+
+
+def find_keys(columns: Mapping[Hashable, Cells], candidates: list[Hashable]) -> list[Hashable]:
+    """Of the candidates. The other columns are evidence."""
+    table = {name: _Column(name, cells) for name, cells in columns.items()}
+    others = lambda name: [column for other, column in table.items() if other != name]
+    return [name for name in candidates if _is_key(table[name], others(name))]
+
+
+def whole_numbers(cells: Cells) -> np.ndarray | None:
+    """The known cells, if there are some and all are whole numbers."""
+    known = cells.known
+    if known.dtype == object:
+        is_number = lambda own: issubclass(own, numbers.Number) and own is not bool
+        if not all(map(is_number, set(map(type, known)))):
+            return None
+    elif known.dtype.kind not in "iuf":
+        return None
+    if not len(known) or not np.isfinite(known.astype(float)).all() or (known % 1 != 0).any():
+        return None
+    return np.array(list(map(int, known)), object) if known.dtype == object else known
+
+
+def number_values(cells: Cells) -> np.ndarray:
+    """Equal cells get equal numbers from 0, and gaps and blanks get -1."""
+    codes = np.full(len(cells.values), -1)
+    if cells.values.dtype != object:
+        codes[~cells.is_gap] = np.unique(cells.known, return_inverse=True)[1]
+        return codes
+    is_blank = lambda cell: isinstance(cell, str) and not cell.strip()
+    places = {
+        cell: i for i, cell in enumerate(c for c in dict.fromkeys(cells.known) if not is_blank(c))
+    }
+    codes[~cells.is_gap] = [places.get(cell, -1) for cell in cells.known]
+    return codes
+
+
+def _is_key(column: _Column, others: list[_Column]) -> bool:
+    words, is_text = column.words, bool(column.texts)
+    if not is_text and (whole_numbers(column.cells) is None or column.numbers is None):
+        return False
+    if vocabulary.names_an_owner(words) or (is_text and column.mostly(_ADDRESS)):
+        return True
+    if vocabulary.names_a_category(words):
+        return column.is_lone and vocabulary.suggests_a_key(words)
+    if vocabulary.suggests_a_key(words):
+        return column.is_varied
+    if is_text:
+        return _is_text_key(column, others)
+    return not vocabulary.names_a_quantity(words) and _is_number_key(column, others)
+
+
+def _is_text_key(column: _Column, others: list[_Column]) -> bool:
+    if column.mostly(_VALUE) or vocabulary.names_a_note(column.words):
+        return False
+    is_name = lambda text: (
+        vocabulary.is_personal_name(text) and len(text.split()) <= _MOST_WORDS + 1
+    )
+    if column.is_varied and (
+        column.mostly(_SERIAL) or np.mean([*map(is_name, column.texts)]) > 0.3
+    ):
+        return True
+    if np.median([len(text.split()) for text in column.texts]) > _MOST_WORDS:
+        return False
+    return (column.is_lone and len(column.counts) >= _MANY) or _describes_owners(column, others)
+
+
+def _is_number_key(column: _Column, others: list[_Column]) -> bool:
+    values = np.asarray(column.numbers, float)
+    if len(values) < _MANY or values[0] < 0 or _are_times(values):
+        return False
+    digits = np.floor(np.log10(np.maximum(values, 1))) + 1
+    is_serial = np.mean(np.asarray(column.numbers) % 10 == 0) < 0.5 and np.median(digits) >= 7
+    is_counter = values[-1] - values[0] < 1.25 * len(values)
+    if is_serial and digits[0] == digits[-1] >= 8:
+        return True
+    if column.counts.max() == 1:
+        return is_counter and not any(_runs_along(column, other) for other in others)
+    return (is_serial or is_counter) and _describes_owners(column, others)
+
+
+def _are_times(values: np.ndarray) -> bool:
+    """Years, dates such as 20190314, or seconds, or smaller units, since 1970."""
+    first, last = (f"{value:.0f}" for value in values[[0, -1]])
+    if len(first) != len(last):
+        return False
+    is_stamp = len(first) in (10, 13, 16, 19) and last < "22"
+    is_dated = len(first) in (4, 6, 8, 10, 12, 14) and first >= "18" and last < "22"
+    return is_stamp or is_dated
+
+
+def _describes_owners(column: _Column, others: list[_Column]) -> bool:
+    """Whether its repeats agree in several other columns, one of which nearly tells them apart."""
+    if len(column.counts) < _MANY or column.counts.sum() - len(column.counts) < _MANY:
+        return False
+    rows = np.flatnonzero(column.codes >= 0)
+    first = rows[np.unique(column.codes[rows], return_index=True)[1]][column.codes[rows]]
+    sizes = [
+        len(other.counts)
+        for other in others
+        if len(other.counts) > 1 and np.mean(other.codes[rows] == other.codes[first]) > 0.99
+    ]
+    return len(sizes) >= 2 and 2 * max(sizes) > len(column.counts)
+
+
+def _runs_along(counter: _Column, other: _Column) -> bool:
+    """Whether neighbours by the counter are alike in the other column, as steps in time are."""
+    codes = other.codes[np.argsort(counter.codes)]
+    if len(other.counts) < 2 or (other.texts and other.is_lone):
+        return False
+    centred = codes - codes.mean()
+    return abs(centred[1:] @ centred[:-1]) > 3 * (centred @ centred) / len(codes) ** 0.5

@@ -1,0 +1,85 @@
+"""A key is never modelled or stored. This makes up values for it, which no real row has."""
+
+import dataclasses
+import itertools
+import re
+import uuid
+from typing import Any, ClassVar
+
+import numpy as np
+
+from jaxrfde.tables._columns.codecs import EXACT, Codec
+from jaxrfde.tables._columns.frames import Cells
+from jaxrfde.tables._columns.key_finding import EMAIL, UUID, whole_numbers
+
+KEY = "key"
+_ENOUGH_ROOM = 10**9
+
+
+@dataclasses.dataclass(frozen=True)
+class Key(Codec):
+    kind: ClassVar[str] = KEY
+
+    place: int  # among the columns of a sample
+    form: str  # of its cells: "number", "text", "email", "uuid", "UUID" or "bytes"
+    prefix: str  # of text; no real value starts with it
+    starts: list[list[int]]  # of numbers: each start from which so many are free, best first
+
+    def make_up(self, n: int, done: int = 0) -> np.ndarray:
+        """The n values after the first `done`."""
+        if self.form == "number":
+            start = next((start for start, room in self.starts if done + n <= room), None)
+            if start is None:
+                raise self.fault(f"has no room for {done + n} new keys")
+            return np.fromiter(range(start + done, start + done + n), object, n)
+        spell: Any = {
+            "text": lambda i: f"{self.prefix}{i}",
+            "email": lambda i: f"{self.prefix}{i}@example.invalid",
+            "uuid": lambda i: str(uuid.UUID(f"{self.prefix}{i:016x}")),
+            "UUID": lambda i: uuid.UUID(f"{self.prefix}{i:016x}"),
+            "bytes": lambda i: bytes.fromhex(f"{self.prefix}{i:016x}"),
+        }[self.form]
+        return np.fromiter(map(spell, range(done + 1, done + n + 1)), object, n)
+
+
+def fit_key(base: Codec, cells: Cells, place: int, room: tuple[Any, Any]) -> Key:
+    """`room` is what the column's dtype can hold."""
+    numbers, known = whole_numbers(cells), cells.known
+    if numbers is not None:
+        exact = 2 ** (np.finfo(known.dtype).nmant + 1) if known.dtype.kind == "f" else 2**63 - 1
+        room = (-exact, exact) if np.isinf(float(room[1])) else room
+        starts = _free_starts(list(map(int, np.unique(numbers))), int(room[0]), int(room[1]))
+        return Key(base.literal, base.dtype, place, "number", "", starts)
+    if known.dtype != object:
+        raise base.fault("can't be a key, which is text or a whole number; make its kind 'ignore'")
+    example, texts = (
+        cells.example,
+        {c.hex() if isinstance(c, bytes) else str(c) for c in set(known)},
+    )
+    is_mostly = lambda pattern: 2 * sum(bool(re.fullmatch(pattern, t)) for t in texts) > len(texts)
+    if isinstance(example, uuid.UUID | bytes) or is_mostly(UUID):
+        form = "uuid" if isinstance(example, str) else type(example).__name__
+        prefixes = (f"{k:08x}00008000" for k in itertools.count())
+    else:
+        form = "email" if is_mostly(EMAIL) else "text"
+        prefixes = (f"synthetic{k if k > 1 else ''}-" for k in itertools.count(1))
+    taken = {text.casefold().replace("-", "") for text in texts}
+    is_free = lambda prefix: not any(text.startswith(prefix.rstrip("-")) for text in taken)
+    return Key(base.literal, base.dtype, place, form, next(filter(is_free, prefixes)), [])
+
+
+def _free_starts(real: list[int], least: int, most: int) -> list[list[int]]:
+    """Powers of ten, and room in powers of two, so that neither gives a real key away."""
+
+    def room(start: int) -> int:
+        following = next((value for value in real if value >= start), None)
+        if following is None:
+            return most + 1 - start
+        return 2 ** (following - start).bit_length() // 2
+
+    above = 10 ** len(str(max(real[-1], 0)))
+    starts = [above, *(sign * 10**k for sign in (1, -1) for k in range(20))]
+    free = [[start, room(start)] for start in starts if least <= start <= most]
+    best = max(free, key=lambda own: min(own[1], _ENOUGH_ROOM))
+    # When its own dtype has too little room, the column is widened.
+    return [best, [above, EXACT - above]] if above < EXACT and most < EXACT else [best]

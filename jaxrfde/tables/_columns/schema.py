@@ -1,0 +1,133 @@
+"""A model's columns: their names, dtypes and codecs. It travels in the model, as JSON."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.model import Ensemble, Opened, opened
+from jaxrfde._core.checks import is_traced
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model
+from jaxrfde.tables._columns.codecs import Number, Time, one_cell
+from jaxrfde.tables._columns.dtypes import make_column, utc_dtype
+from jaxrfde.tables._columns.frames import Frame, make_frame
+from jaxrfde.tables._columns.keys import Key
+from jaxrfde.tables._columns.labels import Category
+
+T = TypeVar("T")
+AnyCodec = Category | Number | Time
+_CODECS = {"category": Category, "number": Number, "time": Time}
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    library: str
+    codecs: list[AnyCodec]  # as the model has them: the targets, and then the given columns
+    order: list[int]  # of those, in the frame
+    spikes: list[list[float]]  # of each, with every digit
+    orders: list[tuple[int, int, float]]  # a column, one that is never below it, and by how much
+    keys: list[Key]
+
+    def to_json(self) -> str:
+        tags = {cls: tag for tag, cls in _CODECS.items()}
+        codecs = [[tags[type(codec)], dataclasses.asdict(codec)] for codec in self.codecs]
+        return json.dumps(vars(self) | {"codecs": codecs, "keys": list(map(vars, self.keys))})
+
+    def index(self, name: Hashable) -> int:
+        names = [codec.name for codec in self.codecs]
+        for key in self.keys:
+            if str(key.name) == str(name):
+                raise key.fault("is a key, and so is not modelled")
+        if str(name) not in map(str, names):
+            raise ValueError(f"the model has no column {name!r}; it has {names}")
+        return list(map(str, names)).index(str(name))
+
+    def encode(
+        self, frame: Frame, skip: int | None = None, *, is_judged: bool = False
+    ) -> np.ndarray:
+        """Rows that are to be judged may have any labels. Others must mostly have known ones."""
+        x = np.full((len(frame), len(self.codecs)), np.nan)
+        for j, codec in enumerate(self.codecs):
+            if j != skip:
+                x[:, j] = codec.encode(cells := frame.cells(codec.name))
+                if isinstance(codec, Category) and not is_judged:
+                    codec.check_known(cells)
+        return x
+
+    def spelled_as(self, frame: Frame, x: np.ndarray) -> Self:
+        """With codecs whose values will suit the columns of the frame that has these codes."""
+        codecs = [
+            codec.spelled_as(frame.cells(codec.name)) if 0 < is_gap.sum() < len(x) else codec
+            for codec, is_gap in zip(self.codecs, np.isnan(x).T, strict=True)
+        ]
+        return dataclasses.replace(self, codecs=codecs)
+
+    def dtype_in(self, library: str, j: int) -> Any:
+        """Another library than the fitted one has its own choice, but zoned times stay zoned."""
+        codec = self.codecs[j]
+        if library == self.library:
+            return codec.dtype
+        is_zoned = isinstance(codec, Time) and codec.is_zoned and codec.form == "native"
+        return utc_dtype(library) if is_zoned else None
+
+    def in_order(self, modelled: list[T], of_key: Callable[[Key], T]) -> dict[Hashable, T]:
+        """An entry for each modelled column and each key, by name, in the frame's order."""
+        entries = [(self.codecs[j].name, modelled[j]) for j in self.order]
+        for key in self.keys:
+            entries.insert(key.place, (key.name, of_key(key)))
+        return dict(entries)
+
+    def frame(self, plain: list[np.ndarray]) -> Any:
+        """Of these modelled columns, and made-up keys."""
+        column = lambda codec, values: make_column(self.library, values, codec.dtype)
+        made_up = lambda key: column(key, key.make_up(len(plain[0])))
+        return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
+
+
+class TableModel(NamedTuple):
+    """The parts of a model that `tables.fit` made."""
+
+    chains: Chains
+    offsets: np.ndarray
+    schema: Schema
+
+    @property
+    def targets(self) -> list[AnyCodec]:
+        """The modelled columns."""
+        return self.schema.codecs[: self.chains.targets]
+
+    def centre(self, x: np.ndarray) -> np.ndarray:
+        return Opened(self.chains, self.offsets, None).centre(x)
+
+
+def is_table_model(model: Any) -> bool:
+    return isinstance(model, Ensemble) and opened(model).schema is not None
+
+
+def open_table(model: Any) -> TableModel:
+    check_model("model", model, Model)
+    if is_traced(model):
+        raise TypeError(
+            "frames can't be traced; under jit or vmap, "
+            "use tables.encode and jaxrfde's own functions"
+        )
+    if not is_table_model(model):
+        raise TypeError("model must come from jaxrfde.tables.fit; this one was fitted on an array")
+    chains, offsets, text = opened(model)
+    return TableModel(chains, offsets, _parse(text))
+
+
+@functools.lru_cache(maxsize=16)
+def _parse(text: str) -> Schema:
+    fields = json.loads(text)
+    codecs = [_CODECS[tag](**own) for tag, own in fields["codecs"]]
+    return Schema(**fields | {"codecs": codecs, "keys": [Key(**own) for own in fields["keys"]]})
+
+
+def encode_one(codec: AnyCodec, value: Any) -> float:
+    return float(codec.encode(one_cell(value))[0])

@@ -1,0 +1,57 @@
+"""Carries numbers between a frame's float64 and a model's centred, and often narrower, floats."""
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._rules.orders import keep_orders
+
+
+def host_rng(key: Array) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def find_spikes(model: TableModel, x: np.ndarray) -> list[list[float]]:
+    """Each column's spikes as the training rows have them."""
+    found = []
+    for j, (column, centred) in enumerate(zip(x.T, model.centre(x).T, strict=True)):
+        spikes = getattr(model.chains.head(j), "spikes", [])
+        values, counts = np.unique(column[np.isin(centred, spikes)], return_counts=True)
+        found.append(
+            values[np.argsort(-counts, kind="stable")][: np.isfinite(spikes).sum()].tolist()
+        )
+    return found
+
+
+def restore_cells(
+    model: TableModel,
+    centred: np.ndarray,
+    known: np.ndarray,
+    is_free: np.ndarray,
+    rng: np.random.Generator | None,
+) -> np.ndarray:
+    """The known rows, with their free cells restored from the model's."""
+    x = known.copy()
+    for j in np.flatnonzero(is_free.any(0)).tolist():
+        x[is_free[:, j], j] = restore(model, j, centred[is_free[:, j], j], rng)
+    return keep_orders(model, x, is_free)
+
+
+def restore(
+    model: TableModel, j: int, centred: np.ndarray, rng: np.random.Generator | None = None
+) -> np.ndarray:
+    """With `rng`, the digits that the model's floats lack are drawn uniformly."""
+    head, offset, schema = model.chains.head(j), model.offsets[j], model.schema
+    x = centred.astype(float) + offset
+    if not head.is_number:
+        return x
+    if rng is not None:
+        spacing, step = np.spacing(abs(centred)).astype(float), schema.codecs[j].step
+        noise = np.where(spacing > step / 2, spacing, 0) * rng.uniform(-0.5, 0.5, len(x))
+        moved = x + (np.round(noise / step) * step if step else noise)
+        lo, hi = np.asarray(head.caps, float)
+        x = np.where((centred > lo + spacing) & (centred < hi - spacing), moved, x)
+    for spike in reversed(schema.spikes[j]):
+        x[centred == centred.dtype.type(spike - offset)] = spike
+    return x

@@ -1,0 +1,1 @@
+"""Two frames, side by side."""

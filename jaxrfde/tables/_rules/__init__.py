@@ -1,0 +1,1 @@
+"""Relations between columns that every answer keeps."""
