@@ -9,7 +9,6 @@ import jaxrfde as rf
 from jaxrfde import layers
 from tests.marks import each
 
-pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 RECIPES = {
     "boosted_tree": (layers.boosted_tree(depth=3), 120),  # enough to reach its rotations
