@@ -73,7 +73,7 @@ def number_prior(gap: np.ndarray, body: np.ndarray, spikes: np.ndarray) -> np.nd
     return np.hstack([gap, shapes.ravel(), spikes])
 
 
-def parts_of(outputs: Array) -> tuple[Array, ...]:
+def parts_of(outputs: Any) -> tuple[Array, ...]:
     """The logistics' logits, centres and log scales, and the spikes' log odds."""
     shapes = outputs[:, 1:-SPIKES].reshape(len(outputs), *_SHAPES, -1)
     shapes = shapes[..., :-1, :] + _SHARED_GAIN.astype(outputs.dtype) * shapes[..., -1:, :]
