@@ -150,6 +150,16 @@ def test_probabilities_are_sums_of_the_density(event, where):
     assert tables.probability(KEY, model(), event, where=where) == pytest.approx(expected, rel=0.05)
 
 
+def test_events_of_about_one_in_ten_thousand_are_as_accurate():
+    names = ["degree", "count", "is_rich"]
+    shares = masses().groupby([GRID[name] for name in names]).sum()
+    rare = shares[shares.between(5e-5, 2e-4)]
+    assert len(rare) >= 3
+    for cells, expected in rare[:3].items():
+        event = dict(zip(names, cells, strict=True))
+        assert tables.probability(KEY, model(), event) == pytest.approx(expected, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("condition", "message"),
     [

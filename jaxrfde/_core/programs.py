@@ -129,6 +129,7 @@ def _traced_each(f: Callable[[Array], T], count: int, work: int) -> T:
         return stacked([f(jnp.int32(0))])
     # A gradient that recomputes each call has half the kernels of one that stacks their values.
     f, indices = jax.checkpoint(f, prevent_cse=False), jnp.arange(count, dtype=np.int32)  # pyright: ignore[reportPrivateImportUsage]
+    # `map_stack` traces its loop for every kind of device, which would double a CPU's wait.
     return lax.map(f, indices) if jax.default_backend() == "cpu" else map_stack(f, indices, work)
 
 

@@ -53,6 +53,10 @@ def round_step(column: np.ndarray, is_integer: bool) -> float:
     values = np.unique(column[np.isfinite(column)])
     values = abs(values[:: len(values) // _MOST_VALUES + 1])
     with np.errstate(over="ignore", invalid="ignore"):
+        # Such as 77.8000030517578, which was once stored as a float32.
+        was_single = np.allclose(values.astype(np.float32), values, rtol=1e-14, atol=0)
+        if was_single and (values % 2.0**-10).any():
+            values = values.astype(np.float32)
         position = values / _ROUND_STEPS.astype(values.dtype)[:, None]
         slack = 2 * np.finfo(values.dtype).eps * position
         fits = (abs(position - np.round(position)) <= slack).all(1)

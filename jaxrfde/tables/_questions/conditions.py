@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrfde._chains.weighing import Cells
+from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.arrays import pick
 from jaxrfde.tables._columns.codecs import Number, one_cell
 from jaxrfde.tables._columns.labels import Category
@@ -94,7 +95,7 @@ def _value(model: TableModel, j: int, value: Any) -> tuple[float, str | None]:
     """As a choice; and why no row could have it, if so."""
     codec, head = model.schema.codecs[j], model.chains.head(j)
     if np.isnan(code := encode_one(codec, value)):
-        return code, "never had a gap" if head.prior[0] < -1e3 else None
+        return code, "never had a gap" if head.prior[0] < NEVER / 2 else None
     if isinstance(codec, Category):
         rare = ", or had too few holders of it for min_count" * bool(codec.unnamed)
         place = codec.places(one_cell(value))[0]

@@ -50,8 +50,9 @@ def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
 def probability(key: Array, model: Any, event: Where, *, where: Where = None) -> float:
     """The probability that a row meets `event`, given that it meets `where`.
 
-    Both are conditions, as in `sample`. The estimate's standard error is about 1% of it, however
-    rare the event. If either is a function, it is a share of 100,000 samples instead.
+    Both are conditions, as in `sample`. Weighted draws go on until the standard error is about 1%
+    of the estimate, or a million are spent. If either is a function, it is a share of 100,000
+    samples instead.
     """
     key, fitted = checks.check_key(key), open_table(model)
     wanted = {} if callable(event) else read_condition(fitted, "event", event)[0]
@@ -149,10 +150,10 @@ def _pools(
 
 
 def _log_probability(model: TableModel, condition: Condition, given: Condition, rng: Any) -> float:
-    if min(condition, default=np.inf) >= len(model.targets):
-        return 0.0 if conditions.count_choices(condition) else -np.inf
     if not (count := conditions.count_choices(condition)):
         return -np.inf
+    if min(condition, default=np.inf) >= len(model.targets):
+        return 0.0
     means, log_mean = [], -np.inf
     for pool, rows in _pools(model, condition, given, rng):
         # Each run of so many rows takes every choice once, so the runs are alike and independent.
