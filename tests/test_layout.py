@@ -8,6 +8,7 @@ PACKAGE = Path(__file__).parents[1] / "jaxrfde"
 FLOORS = [
     ["_core"],
     ["_data"],
+    ["_rules"],
     ["_forest", "_destructor", "_detector"],
     ["_conditional"],
     ["_chains"],

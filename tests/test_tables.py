@@ -73,6 +73,14 @@ def test_samples_keep_spikes_signs_steps_and_digits():
     assert len(set(samples.id) - set(SHOPS.id)) == len(samples)
 
 
+@pytest.mark.parametrize("digits", [15, 17])
+def test_numbers_that_were_once_float32_keep_their_step_and_their_spelling(rng, digits):
+    spell = lambda x: [float(f"{own:.{digits}g}") for own in np.float32(x).tolist()]
+    frame = pd.DataFrame({"score": spell(rng.normal(70, 9, N).round(1)), "a": rng.random(N)})
+    drawn = tables.sample(KEY, fit(frame, effort=0.01), 1000).score
+    assert list(drawn) == spell(drawn.round(1))
+
+
 def test_gaps_and_labels_keep_their_company():
     samples = shops()[1]
     assert samples["count"].isna().mean() == pytest.approx(_has_gap.mean(), abs=0.025)

@@ -16,6 +16,7 @@ from jaxrfde._core.arrays import pick, seed_of
 from jaxrfde._core.modes import dispatching
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.threads import in_threads
+from jaxrfde._rules.protocol import View
 
 _SLOTS = 2**16  # a member's particles that are weighed at once
 _FILL_PARTICLES, _FILL_EFFECTIVE = 16, 12  # for each member; and in all
@@ -49,7 +50,7 @@ def fill(chains: Chains, x: np.ndarray, is_wanted: np.ndarray, key: Array | None
         found[at] = weighted_quantiles(x[at], weights[at[0]], np.array([0.5]))[:, 0]
         at = np.nonzero(is_wanted & ~is_number)
         found[at] = _commonest(x[at], weights[at[0]])
-        return found
+        return _consistent(chains, found, x, weights, cells) if chains.rules.formulas else found
 
     if key is None and d == 1 and is_number[0]:
         filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
@@ -73,7 +74,8 @@ def mean_and_quantiles(chains: Chains, x: np.ndarray, j: int, levels: np.ndarray
         return np.c_[(for_mean * scoring.MEAN_WEIGHTS).sum(1), values].astype(x.dtype)
 
     def summary(x: np.ndarray, weights: np.ndarray, _: Cells) -> np.ndarray:
-        return np.c_[(x[:, j] * weights).sum(1), weighted_quantiles(x[:, j], weights, levels)]
+        mean = np.nansum(x[:, j] * weights, 1) / weights.sum(1, where=~np.isnan(x[:, j]))
+        return np.c_[mean, weighted_quantiles(x[:, j], weights, levels)]
 
     found = np.empty((len(x), 1 + len(levels)), x.dtype)
     tail = np.minimum(levels, 1 - levels).min(initial=1)
@@ -117,8 +119,11 @@ def weighted_draws(
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """`(n, levels)`: the least of each row's values at which its running weight reaches each."""
-    order = values.argsort(1)
+    """`(n, levels)`: the least of each row's values at which its running weight reaches each.
+
+    Gaps don't count, unless there is nothing else.
+    """
+    order, weights = values.argsort(1), weights * ~np.isnan(values)
     running = np.take_along_axis(weights, order, 1).cumsum(1)
     reach = np.maximum(levels, 1e-6) * (1 - 1e-6) * running[:, -1:]
     places = np.zeros(reach.shape, int)
@@ -128,10 +133,32 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarr
 
 
 def _commonest(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    is_gap = np.isnan(codes)
+    codes, weights = np.where(is_gap, 0, codes), weights * ~is_gap
     size = int(codes.max(initial=0)) + 1
     slots = np.arange(len(codes))[:, None] * size + codes.astype(int)
     totals = np.bincount(slots.ravel(), weights.ravel(), len(codes) * size)
-    return totals.reshape(-1, size).argmax(1)
+    return np.where(is_gap.all(1), np.nan, totals.reshape(-1, size).argmax(1))
+
+
+def _consistent(
+    chains: Chains, found: np.ndarray, x: np.ndarray, weights: np.ndarray, cells: Cells
+) -> np.ndarray:
+    """Where the cells' own best guesses miss a known result, the nearest particle gives them."""
+    rules, d, is_moved = chains.rules, chains.targets, np.zeros(found.shape, bool)
+    view = View(np.c_[found, cells.x[:, d:]].T, rules.offsets)
+    for j in rules.sort(range(d)):
+        if j in rules.results:
+            fix, is_hidden = rules.fix(j, view), cells.is_hidden[:, j]
+            view.x[j] = np.where(is_hidden & fix.applies & (fix.slack == 0), fix.centre, view.x[j])
+            is_broken = np.any([rule.is_broken(view) for rule in rules.fixing(j)], 0) & ~is_hidden
+            is_moved[:, [k for k in rules.ancestors(j) if k < d]] |= is_broken[:, None]
+    is_moved &= cells.is_hidden
+    misses = np.nan_to_num(abs(x - found[..., None])) * is_moved[..., None]
+    distances = (misses / (misses.mean(2, keepdims=True) + 1e-30)).sum(1)
+    is_likely = weights > 1e-6 * weights.max(1, keepdims=True)
+    nearest = x[np.arange(len(x)), :, np.where(is_likely, distances, np.inf).argmin(1)]
+    return np.where(is_moved, nearest, found)
 
 
 def _unknown(chains: Chains, x: np.ndarray, is_wanted: np.ndarray) -> Cells:
@@ -158,7 +185,8 @@ def _summarise(
         def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
             own = pick(cells, chunk)
             x, weights = _on_host(weighing.posterior, chains, own, particles=each)
-            return summary(x, weights, own), 1 / (weights**2).sum(1)
+            is_lost = _misses_a_result(chains, x, weights, own)
+            return summary(x, weights, own), ~is_lost / (weights**2).sum(1)
 
         with dispatching():
             chunks = np.array_split(rows, min(len(rows), -(-len(rows) * each // _SLOTS)))
@@ -168,6 +196,16 @@ def _summarise(
         if not len(rows := rows[effective < least_effective]):
             break
     return found
+
+
+def _misses_a_result(chains: Chains, x: np.ndarray, weights: np.ndarray, cells: Cells) -> Any:
+    """Whether even the heaviest particle breaks a formula, which other draws might keep."""
+    best, is_lost = x[np.arange(len(x)), :, weights.argmax(1)], np.zeros(len(x), bool)
+    view = View(np.c_[best, cells.x[:, chains.targets :]].T, chains.rules.offsets)
+    for rule in chains.rules.formulas:
+        drawn = [k for k in rule.sources if k < chains.targets]
+        is_lost |= rule.is_broken(view) & cells.is_hidden[:, drawn].any(1)
+    return is_lost
 
 
 def _log_weights(chains: Chains, cells: Cells, *, particles: int) -> Array:

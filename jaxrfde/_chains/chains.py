@@ -1,5 +1,6 @@
 """The arrays of a mean of chains. Rows are centred, and any given columns come last."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -10,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains.plan import padded_columns
-from jaxrfde._conditional.conditional import Conditional, Law
+from jaxrfde._chains.ruled import ruled_law
+from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.inputs import FEATURES
 from jaxrfde._conditional.stages import BLOCK
 from jaxrfde._core.arrays import pick, put
@@ -21,6 +23,7 @@ from jaxrfde._core.programs import dispatch, each, switch
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._core.threads import in_threads, is_eager, on_cpu
 from jaxrfde._destructor.stack import Stack
+from jaxrfde._rules.book import NO_RULES, Rules
 
 T = TypeVar("T")
 
@@ -35,6 +38,15 @@ class Block:
     conditionals: Conditional | None = None  # (members, columns); given columns have none
 
 
+@saved_as("calibration", scores="scores", rows="rows")
+@pytree
+class Calibration:
+    """How odd the rows are that a member did not train on."""
+
+    scores: Array  # quantiles, which crowd into the upper tail
+    rows: Array
+
+
 @saved_as(
     "members",
     blocks="blocks",
@@ -43,6 +55,8 @@ class Block:
     unseen="unseen",
     is_valid="is_valid",
     has_gaps="has_gaps",
+    rules="rules",
+    calibration="calibration",
 )
 @pytree
 class Chains:
@@ -52,6 +66,8 @@ class Chains:
     unseen: Array  # the mass that each column keeps for what training never showed
     is_valid: Array  # false after bad input that was traced, and so could not raise
     has_gaps: bool = static()  # whether NaN is a gap, or a fault
+    rules: Rules = static(default=NO_RULES)
+    calibration: Calibration | None = None  # a table's
 
     @property
     def members(self) -> int:
@@ -71,17 +87,13 @@ class Chains:
         parts = [each(functools.partial(f, own), len(own.columns), work) for own in self.modelled]
         return jax.tree.map(lambda *own: xp.concatenate(own)[self._slots], *parts)
 
-    def with_law(self, member: Array, j: Array, f: Callable[[Callable[[Array], Law]], T]) -> T:
+    def with_law(self, member: Array, j: Array, f: Callable[[Callable[[Array], Any]], T]) -> T:
         """`f(law)`, where `law(features)` is that of a member's column j."""
         sizes = [len(block.columns) for block in self.modelled]
         which = xp.asarray(np.repeat(np.arange(len(sizes)), sizes))[slot := self._slots[j]]
         i = xp.asarray(np.concatenate([np.arange(size) for size in sizes]))[slot]
 
-        def in_block(block: Any) -> T:
-            return f(
-                functools.partial(pick(block.conditionals, member, i).law, pick(block.heads, i))
-            )
-
+        in_block = lambda block: f(functools.partial(ruled_law, self, block, member, i))
         return switch(which, [functools.partial(in_block, block) for block in self.modelled])
 
     def head(self, j: int) -> Any:
@@ -96,6 +108,12 @@ class Chains:
         has_nan = xp.isnan(rows[:, self.targets :]).any(1)
         has_nan |= (xp.isnan(rows[:, : self.targets]) & known).any(1)
         return self.is_valid & is_finite & (self.has_gaps | ~has_nan)
+
+    def _before_saving(self) -> "Chains":
+        return dataclasses.replace(self, rules=self.rules.to_json())
+
+    def _after_loading(self) -> "Chains":
+        return dataclasses.replace(self, rules=Rules.from_json(self.rules))
 
     @property
     def _slots(self) -> Array:

@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxrfde._chains import across
 from jaxrfde._chains.chains import Chains, features_of
 from jaxrfde._chains.plan import padded_columns
-from jaxrfde._conditional.conditional import Law
 from jaxrfde._conditional.inputs import FEATURES
 from jaxrfde._core.arrays import constant, pick, put
 from jaxrfde._core.modes import is_dispatching, xp
@@ -39,20 +38,25 @@ def from_uniform(chains: Chains, member: Array, rows: Array) -> Array:
 
     def draw_column(position: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (x, features), j = state, chains.orders[member, position]
-        values, own = chains.with_law(member, j, lambda law: draw(law(features), x[j], True))
+        values, own, _ = chains.with_law(member, j, lambda law: draw(law(features), x[j], True))
         return put(x, j, values), put(features, FEATURES * j + np.arange(FEATURES), own)
 
     given = [block for block in chains.blocks if block.conditionals is None]
     return fold(draw_column, (x, features_of(given, x)), d)[0].T
 
 
-def draw(law: Law, u: Array, allows_gap: Any) -> tuple[Array, Array]:
-    """Values, and their features."""
+def draw(
+    law: Any, u: Array, allows_gap: Any, value_at: Callable[[Array], Any] | None = None
+) -> tuple[Array, Array, Array]:
+    """Values, their features, and their log weights.
+
+    `value_at(level)` may stand in for the law's quantiles, and gives such weights too.
+    """
     gap = xp.exp(constant(law.log_gap_or_not(True))) * allows_gap
-    values = xp.where(
-        (gap > 0) & (u >= 1 - gap), np.nan, law.quantile(u / xp.maximum(1 - gap, 1e-9))
-    )
-    return values, xp.stack(law.head.features(values))
+    is_gap, level = (gap > 0) & (u >= 1 - gap), u / xp.maximum(1 - gap, 1e-9)
+    values, log_weights = (law.quantile(level), 0 * u) if value_at is None else value_at(level)
+    values = xp.where(is_gap, np.nan, values)
+    return values, xp.stack(law.head.features(values)), xp.where(is_gap, 0, log_weights)
 
 
 def uniform_rows(key: Array, n: int, d: int, members: int, dtype: np.dtype) -> tuple[Array, Array]:

@@ -14,6 +14,8 @@ from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.prepare import Prepared, member_weights, prepare
 from jaxrfde._chains.progress import START, report, with_meter
 from jaxrfde._chains.rows import FitRows
+from jaxrfde._chains.ruled import room_for
+from jaxrfde._chains.suspicion import calibrate
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.task import Task
 from jaxrfde._conditional.training import fit_conditional, rows_for_trees
@@ -22,6 +24,7 @@ from jaxrfde._core.checks import is_traced
 from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import dispatch, each, on_host, side_by_side
 from jaxrfde._data.thinning import thin
+from jaxrfde._rules.book import NO_RULES
 
 LEARNING_RATE = 0.035
 _SCRATCH = 2**22  # numbers, which lets an accelerator fit eight conditionals at once
@@ -46,15 +49,25 @@ def _fit(key: Array, data: FitRows, rate: Array, meter: Any, *, plan: Plan) -> C
     report(meter, START)
     seed, dtype = seed_of(key), data.x.dtype
     table = on_host(functools.partial(prepare, plan=plan), seed, _thinned(data, plan))
-    rows = table.rows
+    rows, rules = table.rows, data.rules or NO_RULES
     n = rows.weights.sum(where=True if rows.is_held is None else ~rows.is_held)
 
     def fit_one(block: Block, starts: Any, i: Array) -> Conditional:
         member, place = divmod(i, len(block.columns))
         j, start = block.columns[place], pick(starts, member, place)
         part, steps = member * plan.targets + j, plan.steps(n, start.parents.inputs.gain.any())
-        weights = member_weights(rows, member, plan)
-        own = table.x[j], table.features, *weights, rows.folds, start, steps, rate.astype(dtype)
+        weights = (own * table.is_free[j] for own in member_weights(rows, member, plan))
+        room = room_for(rules, table.blocks, table.orders[member], j, table.features)
+        own = (
+            table.x[j],
+            table.features,
+            *weights,
+            rows.folds,
+            room,
+            start,
+            steps,
+            rate.astype(dtype),
+        )
         fitted = fit_conditional(
             Task(mix(seed, 1 + part), *own), pick(block.heads, place), plan.sizes
         )
@@ -73,7 +86,12 @@ def _fit(key: Array, data: FitRows, rate: Array, meter: Any, *, plan: Plan) -> C
         for block, starts in zip(table.blocks, table.starts, strict=True)
     )
     unseen = (_UNSEEN_ROWS / (n + 1) / plan.targets).astype(dtype)
-    chains = Chains(blocks, table.orders, None, unseen, xp.asarray(data.is_valid), plan.is_discrete)
+    is_valid = xp.asarray(data.is_valid)
+    chains = Chains(blocks, table.orders, None, unseen, is_valid, plan.is_discrete, rules)
+    if data.rules is not None:
+        held_out = lambda member: member_weights(rows, member, plan)[1]
+        calibration = calibrate(chains, rows.x, held_out, (rows.weights > 0).sum(dtype=dtype))
+        chains = dataclasses.replace(chains, calibration=calibration)
     return _with_across(seed, chains, table, plan, meter) if plan.across.layers else chains
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -157,22 +157,17 @@ def make_ensemble(
     return Ensemble(centrings[0], given, chains, given_names, schema, _names=names)
 
 
-class Opened(NamedTuple):
-    """A concrete model's parts, for the floors that ask it about float64 rows."""
-
-    chains: Chains
-    offsets: np.ndarray  # of all the columns
-    schema: str | None
-
-    def centre(self, x: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return (x - self.offsets).astype(self.chains.unseen.dtype)
-
-
-def opened(model: Ensemble) -> Opened:
+def opened(model: Ensemble) -> tuple[Chains, np.ndarray, Any]:
+    """A concrete model's chains, the offsets of all its columns, and any schema."""
     centrings = filter(None, (model._centring, model._given))
     offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in centrings])
-    return Opened(model._chains, offsets, model._schema)
+    return model._chains, offsets, model._schema
+
+
+def centred(chains: Chains, offsets: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Float64 rows, in the chains' own floats."""
+    with np.errstate(over="ignore"):
+        return (x - offsets).astype(chains.unseen.dtype)
 
 
 def _cells(key: Array, rows: Array, observed: Array) -> Cells:

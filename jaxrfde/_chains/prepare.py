@@ -12,6 +12,7 @@ from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows
 from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
+from jaxrfde._conditional.head import NEVER, gap_odds
 from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs
 from jaxrfde._conditional.labels import fit_labels
 from jaxrfde._conditional.regression import regress
@@ -23,14 +24,19 @@ from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import stacked
 from jaxrfde._data.folds import hold_out
 from jaxrfde._data.thinning import thin
+from jaxrfde._rules.book import NO_RULES, Rules
+from jaxrfde._rules.orders import Order, find_orders
+from jaxrfde._rules.protocol import View
 
 _SAMPLE_ROWS = 4096
+_MOST_ORDERS = 64  # that hold a column from each side
 
 
 class Prepared(NamedTuple):
     rows: Observations
     x: Any  # (d, n), with lone extremes pulled in
     features: Any
+    is_free: Any  # (targets, n): where no formula settles the cell
     orders: Any
     blocks: list[Block]  # for each of the plan's groups, with heads alone
     starts: list[Start | None]  # for each, by members and columns
@@ -57,6 +63,9 @@ def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
     rows = _observe(seed, data, plan)
     weights = rows.weights if rows.is_held is None else rows.weights * ~rows.is_held
     heads = [_fit_head(j, rows, weights, data, plan) for j in range(len(plan.kinds))]
+    rules, is_free = data.rules or NO_RULES, np.ones((plan.targets, len(weights)), bool)
+    for j in rules.results:
+        heads[j], is_free[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
     blocks = [
         Block(xp.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
         for own in plan.groups
@@ -71,11 +80,23 @@ def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
 
     rng = np.random.default_rng(int(seed))
     pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
-    orders = np.array([own[::step] for own in pairs for step in (1, -1)][: plan.members], np.int32)
+    orders = [rules.sort(own[::step].tolist()) for own in pairs for step in (1, -1)]
+    orders = np.array(orders[: plan.members], np.int32)
     starts = [table.starts(np.int32(m), order) for m, order in enumerate(orders)]  # pyright: ignore[reportArgumentType]
     of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
     by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
-    return Prepared(rows, x, table.features, orders, blocks, by_groups)
+    return Prepared(rows, x, table.features, is_free, orders, blocks, by_groups)
+
+
+def _apart_from_formulas(
+    rules: Rules, j: int, head: Any, x: np.ndarray, weights: np.ndarray
+) -> tuple[Any, np.ndarray]:
+    """The head, with the odds of a gap that no rule asks for; and the rows left to its network."""
+    fix = rules.fix(j, View(x, rules.offsets))
+    is_empty = fix.applies & np.isnan(fix.centre)
+    prior = np.append(gap_odds(x[j], weights * ~is_empty), head.prior[1:]).astype(x.dtype)
+    is_free = ~is_empty if prior[0] > NEVER / 2 else ~fix.applies
+    return dataclasses.replace(head, prior=prior), is_free
 
 
 def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
@@ -124,16 +145,16 @@ class _Table:
         picked, self.shares = _sample(self.weights, _SAMPLE_ROWS)
         self.some_features = self.features[:, picked]
 
-        is_bounded = np.array([head.is_number and not head.is_smooth for head in self.heads])
-        is_true = is_bounded[:, None] & (self.x == self.rows.x)  # not pulled in
-        values = np.where(is_true, self.features[VALUE::FEATURES][: len(self.x)], np.nan)
-        values, offsets = values[:, self.rows.weights > 0], self.data.offsets
-        self.neighbours = [
-            choosing.find_neighbours(values, j, (offsets - offsets[:, [j]]).sum(0), head.step)
-            if is_bounded[j]
-            else [[], []]
-            for j, head in enumerate(self.heads[: self.plan.targets])
-        ]
+        self.offsets = self.data.offsets.sum(0, float)
+        self.orders = self._find_orders() if self.data.rules is None else self.data.rules.orders
+
+    def _find_orders(self) -> list[Order]:
+        columns = [j for j, head in enumerate(self.heads) if head.is_number and not head.is_smooth]
+        values = self.features[VALUE::FEATURES][: len(self.x)]
+        values = np.where(self.x == self.rows.x, values, np.nan)  # not pulled in
+        view = View(values[:, self.rows.weights > 0], self.offsets.tolist())
+        steps = [float(getattr(head, "step", 1)) for head in self.heads]
+        return sorted(find_orders(view, steps, columns), key=lambda order: order.distance)
 
     def starts(self, member: Any, order: np.ndarray) -> list[Start]:
         """For each modelled column."""
@@ -162,7 +183,8 @@ class _Table:
             slopes, spread, left_out = regress(values, targets, weights)
             corrections = (left_out - slopes @ values) * (weights > 0)
             trend = fit_trend(inputs, self.some_features, self.edges, j, self.shares)
-        bounds = choosing.nearest_inequalities(self.neighbours[j], is_known, dtype)
+        offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
+        bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
         parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend)  # pyright: ignore[reportArgumentType]
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size

@@ -17,6 +17,7 @@ from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._data.steps import round_step
 from jaxrfde._data.training import TrainingRows, check_more_rows, check_training, count_columns
+from jaxrfde._rules.book import Rules
 
 
 @pytree
@@ -35,6 +36,7 @@ class FitRows:
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
     is_valid: Any
     has_weights: bool = static()
+    rules: Rules | None = static(default=None)  # without them, orders are looked for
 
     @property
     def offsets(self) -> Any:

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrfde._chains import across
 from jaxrfde._chains.chains import Block, Chains, features_of
+from jaxrfde._chains.ruled import Fixed, fix_of, ruled_law
 from jaxrfde._conditional.conditional import Law
 from jaxrfde._core.arrays import constant, pick
 from jaxrfde._core.modes import xp
@@ -32,7 +33,7 @@ class Term(NamedTuple):
         return xp.where(xp.isneginf(self.unseen), -np.inf, total)
 
 
-def seen_part(chains: Chains, law: Law, x: Array) -> tuple[Array, Array]:
+def seen_part(chains: Chains, law: Law | Fixed, x: Array) -> tuple[Array, Array]:
     place, is_gap = law.place(x), xp.isnan(x)
     log_prob = law.log_gap_or_not(is_gap) + xp.where(is_gap, 0, place.log_density)
     return log_prob + xp.log1p(-chains.unseen), place.start
@@ -53,7 +54,7 @@ def terms_of(chains: Chains, x: Array) -> Term:
     features, work = features_of(chains.blocks, x), 256 * x.shape[1]
 
     def of_column(block: Any, i: Array) -> tuple[Array, Array]:
-        law = lambda member: pick(block.conditionals, member, i).law(pick(block.heads, i), features)
+        law = lambda member: ruled_law(chains, block, member, i, features)
         return each(lambda m: seen_part(chains, law(m), x[block.columns[i]]), chains.members, work)
 
     seen, u = chains.by_column(of_column, chains.members * work)
@@ -61,8 +62,10 @@ def terms_of(chains: Chains, x: Array) -> Term:
 
 
 def log_prob(chains: Chains, rows: Array) -> Array:
-    terms = terms_of(chains, xp.where(xp.isinf(rows), 0, rows).T)
+    terms = terms_of(chains, x := xp.where(xp.isinf(rows), 0, rows).T)
     scores = terms.total.sum(0)
+    if chains.rules.formulas:
+        scores += _log_units(chains, x)
     if (layers := chains.across) is not None:
         one = lambda m: across.log_density(pick(layers, m), terms.u[:, m])
         gains = each(one, chains.members, terms.u[:, 0].size)
@@ -70,6 +73,20 @@ def log_prob(chains: Chains, rows: Array) -> Array:
     is_infinite = xp.isinf(rows[:, : chains.targets]).any(1)
     scores = xp.where(is_infinite, -np.inf, log_mean_exp(scores))
     return xp.where(chains.can_answer(rows, True), scores, np.nan)
+
+
+def _log_units(chains: Chains, x: Array) -> Array:
+    """Turns the density of each cell that a formula fixes into its probability."""
+    features = features_of(chains.blocks, x)
+
+    def of_column(block: Block, i: Array) -> Array:
+        own = x[j := block.columns[i]]
+        if (fix := fix_of(chains.rules, j, features)) is None:
+            return xp.zeros_like(own)
+        unit = Fixed(pick(block.heads, i), fix, None).unit(own)
+        return constant(xp.log(xp.where(fix.applies & ~xp.isnan(own), unit, 1)))
+
+    return chains.by_column(of_column, x.shape[1]).sum(0)
 
 
 def with_layers(gain: Array, log_ratio: Array) -> Array:
@@ -99,7 +116,7 @@ def quantiles(chains: Chains, rows: Array, levels: Array) -> Array:
     return xp.where(chains.can_answer(rows, False)[:, None], values, np.nan)
 
 
-def _only_law(chains: Chains, rows: Array) -> Law:
+def _only_law(chains: Chains, rows: Array) -> Law | Fixed:
     (block,) = chains.modelled
     features = features_of(chains.blocks, xp.where(xp.isinf(rows), 0, rows).T)
-    return pick(block.conditionals, 0, 0).law(pick(block.heads, 0), features)  # pyright: ignore[reportOptionalMemberAccess]
+    return ruled_law(chains, block, *xp.zeros(2, np.int32), features)

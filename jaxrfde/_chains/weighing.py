@@ -17,16 +17,16 @@ from jax import Array
 
 from jaxrfde._chains import across
 from jaxrfde._chains.chains import Block, Chains, features_of
-from jaxrfde._chains.drawing import draw
 from jaxrfde._chains.scoring import Term, log_mean_exp, seen_part, unseen_parts, with_layers
-from jaxrfde._conditional.conditional import Law
+from jaxrfde._chains.steering import Hidden, draw_hidden
 from jaxrfde._conditional.inputs import FEATURES
 from jaxrfde._conditional.stages import reorder, where_needed
 from jaxrfde._core.arrays import count_below, mix, pick, put, running_max, scramble, take, uniform
-from jaxrfde._core.modes import is_dispatching, xp
+from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import each, fold
 
 _IMPOSSIBLE = 20.0  # nats by which a cell's unseen mass outweighs its conditional's
+_BROKEN = 30.0  # nats more against a broken formula, so that it is chosen only if all break one
 _UNEVEN = 2.0  # particles for each effective one
 _BLIND = 50.0  # nats against a member that can't follow a trend
 
@@ -68,9 +68,10 @@ def weigh(
     (n, d), dtype = cells.is_hidden.shape, cells.x.dtype
     x = xp.where(xp.isinf(cells.x), 0, cells.x).T
     features, unseen = features_of(chains.blocks, x), unseen_parts(chains, x)
-    is_strict = (
-        None if cells.is_strict is None else cells.is_strict & ~is_past("limits", chains, x.T)
-    )
+    is_strict = cells.is_strict
+    if is_strict is not None:
+        is_result = np.isin(np.arange(d), chains.rules.results)
+        is_strict = is_strict & (~is_past("limits", chains, x.T) | is_result)
     again = functools.partial(xp.repeat, repeats=particles, axis=-1)
     slots = xp.arange(n * particles, dtype=np.int32)
 
@@ -88,18 +89,23 @@ def weigh(
         )
         own_features, zeros = FEATURES * j + np.arange(FEATURES), 0 * levels
 
-        def with_law(law: Callable[[Array], Law]) -> tuple[Any, Any]:
+        def with_law(law: Callable[[Array], Any]) -> tuple[Any, Any]:
             score = lambda rows: seen_part(chains, law(rows[0]), rows[1])
             rows, is_scored = (walk.features, walk.x[j]), walk.is_first & ~is_hidden
             scored = where_needed(is_scored, score, rows, (zeros, zeros))
-            rows = walk.features, levels, of_column(cells.allows_gap), of_column(cells.ranges)
+            allowed = of_column(cells.allows_gap), of_column(cells.ranges)
+            rows = Hidden(walk.features, levels, *allowed, slots // particles)
+            draw = functools.partial(draw_hidden, chains, cells, chains.orders[member], j, law)
             same = walk.x[j], walk.features[own_features], zeros
-            return scored, where_needed(is_hidden, lambda own: _draw(law, *own), rows, same)
+            return scored, where_needed(is_hidden, draw, rows, same)
 
         (seen, u), (values, own, log_mass) = chains.with_law(member, j, with_law)
         term = Term(take(seen, first), again(unseen[j]), take(u, first))
         gain = term.total
         excess = xp.where(is_hidden, 0, gain - term.seen)
+        if chains.rules.formulas:
+            is_result = (xp.asarray(chains.rules.results) == j).any()
+            gain -= xp.where(is_result & (excess > _IMPOSSIBLE), _BROKEN, 0 * gain)
         if is_strict is not None:
             gain = xp.where(of_column(is_strict) & (excess > _IMPOSSIBLE), -np.inf, gain)
         comparable = xp.where(xp.isnan(values), np.inf, values)
@@ -154,19 +160,6 @@ def _resample(walk: _Walk, shifts: Array, is_hidden: Array) -> _Walk:
     x, features, u, log_ratio = reorder((walk.x, walk.features, walk.u, walk.log_ratio), sources)
     is_first, log_weight = runs != xp.roll(runs, 1), xp.where(is_uneven, log_mean, log_weights)
     return _Walk(x, features, u, is_first | (slots == 0), log_weight.ravel(), log_ratio)
-
-
-def _draw(
-    law_given: Callable[[Array], Law], features: Array, u: Array, allows_gap: Array, ends: Any
-) -> tuple[Array, Array, Array]:
-    """Values, their features, and the log probability of what was allowed."""
-    law = law_given(features)
-    log_mass = xp.where(allows_gap, 0, law.log_gap_or_not(False))
-    if ends is not None and (not is_dispatching() or np.isfinite(ends).any()):
-        below = xp.where(xp.isinf(ends[0]), 0, law.cdf(xp.nan_to_num(ends[0])))
-        mass = xp.where(xp.isinf(ends[1]), 1, law.cdf(xp.nan_to_num(ends[1]))) - below
-        u, log_mass = below + mass * u, log_mass + xp.log(xp.maximum(mass, 0))
-    return *draw(law, u, allows_gap), log_mass
 
 
 def is_past(ends: Literal["edges", "limits"], chains: Chains, x: Array) -> Array:

@@ -1,8 +1,8 @@
 """Chooses, in NumPy, what a column reads of the others: its inputs, and its inequalities."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,15 +18,11 @@ from jaxrfde._conditional.inputs import (
     VALUE,
     Inputs,
 )
-from jaxrfde._core.arrays import pad_to
+from jaxrfde._rules.orders import Order
 
 TREE_INPUTS = 32
 _TARGET_BINS = 16  # of which the first is for gaps
 _SURE = 8.0  # the evidence from which an input has its full gain
-_NEAREST = 2  # inequalities on each side
-_TIGHT = 0.9  # a correlation
-_SURPRISE = 10  # rows that would break an inequality, if the two columns were unrelated
-_SCREENED_ROWS = 256
 
 
 def evidence(parts: Iterable[np.ndarray], ranks: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -77,54 +73,19 @@ def strongest(strength: np.ndarray, size: int, skipped: int) -> tuple[np.ndarray
     return np.pad(strength[chosen], padding), np.pad(chosen, padding)
 
 
-class Neighbour(NamedTuple):
-    """A column that another never passes."""
-
-    column: int
-    shift: float  # from its values to the other's bound
-    distance: float  # between them, on average
-
-
-def find_neighbours(values: np.ndarray, j: int, offsets: np.ndarray, step: Any) -> list[Any]:
-    """The columns that column j never passes, though its range would let it: below, then above.
-
-    `values` are `(d, n)`, and all NaN in a column that can't be one. `offsets` are each column's
-    own, less column j's.
-    """
-    own, n = values[j], values.shape[1]
-    strangers = own[np.arange(n, dtype=np.uint32) * np.uint32(2654435761) % n]
-    # Columns with different offsets, or steps, round equal values differently.
-    slack = step / 50 + 2 * np.finfo(own.dtype).eps * np.nan_to_num(abs(own)).max()
-    first_leads = own[:_SCREENED_ROWS] - values[:, :_SCREENED_ROWS] - offsets[:, None]
-
-    def on_side(sign: int) -> list[Neighbour]:
-        found = []
-        for k in np.flatnonzero(~(sign * first_leads < -slack).any(1)).tolist():
-            other = values[k] + offsets[k]
-            leads = sign * (own - other)
-            crossings = (~np.isnan(leads) & (sign * (strangers - other) < -step / 2)).sum()
-            if k == j or crossings < _SURPRISE or (least := np.nanmin(leads)) < -slack:
-                continue
-            # Two lines that are still closing on each other will cross, past the training range.
-            if not (_correlation(own, other) > _TIGHT and _correlation(leads, other) < -_TIGHT):
-                shift = offsets[k] + sign * step * (least > step * 0.98)
-                found.append(Neighbour(k, shift, float(np.nanmean(leads))))
-        return sorted(found, key=lambda neighbour: neighbour.distance)
-
-    return [on_side(1), on_side(-1)]
-
-
-def nearest_inequalities(sides: list[Any], is_known: np.ndarray, dtype: Any) -> Inequalities:
-    kept = [[own for own in side if is_known[own.column]][:_NEAREST] for side in sides]
-    sources = [np.array([FEATURES * own.column + VALUE for own in side], np.int32) for side in kept]
-    shifts = [np.array([own.shift for own in side], dtype) for side in kept]
-    parts: Any = (
-        np.stack([pad_to(own, _NEAREST) for own in sources]),
-        np.stack([pad_to(own, _NEAREST, constant_values=np.nan) for own in shifts]),
-    )
-    return Inequalities(*parts)
-
-
-def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    is_known = ~np.isnan(a + b)
-    return np.corrcoef(a[is_known], b[is_known])[0, 1]
+def nearest_inequalities(
+    orders: Sequence[Order],
+    j: int,
+    is_known: np.ndarray,
+    offsets: np.ndarray,
+    size: int,
+    dtype: Any,
+) -> Inequalities:
+    """Of column j's orders, which come nearest first. `offsets` are the columns' own, less j's."""
+    source, shift = np.zeros((2, size), np.int32), np.full((2, size), np.nan, dtype)
+    for side, sign in enumerate((1, -1)):
+        pairs = ((own.columns[::sign], own.lead) for own in orders)
+        found = [(k, lead) for (own, k), lead in pairs if own == j and is_known[k]]
+        for i, (k, lead) in enumerate(found[:size]):
+            source[side, i], shift[side, i] = FEATURES * k + VALUE, offsets[k] + sign * lead
+    return Inequalities(source, shift)  # pyright: ignore[reportArgumentType]

@@ -45,13 +45,21 @@ class Inequalities:
     source: Array
     shift: Array  # NaN for no column
 
-    def read(self, features: Array) -> tuple[Array, Array]:
-        """The floor and the ceiling. Between programs, one entry may stand for all the rows."""
-        if is_dispatching() and np.isnan(self.shift).all():
-            features = features[:, :1]
-        below, above = take(features, self.source) + self.shift[..., None]
-        floors = xp.where(xp.isnan(below), -np.inf, below)
-        return floors.max(0), xp.where(xp.isnan(above), np.inf, above).min(0)
+    def read(self, features: Array, room: Any = None) -> tuple[Array, Array]:
+        """The floor and the ceiling, within any that a formula sets.
+
+        Between programs, one entry may stand for all the rows.
+        """
+        used = self.shift.shape[1]
+        if is_dispatching():  # the padding is spared
+            used = (~np.isnan(self.shift)).sum(1).max()
+            features, used = features if used else features[:, :1], max(used, 1)
+        below, above = take(features, self.source[:, :used]) + self.shift[:, :used, None]
+        floor = xp.where(xp.isnan(below), -np.inf, below).max(0)
+        ceiling = xp.where(xp.isnan(above), np.inf, above).min(0)
+        if room is None:
+            return floor, ceiling
+        return xp.maximum(floor, room[0]), xp.minimum(ceiling, room[1])
 
 
 @saved_as(
@@ -142,14 +150,14 @@ class Conditional:
     networks: Array  # stacked; their distributions are averaged
     trees: Trees | None
 
-    def law(self, head: Head, features: Array) -> Law:
+    def law(self, head: Head, features: Array, room: Any = None) -> Law:
         parents, drift = self.parents, None
         outputs, prediction, tree_inputs, moved = _read(
             (parents, self.networks, head.prior), features
         )
         if parents.trend is not None and (not is_dispatching() or np.any(moved)):
             drift = Drift(*moved, spread=parents.trend.spread)
-        floor, ceiling = parents.inequalities.read(features)
+        floor, ceiling = parents.inequalities.read(features, room)
         context = Context(prediction, parents.mean.spread, floor, ceiling, drift)
         return Law(head, outputs, context, self.trees, tree_inputs)
 

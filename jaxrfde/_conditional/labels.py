@@ -32,7 +32,7 @@ class Labels(Head):
         code, nothing = self._code(x), xp.full_like(x, np.nan)
         rank = xp.where(code >= 0, take(self.ranks, xp.maximum(code, 0)), nothing)
         own = xp.where(code >= 0, x, xp.where(xp.isnan(x), GAP, nothing))
-        return Features(own, nothing, rank, nothing)
+        return Features(own, nothing, rank, x)
 
     def targets(self, x: Array, context: Context, weights: Array) -> Array:
         return self._code(x).astype(x.dtype)[None]

@@ -66,6 +66,15 @@ class Numbers(Head):
     def scales(self) -> Scales:
         return Scales(self.curve, self.ranks, self.is_smooth)
 
+    def with_sentinels(self, ends: Array) -> Array:
+        """The first and the last value within these limits or caps, or among the spikes.
+
+        It serves a stack of heads too.
+        """
+        last = xp.where(xp.isfinite(self.spikes), self.spikes, -np.inf).max(-1)
+        lo = xp.minimum(ends[..., 0] + self.step / 2, self.spikes[..., 0])
+        return xp.stack([lo, xp.maximum(ends[..., 1] - self.step / 2, last)], -1)
+
     def is_spike(self, x: Array) -> Array:
         return self._spike(x)[0] != PLAIN
 

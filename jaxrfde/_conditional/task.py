@@ -1,6 +1,6 @@
 """What is settled about a conditional before its training starts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -39,6 +39,7 @@ class Task(NamedTuple):
     training: Array  # weights
     held_out: Array
     folds: Array  # each row's place in [0, 1), which rows of one holder share
+    room: Any  # the floor and the ceiling that formulas set, or None
     start: Start
     steps: Array  # of each network's training
     learning_rate: Array

@@ -18,8 +18,8 @@ from jaxrfde._conditional.optimiser import Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.task import Sizes, Task
 from jaxrfde._core.arrays import mix, put, unfused, uniform
-from jaxrfde._core.modes import xp
-from jaxrfde._core.programs import each, program
+from jaxrfde._core.modes import is_dispatching, xp
+from jaxrfde._core.programs import each, program, stacked
 from jaxrfde._data.thinning import thin
 
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
@@ -27,8 +27,16 @@ _LEAST_DECAY = 0.03
 
 
 def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
-    parents, x, weights = task.start.parents, task.x, task.training + task.held_out
-    floor, ceiling = parents.inequalities.read(task.features)
+    """A column that formulas fix in every row has no weight, and is left as it starts."""
+    if is_dispatching() and not task.training.any():
+        return _untrained(task, head, sizes)
+    parents, x = task.start.parents, task.x
+    floor, ceiling = parents.inequalities.read(task.features, task.room)
+    if head.is_number:  # a row that breaks a rule says nothing of those that keep it
+        margin = head.step / 2 + 4 * np.finfo(x.dtype).eps * abs(x)  # pyright: ignore[reportAttributeAccessIssue]
+        is_kept = ~((x < floor - margin) | (x > ceiling + margin))
+        task = task._replace(training=task.training * is_kept, held_out=task.held_out * is_kept)
+    weights = task.training + task.held_out
     zeros = xp.zeros((2, len(x)), x.dtype)
     targets = head.targets(x, Context(zeros, parents.mean.spread, floor, ceiling, None), weights)
     # No training row's prediction has seen its own value, or the density would learn to trust it.
@@ -72,6 +80,24 @@ def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
     return fitted
 
 
+def _untrained(task: Task, head: Head, sizes: Sizes) -> Conditional:
+    start, parents = task.start, task.start.parents
+    blank = lambda outputs, count: xp.stack(
+        [network.random_network(task.seed, sizes.inputs, outputs, sizes.width, start.variance)]
+        * count
+    )
+    empty = lambda pieces: (
+        no_trees(sizes.layers, sizes.depth, pieces, task.x) if sizes.layers else None
+    )
+    if sizes.mean_folds and head.is_number:
+        shifters = stacked([empty(0)] * sizes.mean_folds)
+        mean = dataclasses.replace(
+            parents.mean, networks=blank(2, sizes.mean_folds), shifters=shifters
+        )
+        parents = dataclasses.replace(parents, mean=mean)
+    return Conditional(parents, blank(len(head.prior), sizes.networks), empty(trees.PIECES))
+
+
 def rows_for_trees(seed: Array, training: Array, held_out: Array, most: int) -> tuple[Array, ...]:
     """Their indices, and their weights to train on and to stop on."""
     picked, weights = thin(training + held_out, most, uniform(seed, 0, training.dtype))
@@ -81,7 +107,8 @@ def rows_for_trees(seed: Array, training: Array, held_out: Array, most: int) -> 
 
 def _grow_trees(fitted: Conditional, task: Task, head: Head, sizes: Sizes) -> Trees:
     picked, *weights = rows_for_trees(task.seed, task.training, task.held_out, sizes.tree_rows)
-    x, law = task.x[picked], fitted.law(head, task.features.take(picked, 1))
+    room = task.room and [own[picked] for own in task.room]
+    x, law = task.x[picked], fitted.law(head, task.features.take(picked, 1), room)
     place, weights = law.place(x), [own * ~xp.isnan(x) for own in weights]
     data = task.seed, law.tree_inputs, task.start.tree_odds, weights[0]
     empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, x)

@@ -34,8 +34,12 @@ class Lattice(NamedTuple):
 
     def outer_edges(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         """Of the steps whose values lie between these."""
+        return self.inner_values(lo, hi, 0.5)
+
+    def inner_values(self, lo: Array, hi: Array, more: float = 0.0) -> tuple[Array, Array]:
+        """The first and the last between these, each moved outwards by so many steps."""
         first, last = xp.ceil(self.position(lo) - 0.02), xp.floor(self.position(hi) + 0.02)
-        return select(self.step > 0, (self.value(first - 0.5), self.value(last + 0.5)), (lo, hi))
+        return select(self.step > 0, (self.value(first - more), self.value(last + more)), (lo, hi))
 
 
 def lattice_of(x: Any, step: Any) -> Lattice:
@@ -53,10 +57,6 @@ def round_step(column: np.ndarray, is_integer: bool) -> float:
     values = np.unique(column[np.isfinite(column)])
     values = abs(values[:: len(values) // _MOST_VALUES + 1])
     with np.errstate(over="ignore", invalid="ignore"):
-        # Such as 77.8000030517578, which was once stored as a float32.
-        was_single = np.allclose(values.astype(np.float32), values, rtol=1e-14, atol=0)
-        if was_single and (values % 2.0**-10).any():
-            values = values.astype(np.float32)
         position = values / _ROUND_STEPS.astype(values.dtype)[:, None]
         slack = 2 * np.finfo(values.dtype).eps * position
         fits = (abs(position - np.round(position)) <= slack).all(1)

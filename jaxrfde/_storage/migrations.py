@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrfde._rules.book import NO_RULES
 from jaxrfde._storage.format import Arrays
 
 FORMAT_VERSION = 3
@@ -44,8 +45,8 @@ _FORMAT_1_TAGS = {
 }
 _FORMAT_3_FIELDS = {
     "category": {"unnamed": 0, "unnamed_share": 0.0},
-    "number": {"decimals": None},
-    "time": {"offset": 0},
+    "number": {"decimals": None, "single_digits": 0},
+    "time": {"offset": 0, "digits": 0},
 }
 
 
@@ -136,9 +137,10 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
         del parts["fillers"]
     elif node["type"] == "chains":
         own = {name: parts.pop(name) for name in ("blocks", "orders", "unseen", "is_valid")}
-        parts["members"] = _node("members", **own, across=None) | {"settings": settings}
+        parts["members"] = _node("members", **own, across=None, calibration=None)
+        parts["members"]["settings"] = settings | {"rules": NO_RULES.to_json()}
         if settings["schema"] is not None:
-            schema = json.loads(settings["schema"]) | {"orders": [], "keys": []}
+            schema = json.loads(settings["schema"]) | {"keys": []}
             for tag, codec in schema["codecs"]:
                 codec |= _FORMAT_3_FIELDS[tag]
             settings = settings | {"schema": json.dumps(schema)}

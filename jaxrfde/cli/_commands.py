@@ -153,11 +153,21 @@ def outliers(
     top: Annotated[int | None, Option(min=1, help="Write only so many, the oddest first.")] = None,
     kind: Kinds = None,
     effort: Effort = 1.0,
+    model: Annotated[
+        Path | None, Option(help="Judge the rows by this model of earlier ones, and fit nothing.")
+    ] = None,
 ) -> None:
     """Write the table as CSV, with anomaly_score, p_value, and the column most to blame."""
-    sheet = read_sheet(data, layout)
-    frame, kinds = read_frame(sheet, column, kind, [])
-    found = tables.outliers(jax.random.key(seed), frame, kinds=kinds, effort=effort)
+    sheet, key = read_sheet(data, layout), jax.random.key(seed)
+    if model is None:
+        frame, kinds = read_frame(sheet, column, kind, [])
+        found = tables.outliers(key, frame, kinds=kinds, effort=effort)
+    elif column or kind:
+        raise ValueError("--column and --kind are for a fit, and --model has its own")
+    elif not isinstance(density := open_density(model), TableModel):
+        raise ValueError("--model needs a model from `jaxrfde fit` or from tables.fit")
+    else:
+        found = tables.outliers(key, density.read(sheet), model=density.model)
     found = found.nlargest(top, "anomaly_score") if top else found
     by_column = found.groupby("column", dropna=False)["expected"]
     added = {
@@ -165,6 +175,7 @@ def outliers(
     }
     added["column"] = spelled(found["column"])
     added["expected"] = by_column.transform(lambda own: spelled(own.infer_objects())).to_numpy()
+    added["rule"] = spelled(found["rule"])
     write_csv(sheet.cells.loc[found.index], added)
 
 
@@ -226,6 +237,8 @@ def info(model: ModelFile) -> None:
             facts[setting] = getattr(fitted, setting)
     for name, value in facts.items():
         print(printable(f"{name}: {value}"))
+    for rule in tables.rules(fitted) if is_table_model(fitted) else ():
+        print(printable(f"rule: {rule}"))
 
 
 @app.command()

@@ -159,7 +159,7 @@ class TableModel(ArrayModel):
         codec = self.schema.codecs[self.schema.index(name)]
         if isinstance(codec, Category):
             return sheet.column(own, "category", codec.labels)
-        if isinstance(codec, Time):
+        if isinstance(codec, Time) and not codec.digits:
             return sheet.column(own, "time")
         return super().column(sheet, name, own)
 

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 import jaxrfde as rf
 from jaxrfde._chains.answers import fill
-from jaxrfde._chains.model import opened
+from jaxrfde._chains.model import centred, opened
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 
 
@@ -43,7 +43,8 @@ class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
 
     def transform(self, X: Any) -> np.ndarray:
         x = self._rows(X).copy()
-        parts, key = opened(self.model_), key_of(self.random_state) if self.draw else None
-        guesses = fill(parts.chains, parts.centre(x), np.isnan(x) & ~self._is_empty, key)
-        x[np.isnan(x)] = np.where(self._is_empty, 0, guesses + parts.offsets)[np.isnan(x)]
+        chains, offsets, _ = opened(self.model_)
+        key = key_of(self.random_state) if self.draw else None
+        guesses = fill(chains, centred(chains, offsets, x), np.isnan(x) & ~self._is_empty, key)
+        x[np.isnan(x)] = np.where(self._is_empty, 0, guesses + offsets)[np.isnan(x)]
         return x

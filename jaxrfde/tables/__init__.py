@@ -6,7 +6,7 @@ with needs_extra("tables"):
     from jaxrfde.tables._fitting import fit
     from jaxrfde.tables._questions.outliers import outliers
     from jaxrfde.tables._questions.predicting import impute, predict
-    from jaxrfde.tables._questions.rows import decode, encode, kinds, log_prob
+    from jaxrfde.tables._questions.rows import decode, encode, kinds, log_prob, rules
     from jaxrfde.tables._questions.sampling import probability, sample
 
 __all__ = [
@@ -19,5 +19,6 @@ __all__ = [
     "outliers",
     "predict",
     "probability",
+    "rules",
     "sample",
 ]

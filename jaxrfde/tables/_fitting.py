@@ -21,13 +21,14 @@ from jaxrfde._core import checks
 from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
+from jaxrfde._rules.book import Rules
 from jaxrfde.tables._columns.calendar import fit_paces, shared_range, stack_clocks
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.inference import IGNORE, KINDS, infer_columns
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, encode_one
 from jaxrfde.tables._questions.digits import find_spikes
-from jaxrfde.tables._rules.orders import find_orders
+from jaxrfde.tables._rules import search_rules
 
 Progress = Callable[[int, int], Any]
 
@@ -86,6 +87,7 @@ class Encoded(NamedTuple):
     targets: int
     owners: np.ndarray | None  # equal for rows that share a key
     min_count: int
+    rules: Rules
 
 
 def encode_frame(
@@ -106,9 +108,13 @@ def encode_frame(
     found = infer_columns(table, kinds, targets + bounded, weights, min_count)
     order, count = _targets_first(found.codecs, None if target is None else targets)
     codecs, leads = [found.codecs[j] for j in order], [found.leads[j] for j in order]
-    schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], [], found.keys)
+    schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], found.keys)
     owners = None if found.owners is None else found.owners.joined
-    return Encoded(schema, found.x[:, order], leads, count, owners, min_count)
+    x, used = found.x[:, order], weights > 0
+    rules = search_rules(
+        codecs, x[used], None if owners is None else owners[used], count, min_count
+    )
+    return Encoded(schema, x, leads, count, owners, min_count, rules)
 
 
 def fit_encoded(
@@ -122,7 +128,7 @@ def fit_encoded(
     fits: int = 1,
 ) -> Ensemble:
     """So many `fits` share the members that one would have."""
-    schema, x, _, targets, owners, min_count = encoded
+    schema, x, _, targets, owners, min_count, rules = encoded
     codecs, used = schema.codecs, slice(None) if weights is None else np.asarray(weights) > 0
     kinds = tuple(codec.core_kind for codec in codecs)
     split = lambda a: [a[..., :targets], a[..., targets:]][: 1 + (targets < len(codecs))]
@@ -147,11 +153,11 @@ def fit_encoded(
         owners=data.owners if owners is None else owners.astype(np.int32),
         has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
         min_count=np.asarray(min_count, data.x.dtype),
+        rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())),
     )
     chains = fit_chains(key, data, make_plan(data, kinds, Aim(True, False, effort, fits)), progress)
     table, names = TableModel(chains, offsets, schema), tuple(str(codec.name) for codec in codecs)
-    spikes, orders = find_spikes(table, x[used]), find_orders(table, x[used])
-    text = dataclasses.replace(schema, spikes=spikes, orders=orders).to_json()
+    text = dataclasses.replace(schema, spikes=find_spikes(table, x[used])).to_json()
     return make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None, text)
 
 

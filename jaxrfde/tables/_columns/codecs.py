@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME, Kind
+from jaxrfde.tables._columns import spelled_dates
 from jaxrfde.tables._columns.frames import Cells
 from jaxrfde.tables._columns.literals import from_json
 
@@ -48,6 +49,7 @@ class Number(Codec):
     form: str  # of its cells: "native", "Decimal", "object" or "text"
     room: list[float]  # what its dtype can hold
     decimals: int | None  # that its dtype keeps, if it is one of decimals
+    single_digits: int  # to which it spells float32s, as 77.8000030517578 does 77.8; or 0
 
     @property
     def core_kind(self) -> Kind:
@@ -69,14 +71,17 @@ class Number(Codec):
                 f"should hold numbers ({error}); correct it, or change its kind"
             ) from None
         x[cells.is_gap] = np.nan
+        if self.single_digits:
+            plain = self._on_step(x)
+            return np.where(np.isclose(plain, x, 2e-7, 0), plain, x)
         return x
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        if self.step:
-            decimals = max(
-                0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent)
-            )
-            x = np.round(np.round(x / self.step) * self.step, decimals) + 0.0
+        x = (
+            as_single(self._on_step(x), self.single_digits)
+            if self.single_digits
+            else self._on_step(x)
+        )
         x = x if self.decimals is None else x.round(self.decimals)
         x = np.clip(x, self.room[0], self.room[1])
         if self.form == "native":
@@ -91,6 +96,18 @@ class Number(Codec):
             [None if np.isnan(value) else convert[self.form](value) for value in x], object
         )
 
+    def _on_step(self, x: np.ndarray) -> np.ndarray:
+        if not self.step:
+            return x
+        decimals = max(0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent))
+        return np.round(np.round(x / self.step) * self.step, decimals) + 0.0
+
+
+def as_single(x: np.ndarray, digits: int) -> np.ndarray:
+    """Rounded to float32, and then written with so many digits and read back."""
+    values, places = np.unique(x.astype(np.float32), return_inverse=True)
+    return np.array([float(f"{own:.{digits}g}") for own in values.tolist()])[places]
+
 
 @dataclasses.dataclass(frozen=True)
 class Time(Codec):
@@ -104,6 +121,7 @@ class Time(Codec):
     form: str  # of its cells: "native", "date", "datetime", "time", "timedelta" or "text"
     is_zoned: bool
     offset: int  # in seconds, from UTC, if all its cells had the same
+    digits: int  # with which whole numbers spell it, as 20190314 does with 8; or 0
 
     @property
     def zone(self) -> datetime.timezone:
@@ -130,7 +148,8 @@ class Time(Codec):
     def spelled_as(self, cells: Cells) -> Self:
         form = form_of(cells)
         form = "native" if form == "date" and self.step < 1 else form
-        return dataclasses.replace(self, form=form, offset=common_offset(cells))
+        digits = spelled_dates.length(cells)
+        return dataclasses.replace(self, form=form, offset=common_offset(cells), digits=digits)
 
     def encode(self, cells: Cells) -> np.ndarray:
         if cells.is_gap.all():
@@ -153,6 +172,8 @@ class Time(Codec):
             self.unit
         )
         times[np.isnan(x)] = "NaT"
+        if self.digits:
+            return spelled_dates.write(times, self.digits)
         if self.form == "native":
             return times
         cells = times.astype({"date": "M8[D]"}.get(self.form, f"{times.dtype.kind}8[us]")).tolist()
@@ -172,9 +193,14 @@ def ticks_a_day(dtype: np.dtype) -> int:
 
 
 def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
-    """NumPy's times, from those or from Python's or from ISO text; and whether they had a zone."""
+    """NumPy's times, from those, Python's, ISO text or digits; and whether they had a zone."""
     if cells.values.dtype.kind in "mM":
         return cells.values, cells.local is not None
+    if digits := spelled_dates.length(cells):
+        times = spelled_dates.read(cells, digits)
+        if (is_bad := np.isnat(times) & ~cells.is_gap).any():
+            raise codec.fault(f"has {cells.values[is_bad][0]}, which spells no date; correct it")
+        return times, False
     zones = set()
 
     def convert(cell: Any) -> Any:

@@ -134,14 +134,12 @@ class Frame:
         self, name: Hashable, rows: np.ndarray, values: np.ndarray, spare: Any
     ) -> Any:
         cells, dtype = self.cells(name), self.dtype(name, lambda _: True)
+        merged = _merged(cells, values)
+        merged[rows] = values
         if cells.is_gap.all():
             is_naive = cells.values.dtype.kind == "M" and cells.local is None
             if fitting_dtype(self.library, values, dtype) is None or (is_naive and spare):
-                return make_column(self.library, values, spare)
-            merged = values
-        else:
-            merged = _merged(cells, values)
-            merged[rows] = values
+                return make_column(self.library, merged, spare)
         column, old = make_column(self.library, merged, dtype), self.native[self.find(name)]
         if self.library == "pandas" and describe_dtype(column) == dtype:
             return column.astype(old.dtype)  # with the very zone, and not one of the same name
@@ -158,9 +156,14 @@ def make_frame(library: str, columns: dict[Hashable, Any]) -> Any:
 
 
 def _merged(cells: Cells, values: np.ndarray) -> np.ndarray:
-    """A copy of the cells, in an array that can hold the values too."""
+    """A copy of the cells, in an array that can hold the values too, and the gaps that stay."""
+    if cells.is_gap.all():
+        return np.full(
+            len(cells.values), np.nan if values.dtype.kind == "f" else None, values.dtype
+        )
     if values.dtype.kind == "M" and isinstance(cells.example, datetime.date):
         return cells.values.astype(values.dtype)
     if object in (values.dtype, cells.values.dtype):
         return cells.as_objects()
-    return cells.values.astype(np.result_type(cells.values, values))
+    merged = cells.values.astype(np.result_type(cells.values, values))
+    return np.where(cells.is_gap, np.nan, merged) if merged.dtype.kind == "f" else merged

@@ -12,11 +12,13 @@ import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
 from jaxrfde._data.steps import round_step
+from jaxrfde.tables._columns import spelled_dates
 from jaxrfde.tables._columns.codecs import (
     EXACT,
     Codec,
     Number,
     Time,
+    as_single,
     as_times,
     common_offset,
     form_of,
@@ -129,6 +131,8 @@ def kind_of(base: Codec, cells: Cells) -> str:
     with np.errstate(invalid="ignore"):
         x = values.astype(float)
         is_whole = (x % 1 == 0).all() and (values.dtype.kind != "f" or (abs(x) <= EXACT).all())
+    if is_whole and spelled_dates.are_dates(cells):
+        return TIME
     return INTEGER if is_whole else NUMBER
 
 
@@ -167,7 +171,7 @@ def _number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
     values, room = cells.values, list(map(float, frame.room(base.name)))
     room = [max(room[0], -EXACT), min(room[1], EXACT)] if values.dtype.kind in "iu" else room
     codec = Number(
-        base.literal, base.dtype, kind, 0, form_of(cells), room, frame.decimals(base.name)
+        base.literal, base.dtype, kind, 0, form_of(cells), room, frame.decimals(base.name), 0
     )
     x = codec.encode(cells)
     for is_bad, problem in (
@@ -185,8 +189,13 @@ def _number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
         if is_bad.any():
             raise base.fault(f"has {x[is_bad][0]} in row {is_bad.argmax()}; {problem}")
     is_whole = kind == INTEGER or values.dtype.kind in "iu"
-    step = round_step(x.astype(np.float32) if values.dtype == np.float32 else x, is_whole)
-    return dataclasses.replace(codec, step=float(f"{step:.3g}"))
+    some = np.unique(x[~np.isnan(x)][:4096])
+    # A short number, such as 0.25, is a float32 by chance.
+    was_single = lambda digits: (some % 2.0**-10).any() and (as_single(some, digits) == some).all()
+    digits = next(filter(was_single, (17, 15)), 0)
+    step = round_step(x.astype(np.float32) if digits or values.dtype == np.float32 else x, is_whole)
+    digits *= bool(step) and values.dtype != np.float32
+    return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)
 
 
 def _time(base: Codec, cells: Cells, origin: int | None) -> Time:
@@ -200,4 +209,14 @@ def _time(base: Codec, cells: Cells, origin: int | None) -> Time:
     elif origin is None:
         origin = int(np.median(ticks) // a_day) if len(ticks) else 0
     unit, form = times.dtype.name, form_of(cells)
-    return Time(base.literal, base.dtype, unit, origin, step, form, is_zoned, common_offset(cells))
+    return Time(
+        base.literal,
+        base.dtype,
+        unit,
+        origin,
+        step,
+        form,
+        is_zoned,
+        common_offset(cells),
+        spelled_dates.length(cells),
+    )

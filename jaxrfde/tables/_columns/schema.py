@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.model import Ensemble, Opened, opened
+from jaxrfde._chains.model import Ensemble, centred, opened
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
@@ -30,7 +30,6 @@ class Schema:
     codecs: list[AnyCodec]  # as the model has them: the targets, and then the given columns
     order: list[int]  # of those, in the frame
     spikes: list[list[float]]  # of each, with every digit
-    orders: list[tuple[int, int, float]]  # a column, one that is never below it, and by how much
     keys: list[Key]
 
     def to_json(self) -> str:
@@ -102,11 +101,11 @@ class TableModel(NamedTuple):
         return self.schema.codecs[: self.chains.targets]
 
     def centre(self, x: np.ndarray) -> np.ndarray:
-        return Opened(self.chains, self.offsets, None).centre(x)
+        return centred(self.chains, self.offsets, x)
 
 
 def is_table_model(model: Any) -> bool:
-    return isinstance(model, Ensemble) and opened(model).schema is not None
+    return isinstance(model, Ensemble) and opened(model)[2] is not None
 
 
 def open_table(model: Any) -> TableModel:

@@ -95,7 +95,8 @@ def _value(model: TableModel, j: int, value: Any) -> tuple[float, str | None]:
     """As a choice; and why no row could have it, if so."""
     codec, head = model.schema.codecs[j], model.chains.head(j)
     if np.isnan(code := encode_one(codec, value)):
-        return code, "never had a gap" if head.prior[0] < NEVER / 2 else None
+        is_exempt = any(own.is_a_gap for own in model.chains.rules.fixing(j))
+        return code, "never had a gap" if head.prior[0] < NEVER / 2 and not is_exempt else None
     if isinstance(codec, Category):
         rare = ", or had too few holders of it for min_count" * bool(codec.unnamed)
         place = codec.places(one_cell(value))[0]

@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._rules.orders import keep_orders
+from jaxrfde.tables._rules import keep_rules
 
 
 def host_rng(key: Array) -> np.random.Generator:
@@ -30,12 +30,13 @@ def restore_cells(
     known: np.ndarray,
     is_free: np.ndarray,
     rng: np.random.Generator | None,
+    ranges: dict[int, tuple[float, float]] | None = None,
 ) -> np.ndarray:
-    """The known rows, with their free cells restored from the model's."""
+    """The known rows, with their free cells restored from the model's, and within any ranges."""
     x = known.copy()
     for j in np.flatnonzero(is_free.any(0)).tolist():
         x[is_free[:, j], j] = restore(model, j, centred[is_free[:, j], j], rng)
-    return keep_orders(model, x, is_free)
+    return keep_rules(model, x, is_free, ranges or {})
 
 
 def restore(

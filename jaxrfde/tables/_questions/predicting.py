@@ -15,6 +15,8 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import TableModel, open_table
 from jaxrfde.tables._questions import digits
+from jaxrfde.tables._questions.blame import is_impossible
+from jaxrfde.tables._rules import keep_rules
 
 
 @with_standard_promotion
@@ -44,18 +46,26 @@ def predict(
     codec, levels = fitted.schema.codecs[j], np.ravel(checks.real_array("quantiles", quantiles))
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ValueError(f"quantiles must lie between 0 and 1; got {quantiles}")
-    x = _possible_rows(fitted, fitted.schema.encode(table, skip=j))
+    x = _possible_rows(fitted, known := fitted.schema.encode(table, skip=j))
+    is_free = np.broadcast_to(np.arange(x.shape[1]) == j, x.shape)
+    kept = lambda values: keep_rules(fitted, np.where(is_free, values[:, None], known), is_free)[
+        :, j
+    ]
     if isinstance(codec, Category):
         if not len(codec.labels):
             raise codec.fault("has no label with enough holders to be named; lower min_count")
         codes = np.minimum(np.arange(len(codec.labels)), int(codec.core_kind) - 1)
         shares = answers.label_shares(fitted.chains, x, j, codes[-1] + 1)
         shares = shares[:, codes] * np.exp(codec.log_share(codes))
+        shares[np.isnan(kept(np.zeros(len(x))))] = np.nan  # where it does not apply
         labels = codec.labels if table.library == "pandas" else map(str, codec.labels)
         return table.like(dict(zip(labels, shares.T / shares.sum(1), strict=True)))
 
     found = answers.mean_and_quantiles(fitted.chains, x, j, levels.astype(float))
     mean, *values = (digits.restore(fitted, j, own) for own in found.T)
+    moved, values = kept(mean), list(map(kept, values))
+    # A mean lies between the steps, unless a rule has moved it or holds it to one.
+    mean = np.where(abs(abs(moved - mean) - 0.251 * codec.step) < 0.25 * codec.step, mean, moved)
     plain = {"mean": codec.unrounded().decode(mean)}
     plain |= {f"q{level:g}": codec.decode(own) for level, own in zip(levels, values, strict=True)}
     if isinstance(codec, Number):
@@ -103,6 +113,7 @@ def fill_gaps(
     filled = answers.fill(model.chains, _possible_rows(model, x), is_gap, key if draw else None)
     rng, codecs = digits.host_rng(key) if draw else None, model.schema.spelled_as(table, x).codecs
     x = digits.restore_cells(model, filled, x, np.pad(is_gap, ((0, 0), (0, x.shape[1] - d))), rng)
+    is_gap &= ~np.isnan(x[:, :d])  # which stays, where the cell does not apply
     rows = {j: np.flatnonzero(is_gap[:, j]) for j in wanted if is_gap[:, j].any()}
     return {j: (at, codecs[j].decode(x[at, j], rng)) for j, at in rows.items()}
 
@@ -116,10 +127,7 @@ def _modelled(model: TableModel, name: Hashable) -> int:
 
 def _possible_rows(model: TableModel, x: np.ndarray) -> np.ndarray:
     """Centred. A row outside the bounds has no density, and so says nothing of its other cells."""
-    centred = model.centre(x)
-    for j, (codec, column) in enumerate(zip(model.schema.codecs, centred.T, strict=True)):
-        lo, hi = getattr(model.chains.head(j), "bounds", (-np.inf, np.inf))
-        if (is_bad := np.isinf(column) | (column < lo) | (column > hi)).any():
-            remedy = "replace it with a gap, or a finite number within its bounds"
-            raise codec.fault(f"has {x[is_bad, j][0]} in row {is_bad.argmax()}; {remedy}")
-    return centred
+    for row, j in np.argwhere(is_impossible(model, x))[:1]:
+        remedy = "replace it with a gap, or a finite number within its bounds"
+        raise model.schema.codecs[j].fault(f"has {x[row, j]} in row {row}; {remedy}")
+    return model.centre(x)

@@ -1,5 +1,6 @@
 """Scores and codes a frame's rows."""
 
+import itertools
 from collections.abc import Hashable
 from typing import Any
 
@@ -14,12 +15,19 @@ from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import open_table
+from jaxrfde.tables._rules import are_worth_listing, broken_rules, describe_rules, seemingly_broken
 
 
 def kinds(model: Model) -> dict[Hashable, str]:
     """The kind of each modelled column and each key, in the frame's order."""
     schema = open_table(model).schema
     return schema.in_order([codec.kind for codec in schema.codecs], lambda key: key.kind)
+
+
+def rules(model: Model) -> list[str]:
+    """The exact relations that the table keeps, in words. Samples and fills keep them too."""
+    table = open_table(model)
+    return list(itertools.compress(describe_rules(table), are_worth_listing(table)))
 
 
 def encode(model: Model, frame: Any) -> np.ndarray:
@@ -54,6 +62,9 @@ def log_prob(model: Any, frame: Any) -> np.ndarray:
     """
     table, x = open_table(model), encode(model, frame)
     scores = np.array(on_rows(scoring.log_prob, table.chains, table.centre(x)), float)
+    # The frame's own digits decide whether a rule is broken.
+    missed = broken_rules(table, x).sum(0) - seemingly_broken(table, x).sum(0)
+    scores += missed * np.log(float(table.chains.unseen))
     for codec, column in zip(table.targets, x.T, strict=False):
         if isinstance(codec, Category):
             scores += codec.log_share(column)

@@ -1,5 +1,6 @@
 """New rows, which may have to meet a condition; and the probability that a row meets one."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -17,11 +18,13 @@ from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import TableModel, open_table
 from jaxrfde.tables._questions import conditions, digits
 from jaxrfde.tables._questions.conditions import Condition, read_condition
+from jaxrfde.tables._rules import broken_rules, describe_rules
 
 Where = Mapping[Any, Any] | Callable[[Any], Any] | None
 _FIRST_PARTICLES, _MOST_AT_ONCE = 2**13, 2**18
 _LEAST_BUDGET, _BUDGET_A_ROW = 2**20, 32  # particles
 _HOPELESS = 2**15  # particles at once, of which none has any weight
+_MOST_REDRAWS = 4
 _BIAS = 0.01  # the share of the weight that rows may lack because each is taken only once
 _ERROR = 0.008  # the relative standard error at which a probability is good enough
 _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
@@ -75,20 +78,20 @@ def draw_columns(key: Array, model: TableModel, n: int, where: Where) -> list[np
     key, n = checks.check_key(key), checks.static_int("n", n, 0)
     if callable(where):
         return _draw_and_keep(key, model, n, where)
-    condition, rng, d = _read_where(model, where), digits.host_rng(key), len(model.targets)
-    if min(condition, default=d) < d:
-        drawn, chosen = _draw_by_weight(model, condition, max(n, 1), rng)
-    else:
-        row, shape = (
-            conditions.make_batch(model, condition, 1, rng),
-            (max(n, 1), len(model.offsets)),
+    condition, rng = _read_where(model, where), digits.host_rng(key)
+    x = _draw(key, model, n, condition, rng)
+    # Rules can leave a particle no room, though seldom. Such a row is drawn again.
+    for again in itertools.count():
+        is_broken = broken_rules(model, x)
+        if not len(rows := np.flatnonzero(is_broken.any(0))):
+            break
+        if again == _MOST_REDRAWS:
+            rule = describe_rules(model)[is_broken.sum(1).argmax()]
+            raise ValueError(f"where has a condition that no row can meet, since {rule}")
+        new = _draw(
+            jax.random.fold_in(key, ~again % 2**31), model, 4 * len(rows) + 64, condition, rng
         )
-        given = np.broadcast_to(row.cells.x, shape)[:, d:] if condition else None
-        chosen = np.broadcast_to(row.chosen, shape)
-        drawn = np.asarray(dispatch(drawing.sample, key, model.chains, given, n=max(n, 1)))
-    is_wide = {j: conditions.is_wide(model, j, own) for j, own in condition.items()}
-    is_free = np.tile([is_wide.get(j, True) for j in range(chosen.shape[1])], (n, 1))
-    x = digits.restore_cells(model, drawn[:n], chosen[:n], is_free, rng)
+        x[rows] = new[np.argsort(broken_rules(model, new).any(0), kind="stable")[: len(rows)]]
 
     def column(j: int) -> np.ndarray:
         codec, own = model.schema.codecs[j], condition.get(j)
@@ -101,6 +104,22 @@ def draw_columns(key: Array, model: TableModel, n: int, where: Where) -> list[np
         return codec.unrounded().decode(x[:, j])
 
     return list(map(column, range(x.shape[1])))
+
+
+def _draw(key: Array, model: TableModel, n: int, condition: Condition, rng: Any) -> np.ndarray:
+    """Float64 rows. A label that the condition chose is its place among the labels."""
+    d, shape = len(model.targets), (max(n, 1), len(model.offsets))
+    if min(condition, default=d) < d:
+        drawn, chosen = _draw_by_weight(model, condition, shape[0], rng)
+    else:
+        row = conditions.make_batch(model, condition, 1, rng)
+        given = np.broadcast_to(row.cells.x, shape)[:, d:] if condition else None
+        chosen = np.broadcast_to(row.chosen, shape)
+        drawn = np.asarray(dispatch(drawing.sample, key, model.chains, given, n=shape[0]))
+    is_wide = {j: conditions.is_wide(model, j, own) for j, own in condition.items()}
+    is_free = np.tile([is_wide.get(j, True) for j in range(shape[1])], (n, 1))
+    ranges = {j: (own.lo[0], own.hi[0]) for j, own in condition.items() if is_wide[j]}
+    return digits.restore_cells(model, drawn[:n], chosen[:n], is_free, rng, ranges)
 
 
 def _read_where(model: TableModel, where: Any) -> Condition:

@@ -1,0 +1,59 @@
+"""Peers that need an environment of their own, each at its defaults. docs/data.md makes one.
+
+As a script, this file runs one there: `apart.py NAME FOLDER COUNT`. Frames cross as Parquet.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+PYTHON = os.environ.get("JAXRFDE_PEERS_PYTHON")
+
+
+def run(name: str, frames: list[pd.DataFrame], count: int = 1) -> list[list[pd.DataFrame]]:
+    """`count` results for each frame."""
+    if PYTHON is None:
+        sys.exit(f"{name} needs JAXRFDE_PEERS_PYTHON; docs/data.md says how to set it up.")
+    with tempfile.TemporaryDirectory() as folder:
+        for i, frame in enumerate(frames):
+            frame.to_parquet(f"{folder}/{i}.parquet")
+        # -P keeps this folder off the path, where its modules would hide the peers' own.
+        subprocess.run([PYTHON, "-P", __file__, name, folder, str(count)], check=True, stdout=2)
+        read = lambda i: [pd.read_parquet(f"{folder}/{i}.{k}.out") for k in range(count)]
+        return list(map(read, range(len(frames))))
+
+
+def _tabular_argn(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
+    from mostlyai.engine import TabularARGN
+
+    model = TabularARGN(random_state=0, verbose=0)
+    model.fit(frame)
+    return [model.sample(n_samples=len(frame)) for _ in range(count)]
+
+
+def _miceforest(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
+    """It takes only numbers and categories, and has no default number of rounds."""
+    import miceforest
+
+    plain = frame.copy()
+    times = [name for name in frame if frame[name].dtype.kind == "M"]
+    for name, own in frame.items():
+        if name in times:
+            plain[name] = (own - pd.Timestamp(0)).dt.total_seconds()
+        elif own.dtype.kind not in "iuf":
+            plain[name] = own.astype(object).map(str, na_action="ignore").astype("category")
+    kernel = miceforest.ImputationKernel(plain, num_datasets=count, random_state=0)
+    kernel.mice(3)
+    filled = [kernel.complete_data(k) for k in range(count)]
+    return [own.assign(**{t: pd.to_datetime(own[t], unit="s") for t in times}) for own in filled]
+
+
+if __name__ == "__main__":
+    peer = {"TabularARGN": _tabular_argn, "miceforest": _miceforest}[sys.argv[1]]
+    for path in Path(sys.argv[2]).glob("*.parquet"):
+        for k, result in enumerate(peer(pd.read_parquet(path), int(sys.argv[3]))):
+            result.to_parquet(path.with_suffix(f".{k}.out"))

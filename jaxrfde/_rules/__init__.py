@@ -1,0 +1,1 @@
+"""Exact relations between columns: how each kind is found, kept and put into words."""

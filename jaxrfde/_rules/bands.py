@@ -1,0 +1,75 @@
+"""A number or a time whose ranges fix another column, as an age does its band."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._core.modes import xp
+from jaxrfde._rules.protocol import DATE, DURATION, NUMBER, Fix, Formula, Span, Spans, View, Words
+from jaxrfde._rules.table import Table, cut_between
+
+_MOST_BANDS, _ROWS = 128, 2**16
+_LEAST_RUN = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Bands(Formula):
+    cuts: tuple[float, ...]
+    values: tuple[float | None, ...]  # one more than the cuts; None where it is silent
+
+    def fix(self, view: View) -> Fix:
+        x, cuts = view.x[self.sources[0]], self._cuts(view)
+        return self.look_up(view, self.values, xp.searchsorted(cuts, x, "right") + 0 * x)
+
+    def reach(self, k: int, spans: Spans, view: View) -> Span:
+        values = np.array(self.values, float)[:, None] - view.offsets[self.result]
+        lo, hi = spans(self.result).widened(self.step / 2 + 1e-6 * np.nanmax(abs(values)))
+        is_fit = (values >= lo) & (values <= hi)
+        is_fit |= np.isnan(values) & ~is_fit.any(0)
+        edges = np.r_[-np.inf, self._cuts(view), np.inf][:, None]
+        lo, hi = xp.where(is_fit, edges[:-1], np.inf), xp.where(is_fit, edges[1:], -np.inf)
+        return Span(*(xp.where(is_fit.any(0), end, np.nan) for end in (lo.min(0), hi.max(0))))
+
+    def cost(self, surprise: Callable[[Any], Any]) -> float:
+        named = [own for own in self.values if own is not None]
+        return float(surprise(named).sum()) + 8 * len(self.cuts)
+
+    def words(self, words: Words) -> str:
+        return f"{words.names[self.sources[0]]} fixes {words.names[self.result]}"
+
+    def _cuts(self, view: View) -> np.ndarray:
+        return (np.array(self.cuts) - view.offsets[self.sources[0]]).astype(view.x.dtype)
+
+
+def find_bands(table: Table) -> Iterator[Sequence[Formula]]:
+    for k in table.varying(NUMBER, DATE, DURATION):
+        for j in table.steady_columns(k, table.strangers[k], within_ties=False):
+            if rule := _bands(table, j, k):
+                yield [rule]
+
+
+def _bands(table: Table, j: int, k: int) -> Bands | None:
+    """A run of too few holders is taken for exceptions, or at either end, left to the network."""
+    rows = np.flatnonzero(~np.isnan(table.x[j] + table.x[k]))
+    rows = rows[:: len(rows) // _ROWS + 1]
+    x, y, holders = (own[rows] for own in (table.x[k], table.x[j], table.holders))
+    order = np.lexsort((y, x))
+    x, y, holders = x[order], y[order], holders[order]
+    run = np.cumsum(np.diff(y, prepend=y[0]) != 0)
+    sizes = np.bincount(np.unique(holders * len(run) + run) % len(run))
+    kept = np.flatnonzero((sizes[run] >= max(table.min_count, _LEAST_RUN)) & (y != table.pools[j]))
+    ends = np.flatnonzero(np.diff(y[kept]))
+    if not 0 < len(ends) < _MOST_BANDS:
+        return None
+    pairs = list(zip(x[kept[ends]], x[kept[ends + 1]], strict=True))
+    values: list[Any] = y[kept[[*ends, -1]]].tolist()
+    if (lower := x[x < x[kept[0]]]).size:
+        pairs, values = [(lower[-1], x[kept[0]]), *pairs], [None, *values]
+    if (higher := x[x > x[kept[-1]]]).size:
+        pairs, values = [*pairs, (x[kept[-1]], higher[0])], [*values, None]
+    if any(below == above for below, above in pairs):
+        return None
+    cuts = tuple(cut_between(*pair, table.steps[k]) for pair in pairs)
+    return Bands(j, table.steps[j], (k,), cuts, tuple(values))

@@ -1,0 +1,139 @@
+"""A model's rules, taken together."""
+
+import dataclasses
+import functools
+import graphlib
+import heapq
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxrfde._core.modes import xp
+from jaxrfde._rules.bands import Bands
+from jaxrfde._rules.calendar import Age, DatePart
+from jaxrfde._rules.exemptions import Exemption
+from jaxrfde._rules.lookups import Lookup
+from jaxrfde._rules.orders import Order
+from jaxrfde._rules.products import Product
+from jaxrfde._rules.protocol import ANY, Fix, Formula, Rule, Span, Spans, View
+from jaxrfde._rules.sums import Sum
+
+# These names are part of the file format, as are those of the rules' fields.
+_KINDS: dict[str, type[Any]] = {
+    "age": Age,
+    "bands": Bands,
+    "date_part": DatePart,
+    "exemption": Exemption,
+    "lookup": Lookup,
+    "order": Order,
+    "product": Product,
+    "sum": Sum,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    formulas: tuple[Formula, ...] = ()
+    orders: tuple[Order, ...] = ()
+    waits: tuple[tuple[int, int], ...] = ()  # a column, and a fixed one that an order puts first
+    offsets: tuple[float, ...] = ()  # by which the model centres each column
+
+    @property
+    def all(self) -> tuple[Rule, ...]:
+        return *self.formulas, *self.orders
+
+    @functools.cached_property
+    def results(self) -> list[int]:
+        return sorted({rule.result for rule in self.formulas})
+
+    @functools.cached_property
+    def involved(self) -> list[int]:
+        """The columns of the formulas."""
+        return sorted({k for rule in self.formulas for k in rule.columns})
+
+    def fixing(self, j: int) -> list[Formula]:
+        return [rule for rule in self.formulas if rule.result == j]
+
+    def reading(self, k: int) -> list[Formula]:
+        return [rule for rule in self.formulas if k in rule.sources]
+
+    def ancestors(self, j: int) -> set[int]:
+        """The columns that must come before j, and j."""
+        found, new = set(), {j}
+        while new:
+            found |= new
+            new = {k for own in new for k in self._before.get(own, ())} - found
+        return found
+
+    def sort(self, order: Sequence[int]) -> list[int]:
+        """The nearest order in which sources come first. A formula's result follows at once."""
+        places = {j: place for place, j in enumerate(order)}
+        places |= {own.result: -1 for own in self.formulas if not isinstance(own, Exemption)}
+        sorter = graphlib.TopologicalSorter(
+            {j: self._before.get(j, set()) & places.keys() for j in order}
+        )
+        sorter.prepare()
+        ready, found = [], []
+        while sorter.is_active():
+            for j in sorter.get_ready():
+                heapq.heappush(ready, (places[j], j))
+            found.append(heapq.heappop(ready)[1])
+            sorter.done(found[-1])
+        return found
+
+    def fix(self, j: int, view: View) -> Fix:
+        """By all of column j's formulas. A gap comes before any value."""
+        nothing = xp.zeros(view.x.shape[1], view.x.dtype)
+        found = Fix(nothing > 0, nothing, nothing, nothing + 1)
+        for rule in self.fixing(j):
+            own = rule.fix(view)
+            wins = own.applies & ~(found.applies & xp.isnan(found.centre))
+            found = Fix(*(xp.where(wins, *pair) for pair in zip(own, found, strict=True)))
+        return found
+
+    def reach(self, j: int, spans: Spans, view: View) -> Span:
+        """What column j may be, if every result that follows from it is to lie in its span."""
+
+        @functools.cache
+        def wanted(k: int) -> Span:
+            span = ANY if k == j else spans(k)
+            for rule in self.reading(k):
+                known = lambda own, result=rule.result: (wanted if own == result else spans)(own)
+                span = span.meet(rule.reach(k, known, view))
+            return span
+
+        like = view.x[j]
+        return Span(*(xp.broadcast_to(end, like.shape).astype(like.dtype) for end in wanted(j)))
+
+    def broken(self, view: View) -> np.ndarray:
+        """`(rules, n)`, in NumPy, and in the order of `all`."""
+        found = [rule.is_broken(view) for rule in self.all]
+        return np.array(found, bool).reshape(len(found), view.x.shape[1])
+
+    def to_json(self) -> dict[str, Any]:
+        tags = {cls: tag for tag, cls in _KINDS.items()}
+        rules = [[tags[type(rule)], dataclasses.asdict(rule)] for rule in self.all]
+        return {"rules": rules, "waits": self.waits, "offsets": self.offsets}
+
+    @classmethod
+    def from_json(cls, saved: Any) -> Self:
+        frozen = lambda own: tuple(map(frozen, own)) if isinstance(own, list) else own
+        rules = [
+            _KINDS[tag](**{name: frozen(own) for name, own in fields.items()})
+            for tag, fields in saved["rules"]
+        ]
+        of_kind = lambda kind: tuple(rule for rule in rules if isinstance(rule, kind))
+        return cls(
+            of_kind(Formula), of_kind(Order), *map(frozen, (saved["waits"], saved["offsets"]))
+        )
+
+    @functools.cached_property
+    def _before(self) -> dict[int, set[int]]:
+        found = {}
+        for j, k in [(own.result, k) for own in self.formulas for k in own.sources] + [*self.waits]:
+            found.setdefault(j, set()).add(k)
+        return found
+
+
+NO_RULES = Rules()

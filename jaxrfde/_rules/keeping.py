@@ -1,0 +1,71 @@
+"""Makes drawn cells keep the rules in every digit, where a model's floats are too coarse to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrfde._core.modes import dispatching
+from jaxrfde._rules.book import Rules
+from jaxrfde._rules.protocol import Span
+from jaxrfde._rules.table import view_of
+
+
+def keep(
+    rules: Rules, x: np.ndarray, is_free: np.ndarray, steps: Sequence[float], ends: np.ndarray
+) -> np.ndarray:
+    """Moves the free cells of `(d, n)` float64 as little as it can, and within `(d, 2)` ends.
+
+    Each cell in turn gives way to those that are settled. A second pass moves those that came
+    first, if the later ones had no room.
+    """
+    x, columns = np.array(x, order="C"), rules.sort(range(len(x)))
+    view, is_settled, orders = view_of(x), ~is_free, {j: [] for j in columns}
+    for order in rules.orders:
+        for j in order.columns:
+            orders[j].append(order)
+    columns = [j for j in columns if (j in rules.involved or orders[j]) and is_free[j].any()]
+    spans = lambda k: Span(*(np.where(is_settled[k], x[k], end) for end in ends[k]))
+
+    def settle(j: int) -> None:
+        step, span = steps[j], rules.reach(j, spans, view).meet(Span(*ends[j]))
+        for order in orders[j]:
+            span = span.meet(order.reach(j, spans, view))
+        moved = _within(x[j], span, step)
+        if j in rules.results:
+            fix = rules.fix(j, view)
+            own = Span(fix.centre, fix.centre).widened(step / 2 + 0.99 * fix.slack + fix.error)
+            value = np.where((fix.slack > 0) & ~np.isnan(x[j]), x[j], _on_step(fix.centre, step))
+            value = _within(_within(value, own, step), own.meet(span), step)
+            moved = np.where(fix.applies, value + 0 * fix.centre, moved)
+            moved = np.where(was_gap[j], np.nan, moved)
+        x[j], is_settled[j] = np.where(is_free[j], moved, x[j]), True
+
+    with dispatching():
+        for j in columns:
+            x[j] = np.where(is_free[j], _on_step(x[j], steps[j]), x[j])
+        was_gap = {j: np.isnan(x[j]) for j in rules.results}
+        for _ in range(2):
+            for j in columns:
+                settle(j)
+            if not rules.broken(view).any():
+                break
+            is_settled[rules.results] = ~is_free[rules.results]
+    return x
+
+
+def _within(x: np.ndarray, span: Span, step: float) -> np.ndarray:
+    """Unless no value is."""
+    lo, hi = span
+    if step:
+        lo, hi = np.ceil(lo / step - 1e-4) * step, np.floor(hi / step + 1e-4) * step
+    is_outside = (lo <= hi) & ((x < lo - step / 1000) | (x > hi + step / 1000))
+    return np.where(is_outside, np.clip(x, lo, hi), x)
+
+
+def _on_step(x: np.ndarray, step: float) -> np.ndarray:
+    """As `round(x, decimals)` would, since that is how most tables were made."""
+    if not step:
+        return x
+    return (
+        np.round(x * round(1 / step)) / round(1 / step) if step < 0.6 else np.round(x / step) * step
+    )

@@ -1,0 +1,88 @@
+"""One column that never passes another, as a start never passes its end."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._core.modes import xp
+from jaxrfde._rules.protocol import Rule, Span, Spans, View, Words
+from jaxrfde._rules.table import EXCEPTIONS, MARGIN
+
+_TIGHT = 0.9  # a correlation
+_SCREENED_ROWS, _COUNTED_ROWS = 256, 4096
+_SHARP = 20  # rows just inside an edge for each one as far outside it, if that is a mistake
+
+
+@dataclasses.dataclass(frozen=True)
+class Order(Rule):
+    lower: int
+    upper: int
+    lead: float  # a step, if the two are never equal
+    distance: float  # between them, on average
+
+    @property
+    def columns(self) -> tuple[int, ...]:
+        return self.upper, self.lower
+
+    def is_broken(self, view: View) -> Any:
+        lower, upper = view.x[self.lower], view.x[self.upper]
+        shift = view.offsets[self.upper] - view.offsets[self.lower]
+        return lower - upper - shift > view.rounding * (abs(lower) + abs(upper) + abs(shift))
+
+    def reach(self, k: int, spans: Spans, view: View) -> Span:
+        shift = view.offsets[self.upper] - view.offsets[self.lower] - self.lead
+        if k == self.lower:
+            return Span(-np.inf, spans(self.upper).hi + shift)
+        return Span(xp.asarray(spans(self.lower).lo - shift), np.inf)
+
+    def words(self, words: Words) -> str:
+        return f"{words.names[self.upper]} >= {words.names[self.lower]}"
+
+
+def find_orders(view: View, steps: Sequence[float], columns: list[int]) -> Iterator[Order]:
+    """Among these columns, whose ranges would let them cross. The rows are in NumPy."""
+    x = {k: view.x[k].astype(float) + view.offsets[k] for k in columns}
+    if not x:
+        return
+    first = np.stack([own[:_SCREENED_ROWS] for own in x.values()])
+    # Columns with different offsets, or steps, round equal values differently.
+    sizes = np.nan_to_num(abs(view.x[columns])).max(1) * view.rounding / 2
+    every = -(-view.x.shape[1] // _COUNTED_ROWS)
+    ordered = {k: np.sort(own[::every][~np.isnan(own[::every])]) for k, own in x.items()}
+    for i, upper in enumerate(columns):
+        slacks = steps[upper] / 50 + sizes[i] + sizes
+        may_hold = (first[i] - first < -slacks[:, None]).sum(1) <= 1 + 4 * EXCEPTIONS * first.shape[
+            1
+        ]
+        for lower, slack in zip(
+            np.array(columns)[may_hold].tolist(), slacks[may_hold], strict=True
+        ):
+            if lower == upper or not (len(ordered[lower]) and len(ordered[upper])):
+                continue
+            # The share of rows that would cross, if the two were unrelated.
+            chance = ordered[upper].searchsorted(ordered[lower] - slack).mean() / len(
+                ordered[upper]
+            )
+            if chance and (leads := _leads(x[lower], x[upper], chance, slack, len(x))) is not None:
+                step = min(steps[lower], steps[upper])
+                lead = step * bool(leads.min() > 0.98 * step)
+                yield Order(lower, upper, float(lead), float(f"{np.median(leads):.2g}"))
+
+
+def _leads(lower: np.ndarray, upper: np.ndarray, chance: float, slack: float, d: int) -> Any:
+    """In the rows that keep the order; or None, if it is no rule."""
+    is_known = ~np.isnan(lower + upper)
+    leads, lower = (upper - lower)[is_known], lower[is_known]
+    misses, n = -leads[leads < -slack], len(leads)
+    if chance * n < 2 * np.log(d) + MARGIN + _SHARP * len(misses) or len(misses) > EXCEPTIONS * n:
+        return None
+    # A tail that thins out across zero is no edge.
+    if len(misses) and (abs(leads) <= np.median(misses)).sum() < _SHARP * len(misses):
+        return None
+    # Two lines that are still closing on each other will cross, past the training range.
+    correlations = np.corrcoef([lower, lower + leads, leads]) if leads.std() else np.zeros((3, 3))
+    if correlations[0, 1] > _TIGHT and correlations[0, 2] < -_TIGHT:
+        return None
+    return leads[leads >= -slack]

@@ -1,0 +1,115 @@
+"""Weighs the evidence for each rule that is proposed, and keeps those that can hold together."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._core.modes import dispatching
+from jaxrfde._rules.bands import find_bands
+from jaxrfde._rules.book import Rules
+from jaxrfde._rules.calendar import find_calendars
+from jaxrfde._rules.exemptions import Exemption, find_exemptions
+from jaxrfde._rules.lookups import find_lookups
+from jaxrfde._rules.orders import Order, find_orders
+from jaxrfde._rules.products import Product, find_products
+from jaxrfde._rules.protocol import DATE, DURATION, NUMBER, Formula
+from jaxrfde._rules.sums import Sum, find_sums
+from jaxrfde._rules.table import EXCEPTIONS, MARGIN, SAMPLE_ROWS, Table, view_of
+
+# Each yields lists of ways to write one relation. Of rules that fit as well, the earlier wins.
+_FINDERS = find_calendars, find_sums, find_products, find_lookups, find_bands
+_ORDER_ROWS = 2**17
+
+
+def find_rules(table: Table, known: Sequence[Formula] = ()) -> Rules:
+    """The `known` formulas hold by construction."""
+    rules = Rules(tuple(known))
+    if len(set(table.holders[table.sample])) < table.min_count:
+        return rules
+    with dispatching():
+        proposed = [options for find in _FINDERS for options in find(table)]
+        proposed.sort(key=lambda options: table.misses(options[0]))
+        for options in itertools.chain(proposed, find_exemptions(table)):
+            fit = (own for own in options if _fits(rules, own) and _is_evident(table, rules, own))
+            rules = dataclasses.replace(
+                rules, formulas=(*rules.formulas, *itertools.islice(fit, 1))
+            )
+        for order in _orders(table):
+            rules = _with_order(table, rules, order)
+    return rules
+
+
+def _fits(rules: Rules, rule: Formula) -> bool:
+    """A column has one formula or one constant, besides gaps, and never depends on itself."""
+    for other in rules.formulas:
+        are_exemptions = isinstance(rule, Exemption) and isinstance(other, Exemption)
+        is_rival = other.result == rule.result and not (rule.is_a_gap or other.is_a_gap)
+        if is_rival and not (are_exemptions and vars(rule)["value"] == vars(other)["value"]):
+            return False
+        if set(rule.columns) <= set(other.columns) and not (rule.is_a_gap or are_exemptions):
+            return False
+    return not any(rule.result in rules.ancestors(k) for k in rule.sources)
+
+
+def _is_evident(table: Table, rules: Rules, rule: Formula) -> bool:
+    """Whether it would be a surprise, if the result were unrelated, however many were tried."""
+    view = view_of(table.some if isinstance(rule, Sum | Product) else table.strangers)
+    x, fix = view.x[rule.result], rule.fix(view)
+    is_new = fix.applies & (np.isnan(fix.centre) | ~np.isnan(x))
+    for other in rules.fixing(rule.result):
+        is_new &= ~other.fix(view).applies | np.isnan(fix.centre) & (
+            not isinstance(other, Exemption)
+        )
+    ordered = np.sort(x[~np.isnan(x)])
+
+    def surprise(centre: Any, half: Any = 0) -> Any:
+        centre, half = np.asarray(centre), half + rule.step / 2
+        rows = ordered.searchsorted(centre + half, "right") - ordered.searchsorted(centre - half)
+        return -np.log(np.where(np.isnan(centre), np.isnan(x).mean(), rows.clip(1) / len(ordered)))
+
+    is_broken = rule.is_broken(view)
+    is_kept = is_new & ~is_broken
+    evidence = surprise(fix.centre[is_kept], (fix.slack + fix.error)[is_kept]).sum()
+    # Shares that come from these same rows make each value seem more of a surprise than it is.
+    evidence -= np.log(2 * np.pi * np.unique(x[is_kept], return_counts=True)[1]).sum() / 2
+    evidence -= is_broken.sum() * np.log(len(x))
+    if not evidence > rule.cost(surprise) + len(rule.columns) * np.log(len(table.x)) + MARGIN:
+        return False
+    whole = view_of(table.x)
+    misses, rows = rule.is_broken(whole).sum(), rule.fix(whole).applies.sum()
+    # Nor may the exceptions be a fair part of the rows in which the result is unusual.
+    unusual = 1 - np.unique(ordered, return_counts=True)[1].max() / len(ordered)
+    return misses <= rows * min(EXCEPTIONS, 1 if isinstance(rule, Exemption) else unusual / 20)
+
+
+def _orders(table: Table) -> Iterator[Order]:
+    """Those with the nearest columns come first."""
+    n = table.x.shape[1]
+    x = table.some if n <= SAMPLE_ROWS else table.x[:, :: n // _ORDER_ROWS + 1]
+    of_sort = lambda sort: find_orders(view_of(x), table.steps, table.varying(sort))
+    orders = itertools.chain.from_iterable(map(of_sort, (NUMBER, DATE, DURATION)))
+    kept = (own for own in orders if min(own.columns) < table.targets)
+    return iter(sorted(kept, key=lambda own: own.distance))
+
+
+def _with_order(table: Table, rules: Rules, order: Order) -> Rules:
+    """A fixed cell can't give way, so the order's other column must be able to, and come later."""
+
+    def is_fixed(j: int) -> bool:
+        for rule in rules.fixing(j):
+            if not isinstance(rule, Exemption):
+                return True
+            x = table.some.copy()
+            x[j] = np.nan if rule.value is None else rule.value
+            if order.is_broken(view_of(x)).any():
+                return True
+        return j >= table.targets
+
+    first, second = sorted(order.columns, key=is_fixed, reverse=True)
+    if is_fixed(first) and (is_fixed(second) or second in rules.ancestors(first)):
+        return rules
+    waits = (*rules.waits, (second, first)) if is_fixed(first) else rules.waits
+    return dataclasses.replace(rules, orders=(*rules.orders, order), waits=waits)

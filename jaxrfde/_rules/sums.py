@@ -1,0 +1,152 @@
+"""Sums and differences, with factors and a constant: totals, shares, units and times apart."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._core.modes import xp
+from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
+from jaxrfde._rules.protocol import (
+    DATE,
+    DURATION,
+    FLAG,
+    NUMBER,
+    Fix,
+    Formula,
+    Span,
+    Spans,
+    View,
+    Words,
+)
+from jaxrfde._rules.table import Table, digits, view_of
+
+_TIME_UNITS = {1 / 7: "weeks", 1: "days", 24: "hours", 1440: "minutes", 86400: "seconds"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Sum(Formula):
+    factors: tuple[float, ...]
+    constant: float
+    drop: float = 0.0  # taken off before rounding, so that the result is rounded down
+    slack: float = 0.0
+    noise: float = NOISES[0]
+
+    def fix(self, view: View) -> Fix:
+        terms = [f * view.x[k] for k, f in zip(self.sources, self.factors, strict=True)]
+        centre = sum(terms[1:], terms[0]) + self._intercept(view)
+        error = self._error(view, sum(map(abs, terms)))
+        return Fix(xp.isfinite(centre), centre, xp.full_like(centre, self.slack), error)
+
+    def reach(self, k: int, spans: Spans, view: View) -> Span:
+        factors = dict(zip(self.sources, self.factors, strict=True))
+        own, terms = factors.pop(k), [spans(self.result)]
+        terms += [spans(other).times(-factor) for other, factor in factors.items()]
+        size = sum(xp.minimum(abs(lo), abs(hi)) for lo, hi in terms)
+        total = Span(*map(sum, zip(*terms, strict=True))).shifted(-self._intercept(view))
+        margin = self.step / 2 + 0.99 * self.slack + self._error(view, size) / 4
+        return total.widened(margin).times(1 / own)
+
+    def cost(self, surprise: Callable[[Any], Any]) -> float:
+        return 2.3 * sum(map(digits, (*self.factors, self.constant))) + len(self.sources)
+
+    def words(self, words: Words) -> str:
+        terms, constant = dict(zip(self.sources, self.factors, strict=True)), self.constant
+        result, unit, note = self.result, "", ", rounded down" * (self.drop > 0)
+        times = [k for k in self.columns if words.sorts[k] in (DATE, DURATION)]
+        numbers = [k for k in self.columns if k not in times]
+        if times and len(numbers) == 1:  # a count of some unit of time
+            if result in times:
+                result, scale = numbers[0], -1 / terms.pop(numbers[0])
+                terms = {self.result: -scale} | {k: f * scale for k, f in terms.items()}
+                constant *= scale
+            size = abs(terms[times[0]])
+            if unit := _TIME_UNITS.get(min(_TIME_UNITS, key=lambda own: abs(own - size)), ""):
+                unit *= any(np.isclose(size, own) for own in _TIME_UNITS)
+            if unit:
+                terms, constant = {k: f / size for k, f in terms.items()}, constant / size
+        parts = [_term(f, words.names[k]) for k, f in sorted(terms.items(), key=lambda t: -t[1])]
+        dates = [f for k, f in terms.items() if words.sorts[k] == DATE]
+        lack = (words.sorts[result] == DATE) - sum(dates)
+        if np.isclose(abs(lack), 1) and times:
+            day = next(k for k in times if words.sorts[k] == DATE)
+            parts.insert(len(parts) * (lack < 0), _term(lack, words.value(day, constant / lack)))
+        elif not times and set(terms.values()) == {-1}:
+            return " + ".join(words.names[k] for k in sorted(self.columns)) + f" = {constant:.12g}"
+        elif abs(constant) > 1e-12:
+            parts.append(_term(np.sign(constant), f"{abs(constant):.12g}" + " days" * bool(times)))
+        total = " ".join(parts).removeprefix("+ ")
+        return f"{words.names[result]} = {total}{f', in {unit}' * bool(unit)}{note}"
+
+    def _intercept(self, view: View) -> float:
+        shift = sum(f * view.offsets[k] for k, f in zip(self.sources, self.factors, strict=True))
+        return self.constant - self.drop + shift - view.offsets[self.result]
+
+    def _error(self, view: View, size: Any) -> Any:
+        """From the sum of the terms' sizes, as they are centred."""
+        shifts = (abs(f * view.offsets[k]) for k, f in zip(self.sources, self.factors, strict=True))
+        constant = self.noise * (sum(shifts) + abs(self.constant)) + 1e-30
+        return (view.rounding + self.noise) * (size + abs(self._intercept(view))) + constant
+
+
+def _term(factor: float, name: str) -> str:
+    sign, size = "+" if factor > 0 else "-", abs(factor)
+    if np.isclose(size, 1, 1e-12, 0):
+        return f"{sign} {name}"
+    is_divided = digits(1 / size) < digits(size)
+    return f"{sign} {name} / {1 / size:.12g}" if is_divided else f"{sign} {size:.12g} * {name}"
+
+
+def find_sums(table: Table) -> Iterator[Sequence[Formula]]:
+    columns = table.varying(NUMBER, FLAG, DATE, DURATION)
+    noise = np.square(table.steps)[:, None] / 12 + (NOISES[-1] * np.nan_to_num(table.some)) ** 2
+    for options in find_linear(table, columns, table.some, noise, functools.partial(_sums, table)):
+        # A date that is worked out would not avoid the weekends and nights that its rows do.
+        options = sorted(options, key=lambda rule: _avoids_times(table, rule.result))
+        yield [_completed(table, rule, columns) for rule in options]
+
+
+def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> Iterator[Sum]:
+    x, step, steps = rows[list(sources)], table.steps[j], np.take(table.steps, sources)
+    line, exact = fit_line(rows[j], x), []
+    for doubt in (5, 1.5, 0):
+        factors = np.array(list(map(simplest, line.slopes, doubt * line.errors)))
+        rest, rounding = rows[j] - factors @ x, abs(factors) * steps
+        doubt = (doubt + 1) * rest.std() / len(rest) ** 0.5 + 1e-13 * abs(rows[j]).max()
+        for drop in {0.0, max(step - rounding.min(), 0) / 2} if factors.all() else ():
+            constant = simplest(rest.mean() + drop, doubt)
+            exact.append(Sum(j, step, sources, tuple(factors.tolist()), constant, float(drop)))
+    exact = sorted(dict.fromkeys(exact), key=lambda rule: rule.cost(abs))
+    noises = NOISES if not (step and steps.all()) else NOISES[:1]
+    for noise, rule in itertools.product(noises, exact):
+        yield dataclasses.replace(rule, noise=noise)
+    for rule in exact if table.sorts[j] != FLAG else ():
+        most = np.abs(rule.factors) @ steps / 2
+        excess = abs(table.some[j] - rule.fix(view_of(table.some)).centre) - step / 2
+        slack = min(most, 1.1 * excess.max(where=excess < most, initial=0) + step / 5)
+        if slack > 0 and not rule.drop:
+            yield dataclasses.replace(rule, slack=float(f"{slack:.3g}"), noise=noises[-1])
+
+
+def _completed(table: Table, rule: Sum, columns: list[int]) -> Sum:
+    """With any part that is so seldom more than 0 that it passed for a few exceptions."""
+    view = view_of(table.x[:, rule.is_broken(view_of(table.x))])
+    for k, sign in itertools.product(columns if view.x.size else (), (1.0, -1.0)):
+        longer = dataclasses.replace(
+            rule, sources=(*rule.sources, k), factors=(*rule.factors, sign)
+        )
+        is_mended = k not in rule.columns and (abs(view.x[k]) > 0)[~longer.is_broken(view)].any()
+        if is_mended and longer.is_broken(view_of(table.x)).sum() < view.x.shape[1]:
+            return _completed(table, longer, columns)
+    return rule
+
+
+def _avoids_times(table: Table, k: int) -> bool:
+    days = np.unique(table.some[k][~np.isnan(table.some[k])])
+    if table.sorts[k] != DATE or len(days) < 60:
+        return False
+    has_hours = table.steps[k] < 1 and len(days) > 250
+    return len(set(days // 1 % 7)) < 7 or (has_hours and len(set(days * 24 // 1 % 24)) < 24)

@@ -1,0 +1,104 @@
+"""A table as the search for rules sees it, and what the kinds of rule share in searching it."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._rules.protocol import FLAG, LABEL, Formula, View
+
+EXCEPTIONS = 0.005  # the share of its rows that may break a rule
+MARGIN = 7.0  # nats of evidence, beyond the log of the number of rules that were tried
+SAMPLE_ROWS = 4096
+_NOISY = 0.03  # of neighbouring rows, that may differ in a column which another fixes
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    x: np.ndarray  # (d, n), in float64
+    holders: np.ndarray  # equal for rows of one person or thing, and for mere copies
+    sample: np.ndarray  # the indices of some rows, in a random order and without copies
+    sorts: Sequence[str]
+    steps: Sequence[float]  # 1 for labels
+    pools: Sequence[float]  # the code of each column's rare labels, or NaN
+    origin: int  # of the dates, in days since 1970
+    targets: int  # only the first so many columns can be results
+    min_count: int
+
+    @functools.cached_property
+    def some(self) -> np.ndarray:
+        return self.x[:, self.sample]
+
+    @functools.cached_property
+    def strangers(self) -> np.ndarray:
+        """Of `some`, one row for each holder, since a person's own values are no rule."""
+        return self.some[:, np.sort(np.unique(self.holders[self.sample], return_index=True)[1])]
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        """Of `strangers`: each value's rank among the distinct ones, or -1 for a gap."""
+        ranks = [np.unique(own, return_inverse=True)[1] for own in self.strangers]
+        return np.where(np.isnan(self.strangers), -1, ranks).astype(np.int16)
+
+    def is_label(self, k: int) -> bool:
+        return self.sorts[k] in (LABEL, FLAG)
+
+    def varying(self, *sorts: str) -> list[int]:
+        varies = np.fmax.reduce(self.some, 1) > np.fmin.reduce(self.some, 1)
+        return [k for k, sort in enumerate(self.sorts) if sort in sorts and varies[k]]
+
+    def misses(self, rule: Formula) -> int:
+        return int(rule.is_broken(view_of(self.some)).sum())
+
+    def steady_columns(self, k: int, by: np.ndarray, within_ties: bool) -> Iterator[int]:
+        """Targets that seldom change between neighbours, with `strangers` sorted `by` something."""
+        order = np.argsort(by, kind="stable")[: (~np.isnan(by)).sum()]
+        codes = self.codes[: self.targets, order]
+        is_pair = (codes[:, 1:] >= 0) & (codes[:, :-1] >= 0)
+        is_pair &= (np.diff(by[order]) == 0) | (not within_ties)
+        changes, pairs = ((codes[:, 1:] != codes[:, :-1]) & is_pair).sum(1), is_pair.sum(1)
+        is_steady = (changes <= _NOISY * pairs) if within_ties else (changes <= pairs / 10)
+        is_steady &= (pairs > 0) & (codes.max(1, initial=0) > 0)
+        return (j for j in np.flatnonzero(is_steady).tolist() if j != k)
+
+    def commonest(self, j: int, index: np.ndarray, size: int) -> tuple[float | None, ...]:
+        """Column j's value for each index, if nearly all agree on one that enough holders have."""
+        is_used = (index < size) & ~np.isnan(self.x[j])
+        values, codes = np.unique(self.x[j, is_used], return_inverse=True)
+        count, index = max(len(values), 1), index[is_used].astype(int)
+        holders = np.bincount(np.unique(self.holders[is_used] * count + codes) % count)
+        pairs, rows = np.unique(index * count + codes, return_counts=True)
+        (index, codes), found = np.divmod(pairs, count), [None] * size
+        is_kept = rows >= 0.75 * np.bincount(index, rows)[index]
+        is_kept &= (holders[codes] >= self.min_count) & (values[codes] != self.pools[j])
+        for i, value in zip(index[is_kept], values[codes[is_kept]].tolist(), strict=True):
+            found[i] = value
+        return tuple(found)
+
+
+def view_of(x: np.ndarray) -> View:
+    return View(x, (0.0,) * len(x))
+
+
+def roundest(lo: float, hi: float) -> float:
+    """The number with the fewest digits from lo to hi."""
+    if lo <= 0 <= hi:
+        return 0.0
+    middle = (lo + hi) / 2
+    tried = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
+    return next((own for own in tried if lo <= own <= hi), float(middle))
+
+
+def cut_between(below: float, above: float, step: float) -> float:
+    """A round threshold, which is no row's own value unless the two are a step apart."""
+    if not step:
+        return roundest(*(below + share * (above - below) for share in (0.001, 0.999)))
+    cut = round(roundest(below - step / 8, above + step / 8) / step) * step
+    return float(cut + step / 2 if cut < below + step / 2 else min(cut, above) - step / 2)
+
+
+def digits(number: Any) -> int:
+    """Significant ones."""
+    return len(f"{abs(number):.14e}".split("e")[0].replace(".", "").rstrip("0"))

@@ -1,0 +1,140 @@
+"""A frame's rules: finds them, keeps them in float64, and words them with its own names."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from jaxrfde._conditional.head import NEVER
+from jaxrfde._core.modes import dispatching
+from jaxrfde._rules import protocol
+from jaxrfde._rules.book import Rules
+from jaxrfde._rules.keeping import keep
+from jaxrfde._rules.protocol import Formula, View, Words
+from jaxrfde._rules.search import find_rules
+from jaxrfde._rules.table import SAMPLE_ROWS, Table, view_of
+from jaxrfde.tables._columns.codecs import Number, Time
+from jaxrfde.tables._columns.holders import inseparable_rows
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec, TableModel
+
+_COMPARED_ROWS = 2**15  # among which copies are looked for
+
+
+def search_rules(
+    codecs: Sequence[AnyCodec],
+    x: np.ndarray,
+    owners: np.ndarray | None,
+    targets: int,
+    min_count: int,
+    known: Sequence[Formula] = (),
+) -> Rules:
+    rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
+    copies = np.arange(len(x))
+    copies[rows] = rows[inseparable_rows(x[rows], None)]
+    # A pool of named labels is shared out only after the draw, so no rule can speak of them.
+    is_shared_out = [isinstance(own, Category) and own.pooled > 0 for own in codecs]
+    is_pooled = lambda own: isinstance(own, Category) and own.unnamed > 0
+    dates = [own for own in codecs if _sort(own) == protocol.DATE]
+    table = Table(
+        x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
+        holders=copies if owners is None else owners.astype(np.int64),
+        sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
+        sorts=list(map(_sort, codecs)),
+        steps=_steps(codecs),
+        pools=[int(own.core_kind) - 1 if is_pooled(own) else np.nan for own in codecs],
+        origin=next((own.origin for own in dates if isinstance(own, Time)), 0),
+        targets=targets,
+        min_count=min_count,
+    )
+    return find_rules(table, known)
+
+
+def keep_rules(
+    model: TableModel,
+    x: np.ndarray,
+    is_free: np.ndarray,
+    ranges: Mapping[int, tuple[float, float]] | None = None,
+) -> np.ndarray:
+    """Moves the free cells of these rows by what the model's floats lost, within any ranges."""
+    rules, steps = model.chains.rules, _steps(model.schema.codecs)
+    if not rules.all:
+        return x
+    ends = np.tile([-np.inf, np.inf], (len(steps), 1))
+    for j in {k for rule in rules.all for k in rule.columns}:
+        ends[j] = _caps(model, j)
+    for j, own in (ranges or {}).items():
+        ends[j] = np.clip(ends[j], *own)
+    return keep(rules, x.T, is_free.T, steps, ends).T
+
+
+def broken_rules(model: TableModel, x: np.ndarray) -> np.ndarray:
+    """`(rules, n)`, in the order of `describe_rules`."""
+    with dispatching():
+        return model.chains.rules.broken(view_of(x.T))
+
+
+def seemingly_broken(model: TableModel, x: np.ndarray) -> np.ndarray:
+    """The same, as far as the model's own floats can tell."""
+    with dispatching():
+        return model.chains.rules.broken(View(model.centre(x).T, model.chains.rules.offsets))
+
+
+def describe_rules(model: TableModel) -> list[str]:
+    return in_words(model.chains.rules, model.schema.codecs)
+
+
+def in_words(rules: Rules, codecs: Sequence[AnyCodec]) -> list[str]:
+    def value(j: int, code: float) -> str:
+        codec = codecs[j]
+        if isinstance(codec, Category):
+            return repr(codec.labels[round(code)])
+        if isinstance(codec, Number):
+            return f"{code:.12g}"
+        time = np.timedelta64(round(86400 * (code + codec.origin)), "s")
+        time = time if codec.is_duration else np.datetime64(0, "s") + time
+        return str(time).removesuffix("T00:00:00")
+
+    words = Words([str(own.name) for own in codecs], list(map(_sort, codecs)), value)
+    return [rule.words(words) for rule in rules.all]
+
+
+def are_worth_listing(model: TableModel) -> list[bool]:
+    """An order is not, if two others imply it through a column that has no gaps."""
+    rules = model.chains.rules
+    above = {own.lower: set() for own in rules.orders}
+    for order in rules.orders:
+        above[order.lower].add(order.upper)
+    middles = {k for k in above if model.chains.head(k).prior[0] < NEVER / 2}
+    is_implied = lambda own: any(
+        own.upper in above[k] and own.lower not in above[k] and k not in above.get(own.upper, ())
+        for k in above[own.lower] & middles
+    )
+    return [True] * len(rules.formulas) + [not is_implied(own) for own in rules.orders]
+
+
+def _sort(codec: AnyCodec) -> str:
+    if isinstance(codec, Category):
+        is_flag = len(codec.labels) == 2 and all(isinstance(own, bool) for own in codec.labels)
+        return protocol.FLAG if is_flag else protocol.LABEL
+    if isinstance(codec, Time):
+        return protocol.DURATION if codec.is_duration else protocol.DATE
+    return protocol.NUMBER
+
+
+def _steps(codecs: Sequence[AnyCodec]) -> list[float]:
+    return [1.0 if isinstance(own, Category) else own.step for own in codecs]
+
+
+def _caps(model: TableModel, j: int) -> np.ndarray:
+    """The least and the greatest value, with every digit."""
+    head, step, spikes = model.chains.head(j), model.schema.codecs[j].step, model.schema.spikes[j]
+    if not head.is_number:
+        return np.array([0, head.count - 1])
+    caps = np.asarray(head.caps, float) + model.offsets[j]
+    if step:
+        caps = np.round(caps / step + [0.5, -0.5]) * step
+    else:  # a cap is 0, a bound or a spike, which centring has blurred
+        exact, blur = np.array([0, *spikes]), np.spacing(abs(head.caps))
+        nearest = exact[abs(exact[:, None] - caps).argmin(0)]
+        caps = np.where(abs(nearest - caps) <= blur, nearest, caps)
+    return np.array([min(caps[0], *spikes, np.inf), max(caps[1], *spikes, -np.inf)])

@@ -1,1 +1,0 @@
-"""Relations between columns that every answer keeps."""
