@@ -87,9 +87,9 @@ def columns(frame: Any, samples: Any, *, axes: Any = None) -> np.ndarray:
     Both are pandas, Polars or Arrow tables. It draws the columns of `samples`, at most 64, one on
     each of `axes`. A category shows its 12 commonest labels.
     """
-    from jaxrfde.tables._reports.summaries import compare_columns
+    from jaxrfde.tables._reports.profiles import histograms_of
 
-    summaries = compare_columns(frame, samples, _MOST_PANELS, _MOST_BARS)
+    summaries = histograms_of(frame, samples, _MOST_PANELS, _MOST_BARS)
     if axes is None:
         across = min(len(summaries), 4)
         down = -(-len(summaries) // across)

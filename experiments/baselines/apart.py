@@ -46,8 +46,17 @@ def _miceforest(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
             plain[name] = (own - pd.Timestamp(0)).dt.total_seconds()
         elif own.dtype.kind not in "iuf":
             plain[name] = own.astype(object).map(str, na_action="ignore").astype("category")
-    kernel = miceforest.ImputationKernel(plain, num_datasets=count, random_state=0)
-    kernel.mice(3)
+    try:
+        kernel = miceforest.ImputationKernel(plain, num_datasets=count, random_state=0)
+        kernel.mice(3)
+    except ValueError:  # its default way to match labels fails on a probability of 0 or 1
+        ways = {
+            name: "normal" if own.dtype != "category" else "fast" for name, own in plain.items()
+        }
+        kernel = miceforest.ImputationKernel(
+            plain, num_datasets=count, mean_match_strategy=ways, random_state=0
+        )
+        kernel.mice(3)
     filled = [kernel.complete_data(k) for k in range(count)]
     return [own.assign(**{t: pd.to_datetime(own[t], unit="s") for t in times}) for own in filled]
 

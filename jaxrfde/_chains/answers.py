@@ -3,6 +3,7 @@
 How many particles a row gets depends on that row alone, and so does its answer.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains import scoring, weighing
-from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.chains import Chains, features_of, on_rows
 from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import pick, seed_of
 from jaxrfde._core.modes import dispatching
@@ -58,11 +59,27 @@ def fill(chains: Chains, x: np.ndarray, is_wanted: np.ndarray, key: Array | None
         filled[rows] = _summarise(chains, cells, likeliest, particles, _FILL_EFFECTIVE)
     elif key is not None and rows.any():
         with dispatching():
-            cells = cells._replace(seeds=weighing.row_seeds(seed_of(key), x)[rows])
-        one: Any = lambda x, weights, cells: weighing.pick_one(x, weights, cells.seeds)
-        sizes = (1, 0) if d == 1 else (particles, _FILL_EFFECTIVE)
-        filled[rows] = _summarise(chains, cells, one, *sizes)
+            cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
+        doubted = functools.partial(_doubted, chains, seed)
+        one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
+        filled[rows] = _summarise(chains, cells, one, particles, _FILL_EFFECTIVE)
     return np.where(is_wanted, filled, x[:, :d])
+
+
+def _doubted(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cells) -> np.ndarray:
+    """The particles' weights under a model that the training rows could as well have given."""
+    if chains.doubts is None:
+        return weights
+    shares = np.random.default_rng(int(seed)).exponential(size=chains.members)
+    tilts, known = np.zeros(weights.shape), cells.x.copy()
+    known[:, : chains.targets][cells.is_hidden] = np.nan
+    features = features_of(to_numpy(chains.blocks), known.T)
+    for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
+        rows, head = cells.is_hidden[:, j], chains.head(j)
+        own = features[:, rows], x[rows, j], weights[rows], 0 if head.is_number else int(head.count)
+        rng = np.random.default_rng([int(seed), j + 1])
+        tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*own, rng)
+    return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)
 
 
 def mean_and_quantiles(chains: Chains, x: np.ndarray, j: int, levels: np.ndarray) -> np.ndarray:

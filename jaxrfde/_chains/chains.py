@@ -13,6 +13,7 @@ from jax import Array
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.ruled import ruled_law
 from jaxrfde._conditional.conditional import Conditional
+from jaxrfde._conditional.doubt import Doubt
 from jaxrfde._conditional.inputs import FEATURES
 from jaxrfde._conditional.stages import BLOCK
 from jaxrfde._core.arrays import pick, put
@@ -57,6 +58,7 @@ class Calibration:
     has_gaps="has_gaps",
     rules="rules",
     calibration="calibration",
+    doubts="doubts",
 )
 @pytree
 class Chains:
@@ -68,6 +70,7 @@ class Chains:
     has_gaps: bool = static()  # whether NaN is a gap, or a fault
     rules: Rules = static(default=NO_RULES)
     calibration: Calibration | None = None  # a table's
+    doubts: Doubt | None = None  # of each modelled column, if there may be gaps to fill
 
     @property
     def members(self) -> int:

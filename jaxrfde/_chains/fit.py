@@ -87,7 +87,9 @@ def _fit(key: Array, data: FitRows, rate: Array, meter: Any, *, plan: Plan) -> C
     )
     unseen = (_UNSEEN_ROWS / (n + 1) / plan.targets).astype(dtype)
     is_valid = xp.asarray(data.is_valid)
-    chains = Chains(blocks, table.orders, None, unseen, is_valid, plan.is_discrete, rules)
+    chains = Chains(
+        blocks, table.orders, None, unseen, is_valid, plan.is_discrete, rules, None, table.doubts
+    )
     if data.rules is not None:
         held_out = lambda member: member_weights(rows, member, plan)[1]
         calibration = calibrate(chains, rows.x, held_out, (rows.weights > 0).sum(dtype=dtype))

@@ -12,6 +12,7 @@ from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows
 from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
+from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.head import NEVER, gap_odds
 from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs
 from jaxrfde._conditional.labels import fit_labels
@@ -40,6 +41,7 @@ class Prepared(NamedTuple):
     orders: Any
     blocks: list[Block]  # for each of the plan's groups, with heads alone
     starts: list[Start | None]  # for each, by members and columns
+    doubts: Doubt | None
 
 
 def member_weights(rows: Observations, member: Any, plan: Plan) -> tuple[Any, Any]:
@@ -85,7 +87,8 @@ def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
     starts = [table.starts(np.int32(m), order) for m, order in enumerate(orders)]  # pyright: ignore[reportArgumentType]
     of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
     by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
-    return Prepared(rows, x, table.features, is_free, orders, blocks, by_groups)
+    doubts = table.doubts() if plan.is_discrete else None
+    return Prepared(rows, x, table.features, is_free, orders, blocks, by_groups, doubts)
 
 
 def _apart_from_formulas(
@@ -161,13 +164,24 @@ class _Table:
         picked, shares = _sample(member_weights(self.rows, member, self.plan)[0], _SAMPLE_ROWS)
         some, places = self.features[:, picked], np.full(len(self.heads), -1)
         places[order] = np.arange(len(order))
-        parts = (slice(k, k + 1024) for k in range(0, len(self.inputs.gain), 1024))
-        values = (pick(self.inputs, part).read(some) for part in parts)
-        evidence = choosing.evidence(values, some[RANK::FEATURES][: len(order)], shares)
+        evidence = self._evidence(some, shares)
         return [
             self._start(j, evidence[j], places < places[j], picked, some, shares)
             for j in range(len(order))
         ]
+
+    def doubts(self) -> Doubt:
+        features, found = self.some_features, []
+        for j, evidence in enumerate(self._evidence(features, self.shares)):
+            weights = self.shares * ~np.isnan(features[FEATURES * j + VALUE])
+            n = float(((self.weights > 0) & ~np.isnan(self.x[j])).sum())
+            found.append(fit_doubt(self.inputs, evidence, j, features, weights, n))
+        return stacked(found)
+
+    def _evidence(self, features: Any, shares: Any) -> np.ndarray:
+        parts = (slice(k, k + 1024) for k in range(0, len(self.inputs.gain), 1024))
+        values = (pick(self.inputs, part).read(features) for part in parts)
+        return choosing.evidence(values, features[RANK::FEATURES][: self.plan.targets], shares)
 
     def _start(
         self, j: int, evidence: Any, is_known: Any, picked: Any, features: Any, shares: Any

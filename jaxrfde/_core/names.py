@@ -1,8 +1,10 @@
 """Matches a data frame's columns to a model's by name, and its rows to another argument's."""
 
+import re
 import warnings
 from typing import Any
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 Names = tuple[str, ...]
 
 
@@ -68,3 +70,8 @@ def _labels(x: Any) -> list[Any] | None:
     if not hasattr(type(x), "columns"):
         return None
     return list(x.column_names if hasattr(type(x), "column_names") else x.columns)
+
+
+def printable(text: str) -> str:
+    """Spells out what a terminal would obey."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

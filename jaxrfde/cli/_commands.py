@@ -13,6 +13,7 @@ from typer import Argument, Option, Typer
 
 import jaxrfde as rf
 from jaxrfde import tables
+from jaxrfde._core.names import printable
 from jaxrfde.cli._models import KINDS, TableModel, is_table_model, open_density
 from jaxrfde.cli._options import (
     Columns,
@@ -25,14 +26,24 @@ from jaxrfde.cli._options import (
     Seed,
     command,
 )
-from jaxrfde.cli._reading import complete_rows, find_columns, read_frame, read_pairs, read_sheet
-from jaxrfde.cli._writing import console, digits, printable, spelled, tell, write_csv
+from jaxrfde.cli._reading import (
+    complete_rows,
+    find_columns,
+    read_frame,
+    read_like,
+    read_pairs,
+    read_sheet,
+)
+from jaxrfde.cli._writing import console, digits, spelled, tell, write_csv
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
 
 Kinds = Annotated[
     list[str] | None,
     Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
+]
+MinCount = Annotated[
+    int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
 ]
 
 _MOST_HELD_OUT = 10_000
@@ -62,9 +73,7 @@ def fit(
         list[str] | None, Option(help="A column to model given the others; repeat it for more.")
     ] = None,
     kind: Kinds = None,
-    min_count: Annotated[
-        int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
-    ] = 5,
+    min_count: MinCount = 5,
 ) -> None:
     """Fit a density to a table, and save it."""
     _check_output(output, data)
@@ -177,6 +186,37 @@ def outliers(
     added["expected"] = by_column.transform(lambda own: spelled(own.infer_objects())).to_numpy()
     added["rule"] = spelled(found["rule"])
     write_csv(sheet.cells.loc[found.index], added)
+
+
+@app.command()
+@command
+def compare(
+    data: Data,
+    other: Annotated[Path, Argument(help="A synthetic copy of DATA, or later rows.")],
+    layout: Layout,
+    holdout: Annotated[
+        Path | None, Option(help="Real rows that the maker of OTHER never saw.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", dir_okay=False, help="An HTML file to write.")
+    ] = None,
+    column: Columns = None,
+    kind: Kinds = None,
+    min_count: MinCount = 5,
+    seed: Seed = 0,
+) -> None:
+    """Say how OTHER differs from DATA, and what it gives away."""
+    paths = [other] if holdout is None else [other, holdout]
+    if output is not None:
+        _check_output(output, data, *paths)
+    frame, kinds = read_frame(read_sheet(data, layout), column, kind, [])
+    frames = [read_like(read_sheet(path, layout), frame) for path in paths]
+    settings = {"holdout": frames[1] if holdout else None, "kinds": kinds, "min_count": min_count}
+    report = tables.compare(jax.random.key(seed), frame, frames[0], **settings)
+    print(report)
+    if output is not None:
+        report.save(output)
+        tell(f"Saved {output}")
 
 
 @app.command()

@@ -124,6 +124,23 @@ def read_frame(
     return frame, {name: kinds[name] for name in names if name in kinds}
 
 
+def read_like(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
+    """Those of the frame's columns that the sheet has, each read as the same kind."""
+    found, plain = {}, {str(name).strip().casefold(): name for name in sheet.cells}
+    for name, own in frame.items():
+        if (label := name if name in sheet.cells else plain.get(str(name).casefold())) is not None:
+            is_number, is_time = own.dtype.kind in "iuf", _are_times(own)
+            kind = "number" if is_number else "time" if is_time else "category"
+            found[name] = sheet.column(
+                str(label), kind, () if is_number or is_time else own.dropna().unique()
+            )
+    return pd.DataFrame(found, sheet.cells.index)
+
+
+def _are_times(cells: pd.Series) -> bool:
+    return pd.api.types.infer_dtype(cells).startswith(("date", "time"))
+
+
 def complete_rows(frame: pd.DataFrame) -> pd.DataFrame:
     complete = frame.dropna()
     if complete.empty:

@@ -1,6 +1,5 @@
 """Writes tables and messages, in which a user's text stays text."""
 
-import re
 import shlex
 import sys
 from collections.abc import Mapping
@@ -10,6 +9,8 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from jaxrfde._core.names import printable
+
 NUMBER = r"\s*[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?\s*"
 SPACES = " \u00a0\u202f'’"  # between thousands
 UNITS = "$€£¥₹%"
@@ -17,7 +18,6 @@ TEXT = pd.StringDtype("pyarrow")
 _FORMULA = r"(?:[\t\r]|\s*[=+\-@])"
 _AMOUNT = rf"(?:{NUMBER}|\s*[+-][0-9.,{SPACES}{UNITS}]*)"  # a sign, but nothing to run
 _SCORES = "log_prob", "anomaly_score", "p_value"  # a reader must never get stale ones
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -43,11 +43,6 @@ def stray(cells: Any, problem: str) -> ValueError:
     flags = (f"--kind {shlex.quote(f'{cells.name}={kind}')}" for kind in ("category", "ignore"))
     advice = f"correct it, or when fitting use {' or '.join(flags)}"
     return ValueError(about(cells, f"{problem}; {advice}"))
-
-
-def printable(text: str) -> str:
-    """Spells out what a terminal would obey."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def as_text(cells: pd.Series) -> pd.Series:

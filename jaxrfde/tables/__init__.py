@@ -8,8 +8,10 @@ with needs_extra("tables"):
     from jaxrfde.tables._questions.predicting import impute, predict
     from jaxrfde.tables._questions.rows import decode, encode, kinds, log_prob, rules
     from jaxrfde.tables._questions.sampling import probability, sample
+    from jaxrfde.tables._reports.comparing import compare
 
 __all__ = [
+    "compare",
     "decode",
     "encode",
     "fit",

@@ -1,1 +1,1 @@
-"""Two frames, side by side."""
+"""How one table differs from another."""

@@ -1,0 +1,152 @@
+"""`tables.compare`: gathers the evidence, and gives a verdict."""
+
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxrfde._conditional.survey import MIN_COUNT
+from jaxrfde._core import checks
+from jaxrfde._core.extras import needs_extra
+from jaxrfde._core.modes import dispatching
+from jaxrfde._rules.table import view_of
+from jaxrfde.tables._columns.frames import Frame, make_frame
+from jaxrfde.tables._columns.holders import find_owners
+from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._fitting import Encoded, by_name, encode_frame
+from jaxrfde.tables._questions.digits import host_rng
+from jaxrfde.tables._reports.profiles import histogram
+from jaxrfde.tables._reports.report import BrokenRule, Details, Pair, Report
+from jaxrfde.tables._rules import in_words
+
+_LEAST_ROWS = 6
+_MOST_TESTED = 200_000  # rows of each table
+_PLOTS, _PAIR_PLOTS, _BARS = 12, 6, 8
+
+
+class Compared(NamedTuple):
+    """`frame`, `other` and perhaps `holdout`, on one set of columns."""
+
+    codecs: Sequence[AnyCodec]
+    tables: list[np.ndarray]
+    strangers: list[np.ndarray]  # of each, one row for each holder, in a random order
+    rules: list[BrokenRule]
+    unit: str  # what a row stands for
+
+
+def compare(
+    key: Array,
+    frame: Any,
+    other: Any,
+    *,
+    holdout: Any = None,
+    kinds: Mapping[Any, str] | None = None,
+    min_count: int = MIN_COUNT,
+) -> Report:
+    """How `other` differs from `frame`, be it a synthetic copy or next month's rows.
+
+    No model of this library judges it. Keys and free text are left out.
+
+    Args:
+        key: A random key.
+        frame: Real rows: a pandas, Polars or Arrow table.
+        other: Rows with the same columns.
+        holdout: Real rows that the maker of `other` never saw. `other` is then tested against
+            these, and for what it gives away of `frame`.
+        kinds: As for `tables.fit`.
+        min_count: The report names no label that has fewer holders in `frame`.
+    """
+    rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
+    given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
+    frames = [Frame(own, name) for name, own in given.items()]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "in column|.* is a key")  # of what samples would show
+        encoded = encode_frame(
+            frames[0], by_name("kinds", kinds, frames[0]), None, [], None, min_count
+        )
+    compared = _by_rows(encoded, frames, rng)
+    for name, own in zip(given, compared.strangers, strict=True):
+        if len(own) < _LEAST_ROWS:
+            raise ValueError(f"{name} has {len(own)} holder(s); a comparison needs {_LEAST_ROWS}")
+    return _report(compared, frames[0].library, min_count, rng)
+
+
+def _by_rows(encoded: Encoded, frames: list[Frame], rng: np.random.Generator) -> Compared:
+    schema, strangers = encoded.schema, []
+    tables = [encoded.x, *(schema.encode(own, is_judged=True) for own in frames[1:])]
+    for frame, x in zip(frames, tables, strict=True):
+        names = [key.name for key in schema.keys if str(key.name) in map(str, frame.names)]
+        owners, rows = (
+            find_owners({own: frame.cells(own) for own in names}),
+            rng.permutation(len(x)),
+        )
+        if owners is not None:
+            rows = rows[np.sort(np.unique(owners.joined[rows], return_index=True)[1])]
+        strangers.append(x[rows[:_MOST_TESTED]])
+    with dispatching():
+        shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in tables[:2]]
+    rules = list(map(BrokenRule, in_words(encoded.rules, schema.codecs), *shares))
+    return Compared(
+        schema.codecs, [own[rng.permutation(len(own))] for own in tables], strangers, rules, "rows"
+    )
+
+
+def _report(compared: Compared, library: str, min_count: int, rng: np.random.Generator) -> Report:
+    with needs_extra("tables"):  # scikit-learn takes a second to import
+        from jaxrfde.tables._reports import differences, nearness
+
+    codecs, (frame, other, *holdout) = compared.codecs, compared.tables
+    real, judged = compared.strangers[-1 if holdout else 0], compared.strangers[1]
+    detection, p_detected = differences.detect(codecs, real, judged, int(rng.integers(2**31)))
+    columns = differences.column_changes(codecs, real, judged)
+    pairs = differences.pair_changes(codecs, real, judged)
+    # Each of the three kinds of test has a third of the chance of a false alarm.
+    least = lambda changes: min((own.p_value * len(changes) for own in changes), default=1)
+    p_value = min(1.0, 3 * min(p_detected, least(columns), least(pairs)))
+    pairs = [own._replace(p_value=min(1.0, own.p_value * len(pairs))) for own in pairs]
+
+    partners: list[Any] = [None] * len(codecs)
+    for pair in (own for own in reversed(pairs) if own.p_value < 0.05):
+        for j, k in (pair.columns, pair.columns[::-1]):
+            partners[j] = codecs[k].name, pair.distance
+    paired = np.array([own[1] if own else 0.0 for own in partners])
+    order = sorted(
+        range(len(codecs)), key=lambda j: (-columns[j].distance - paired[j], columns[j].p_value)
+    )
+    name = lambda own: own if own is None or library == "pandas" else str(own)
+    names = lambda cells: np.fromiter(map(name, cells), object, len(codecs))[order]
+    fields: dict[Hashable, Any] = {
+        "column": names(own.name for own in codecs),
+        "distance": np.array([own.distance for own in columns])[order],
+        "p_value": np.array([min(1.0, own.p_value * len(codecs)) for own in columns])[order],
+        "paired_with": names(own and own[0] for own in partners),
+        "pair_distance": paired[order],
+    }
+
+    nearer = membership = None
+    if holdout:
+        points = nearness.as_points(codecs, compared.tables)
+        nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
+    shown = lambda j: [(holdout or [frame])[0][:, j], other[:, j]]
+    details = Details(
+        sizes=list(map(len, compared.tables)),
+        unit=compared.unit,
+        changes=[
+            (str(codecs[j].name), columns[j].distance, fields["p_value"][i])
+            for i, j in enumerate(order)
+        ],
+        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in order[:_PLOTS]],
+        pairs=[
+            Pair([str(codecs[j].name) for j in own.columns], *own[1:])
+            for own in pairs[:_PAIR_PLOTS]
+            if own.p_value < 0.05
+        ],
+        rules=compared.rules,
+        copied_by_chance=nearness.copied_share(frame, *holdout or [None]),
+    )
+    copied = nearness.copied_share(frame, other)
+    return Report(
+        detection, p_value, make_frame(library, fields), nearer, membership, copied, details
+    )

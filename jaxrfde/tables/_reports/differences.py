@@ -1,0 +1,90 @@
+"""Tests whether two tables differ: in a column, in how two columns go together, or in any way."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._reports.profiles import cut
+
+FOLDS = 3
+_FINE = 0.01, *np.arange(1, 10) / 10, 0.99
+_FINE_LABELS, _TREE_LABELS = 100, 250
+_COARSE = 0.2, 0.4, 0.6, 0.8
+_MOST_PAIRED = 200  # columns
+_MOST_CLASSIFIED = 20_000  # rows of each table
+
+
+class Change(NamedTuple):
+    columns: tuple[int, ...]
+    distance: float  # the share of rows that would have to move, less what chance would give
+    p_value: float
+    shares: np.ndarray  # of each table's rows, in each bin
+    bins: list[list[str]]
+
+
+def column_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> list[Change]:
+    found = []
+    for j, codec in enumerate(codecs):
+        levels = [0] * _FINE_LABELS if isinstance(codec, Category) else _FINE
+        codes, names = cut(codec, [a[:, j], b[:, j]], levels)
+        counts = np.array([np.bincount(own, minlength=len(names)) for own in codes])
+        expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
+        found.append(_change((j,), counts, expected, counts.any(0).sum() - 1, [names]))
+    return found
+
+
+def pair_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> list[Change]:
+    """Beyond what the two columns' own changes explain. The greatest comes first."""
+    bins = [cut(own, [a[:, j], b[:, j]], _COARSE) for j, own in enumerate(codecs[:_MOST_PAIRED])]
+    pairs, size = list(itertools.combinations(range(len(bins)), 2)), len(_COARSE) + 3
+    tally = lambda i, j, k: np.bincount(
+        bins[i].codes[k] * size + bins[j].codes[k], minlength=size**2
+    )
+    counts = np.array([[tally(*pair, k) for k in (0, 1)] for pair in pairs])
+    counts = counts.reshape(-1, 2, size, size)
+    expected = np.ones(counts.shape)
+    for axis in (2, 3, 1) * 30:  # iterative proportional fitting, to every margin of two
+        expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-300)
+    freedom = (counts.any((1, 2)).sum(1) - 1) * (counts.any((1, 3)).sum(1) - 1)
+    found = [
+        _change(pair, *own, [bins[j].names for j in pair])
+        for pair, *own in zip(pairs, counts, expected, freedom, strict=True)
+    ]
+    return sorted(found, key=lambda change: (-change.distance, change.p_value))
+
+
+def _change(columns: Any, counts: Any, expected: Any, freedom: int, bins: Any) -> Change:
+    """By Pearson's test. One more row in each bin keeps a nearly empty one from deciding it."""
+    rows = counts.reshape(2, -1).sum(1).reshape(2, *[1] * (counts.ndim - 1))
+    chi_squared = ((counts - expected) ** 2 / (expected + 1)).sum()
+    distance = (abs(counts - expected) / rows).sum() / 2
+    real = max(1 - (freedom + (2 * freedom) ** 0.5) / max(chi_squared, 1e-9), 0) ** 0.5
+    p_value = float(stats.chi2.sf(chi_squared, max(freedom, 1)))
+    return Change(columns, float(distance * real), p_value, counts / rows, bins)
+
+
+def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[float, float]:
+    """The cross-validated AUC of boosted trees, and its p-value. The rows are in a random order."""
+    a, b = a[:_MOST_CLASSIFIED], b[:_MOST_CLASSIFIED]
+    x, is_other = np.vstack([a, b]).clip(-1e300, 1e300), np.repeat([0, 1], [len(a), len(b)])
+    is_label = [isinstance(own, Category) for own in codecs]
+    for j in np.flatnonzero(is_label):
+        x[:, j] = np.hstack(cut(codecs[j], [a[:, j], b[:, j]], [0] * _TREE_LABELS).codes)
+    folds, areas = np.hstack([np.arange(len(own)) % FOLDS for own in (a, b)]), []
+    for is_held in folds == np.arange(FOLDS)[:, None]:
+        trees = HistGradientBoostingClassifier(
+            categorical_features=is_label, early_stopping=False, random_state=seed
+        )
+        is_blank = np.isnan(x[~is_held]).all(0)  # which the trees refuse
+        trees.fit(np.where(is_blank, 0, x[~is_held]), is_other[~is_held])
+        areas.append(roc_auc_score(is_other[is_held], trees.decision_function(x[is_held])))
+    # Folds that share rows err together, which may double the variance of Mann and Whitney's test.
+    error = (2 * (len(x) + FOLDS) / (12 * len(a) * len(b))) ** 0.5
+    return float(np.mean(areas)), float(stats.norm.sf((np.mean(areas) - 0.5) / error))

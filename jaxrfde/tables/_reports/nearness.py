@@ -1,0 +1,62 @@
+"""What a copy gives away: rows taken whole, rows that lie near real ones, and who was in it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+from sklearn.neighbors import NearestNeighbors
+
+from jaxrfde.tables._columns.holders import equal_rows
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec
+
+ASKED_ROWS = 2000  # whose neighbours are looked for
+_LABEL_AXES, _NEIGHBOURS = 32, 6
+_TIE = 2e-3  # float32 resolves no less
+
+
+def copied_share(frame: np.ndarray, other: np.ndarray | None) -> float:
+    """Of `other`'s rows that equal one of `frame`'s; or without it, of `frame`'s that repeat."""
+    if other is None:
+        first = equal_rows(frame)
+        return float((np.bincount(first)[first] > 1).mean())
+    return float((equal_rows(np.vstack([frame, other]))[len(frame) :] < len(frame)).mean())
+
+
+def as_points(codecs: Sequence[AnyCodec], tables: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Numbers count by their ranks in the first and last tables, which are real."""
+    x, axes = np.vstack(tables), []
+    for j, codec in enumerate(codecs):
+        real, is_gap = np.r_[tables[0][:, j], tables[-1][:, j]], np.isnan(x[:, j])
+        values, counts = np.unique(real[np.isfinite(real)], return_counts=True)
+        if isinstance(codec, Category):
+            places = np.arange(min(int(codec.core_kind) + 1, _LABEL_AXES))
+            axes += [(x[:, j] % _LABEL_AXES == k) / np.float32(2) for k in places]
+            axes += [np.nan_to_num(x[:, j] // _LABEL_AXES / 4)] * (len(values) > _LABEL_AXES)
+        elif len(values):
+            ranks = np.interp(x[:, j], values, (np.cumsum(counts) - counts / 2) / counts.sum())
+            axes.append(np.where(is_gap, 0.5, ranks))
+        axes += [is_gap / 2] * bool(is_gap.any())
+    points = np.stack(axes, 1, dtype=np.float32, casting="same_kind")
+    return np.split(points, np.cumsum([len(own) for own in tables[:-1]]))
+
+
+def nearer_share(frame: np.ndarray, other: np.ndarray, holdout: np.ndarray) -> float:
+    """As if `frame` and `holdout` were of one size. A tie is shared between them."""
+    to_frame, to_holdout = (_distances(own, other, 1)[:, 0] for own in (frame, holdout))
+    chance = len(frame) / (len(frame) + len(holdout))
+    share = np.where(abs(to_frame - to_holdout) < _TIE, chance, to_frame < to_holdout).mean()
+    return float(share / chance / (share / chance + (1 - share) / (1 - chance)))
+
+
+def membership_auc(frame: np.ndarray, other: np.ndarray, holdout: np.ndarray) -> float:
+    """Of the better of two attacks: a row's distance to `other`, as it is and over the next few."""
+    real = [_distances(other, own, _NEIGHBOURS) for own in (frame, holdout)]
+    distances, is_stranger = np.vstack(real) + _TIE, np.repeat([0, 1], list(map(len, real)))
+    attacks = distances[:, 0], distances[:, 0] / distances.mean(1)
+    return max(float(roc_auc_score(is_stranger, own.round(3))) for own in attacks)
+
+
+def _distances(points: np.ndarray, asked: np.ndarray, k: int) -> np.ndarray:
+    search = NearestNeighbors(n_neighbors=min(k, len(points)), algorithm="brute").fit(points)
+    return search.kneighbors(asked[:ASKED_ROWS])[0]

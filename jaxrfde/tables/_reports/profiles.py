@@ -1,0 +1,108 @@
+"""Cuts the columns of several tables into common bins, which name nobody."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrfde._rules.table import roundest
+from jaxrfde.tables._columns.codecs import Time
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import IGNORE, infer_columns
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec
+
+OTHERS, GAPS = "(other labels)", "(empty)"
+_BINS, _TAIL = 30, 0.002
+
+
+class Histogram(NamedTuple):
+    name: str
+    places: Any  # labels, or the edges of bins
+    shares: list[np.ndarray]  # of each table's rows
+    gaps: list[float]
+
+
+class Bins(NamedTuple):
+    codes: list[np.ndarray]  # of each table's rows; 0 is a gap
+    names: list[str]
+
+
+def cut(codec: AnyCodec, columns: Sequence[np.ndarray], levels: Sequence[float]) -> Bins:
+    """A number at its quantiles in the first table; or as many labels, the commonest."""
+    if isinstance(codec, Category):
+        counts = sum(_label_counts(codec, own) / len(own) for own in columns)
+        named = len(codec.labels) - codec.pooled
+        kept = np.argsort(-np.asarray(counts)[:named], kind="stable")[: len(levels)]
+        places = np.full(int(codec.core_kind) + 2, len(kept) + 1)
+        places[kept], places[-1] = np.arange(1, len(kept) + 1), 0
+        codes = [places[np.nan_to_num(own, nan=-1).astype(int)] for own in columns]
+        return Bins(codes, [GAPS, *map(str, codec.labels[kept]), OTHERS])
+    values = _finite(columns)
+    cuts = np.unique(np.quantile(values, levels, method="lower"))
+    # A value that many share gets a bin to itself.
+    cuts = np.union1d(
+        cuts, np.nextafter(cuts[[np.mean(values == own) > 0.1 for own in cuts]], -np.inf)
+    )
+    cuts = cuts[: len(levels) + 1]
+    codes = [np.where(np.isnan(own), 0, 1 + cuts.searchsorted(own)) for own in columns]
+    return Bins(codes, [GAPS, "low", *[""] * (len(cuts) - 1), "high"])
+
+
+def histogram(
+    codec: AnyCodec, columns: Sequence[np.ndarray], most_labels: int, min_count: int
+) -> Histogram:
+    """A number's range is round, and leaves out the few most extreme rows."""
+    gaps = [float(np.isnan(own).mean()) for own in columns]
+    if isinstance(codec, Category):
+        codes, names = cut(codec, columns, [0] * most_labels)
+        shares = np.array([np.bincount(own, minlength=len(names)) / len(own) for own in codes])
+        shown = 1 + np.flatnonzero(shares[:, 1:].any(0))
+        return Histogram(str(codec.name), [names[i] for i in shown], [*shares[:, shown]], gaps)
+    ends = []
+    for own in (np.sort(_finite([own, *columns])) for own in columns):
+        skipped = min(max(min_count - 1, int(_TAIL * len(own))), (len(own) - 1) // 3)
+        ends += [own[skipped], own[-1 - skipped]]
+    lo, hi = min(ends), max(ends)
+    width = roundest(*((hi - lo or abs(lo) or 1) / _BINS * np.array([0.8, 1.25])))
+    width = max(round(width / codec.step), 1) * codec.step if codec.step else width
+    edges = (
+        width * np.arange(np.floor(lo / width), np.floor(hi / width + 1e-9) + 2) - codec.step / 2
+    )
+    shares = [np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / len(own) for own in columns]
+    if isinstance(codec, Time):
+        edges = 86_400 * (edges + codec.origin)
+        edges = edges if codec.is_duration else (1000 * edges).astype("M8[ms]")
+    return Histogram(str(codec.name), edges, shares, gaps)
+
+
+def histograms_of(frame: Any, samples: Any, most_columns: int, most_labels: int) -> list[Histogram]:
+    """Of the columns of `samples`, apart from keys and free text."""
+    real, drawn = Frame(frame), Frame(samples, "samples")
+    if not 0 < len(drawn.names) <= most_columns or not (len(real) and len(drawn)):
+        raise ValueError(
+            f"frame and samples need rows, and samples from 1 to {most_columns} columns"
+        )
+    kinds: dict[Hashable, str] = dict.fromkeys(real.names, IGNORE)
+    # A column that shares values with the samples was modelled, whatever it looks like.
+    shared = lambda own: not set(real.cells(own).known).isdisjoint(drawn.cells(own).known)
+    names = list(map(real.find, drawn.names))
+    with warnings.catch_warnings(action="ignore"):
+        kinds = {name: kind for name, kind in kinds.items() if name not in names}
+        found = infer_columns(real, kinds, list(filter(shared, names)), np.ones(len(real)), 1)
+    both = lambda codec, x: [x, codec.encode(drawn.cells(codec.name))]
+    pairs = sorted(
+        zip(found.codecs, found.x.T, strict=True), key=lambda own: names.index(own[0].name)
+    )
+    return [histogram(codec, both(codec, x), most_labels, 1) for codec, x in pairs]
+
+
+def _label_counts(codec: Category, codes: np.ndarray) -> np.ndarray:
+    return np.bincount(codes[~np.isnan(codes)].astype(int), minlength=int(codec.core_kind) + 1)
+
+
+def _finite(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The values of the first column that has any."""
+    found = (own[np.isfinite(own)] for own in columns)
+    return next((own for own in found if len(own)), np.zeros(1))

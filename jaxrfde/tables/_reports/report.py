@@ -1,0 +1,152 @@
+"""What `tables.compare` returns, and its findings in words."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrfde._core.names import printable
+from jaxrfde.tables._reports import page
+from jaxrfde.tables._reports.profiles import Histogram
+
+_SURE = 0.01  # a p-value
+_SLIGHT = 0.6  # an AUC; and the membership or nearness from which rows are given away
+_NAMED = 3  # columns, pairs and rules, in the text
+
+
+class Pair(NamedTuple):
+    names: list[str]
+    distance: float
+    p_value: float
+    shares: np.ndarray  # (2, bins, bins)
+    bins: list[list[str]]
+
+
+class BrokenRule(NamedTuple):
+    words: str
+    in_frame: float  # the share of rows that break it
+    in_other: float
+
+
+class Details(NamedTuple):
+    sizes: list[int]  # of frame, other and any holdout
+    unit: str
+    changes: list[tuple[str, float, float]]  # each column's name, distance and p-value
+    histograms: list[Histogram]
+    pairs: list[Pair]
+    rules: list[BrokenRule]
+    copied_by_chance: float
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """It prints as a few lines, shows in a notebook, and saves as a page.
+
+    Attributes:
+        detection: The AUC of a classifier that tells `other` from real rows; 0.5 is chance.
+        p_value: Of their being alike.
+        columns: A frame with a row for each column, the most changed first.
+        nearer: The share of `other` that is nearer to `frame` than to `holdout`; 0.5 is chance.
+        membership: The AUC with which `other` tells `frame`'s rows from `holdout`'s.
+        copied: The share of `other`'s rows that are in `frame` too.
+    """
+
+    detection: float
+    p_value: float
+    columns: Any
+    nearer: float | None
+    membership: float | None
+    copied: float
+    _details: Details
+
+    @property
+    def verdict(self) -> str:
+        """In words."""
+        own, real = self._details, "the real rows" if self.nearer is None else "unseen real rows"
+        if self.p_value >= _SURE:
+            likeness = f"No test tells the other table from {real}."
+        else:
+            is_slight = self.detection < _SLIGHT and max(c[1] for c in own.changes) < 0.1
+            likeness = (
+                f"The other table differs {'slightly' if is_slight else 'clearly'} from {real}."
+            )
+        broken = f" It breaks {len(self._broken)} of their rules." * bool(self._broken)
+        if self._is_copied:
+            return f"It gives real {own.unit} away: {self.copied:.0%} are copied whole. {likeness}{broken}"
+        if self.nearer is None or self.membership is None:
+            return likeness + broken
+        # Three standard errors, so that chance does not raise the alarm on a small table.
+        member_error, near_error = (6 * min(own.sizes[::2])) ** -0.5, 0.5 / min(own.sizes) ** 0.5
+        if self.membership > max(_SLIGHT, 0.5 + 3 * member_error) or self.nearer > max(
+            _SLIGHT + 0.05, 0.5 + 3 * near_error
+        ):
+            leak = (
+                f"It gives real {own.unit} away: it lies near them, and shows who was in the table."
+            )
+            return f"{leak} {likeness}{broken}"
+        return (
+            f"{likeness}{broken} These tests find little sign that it gives real {own.unit} away."
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML file, which needs no network and runs no script."""
+        Path(path).write_text(page.whole(self._repr_html_()), "utf-8", "backslashreplace")
+
+    def __repr__(self) -> str:
+        own = self._details
+        columns = [f"{name} ({size:.1%})" for name, size, p in own.changes if p < 0.05]
+        pairs = [f"{' with '.join(pair.names)} ({pair.distance:.1%})" for pair in own.pairs]
+        rules = [f"{rule.words} ({rule.in_other:.1%})" for rule in self._broken]
+        lists = {"Columns that differ": columns, "Pairs that differ": pairs, "Broken rules": rules}
+        listed = lambda items: "; ".join(items[:_NAMED]) + "; and more" * bool(items[_NAMED:])
+        lines = [self.verdict, *(f"{name}: {value}" for name, value, _ in self._figures)]
+        lines += [f"{title}: {listed(items) or 'none'}" for title, items in lists.items()]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return page.body(self.verdict, self._figures, self._details)
+
+    @property
+    def _figures(self) -> list[tuple[str, str, str]]:
+        """Each one's name, value and meaning."""
+        own, unit = self._details, self._details.unit
+        p_value = "under 0.0001" if self.p_value < 1e-4 else f"{self.p_value:.2g}"
+        copied = f"{self.copied:.1%}, against {own.copied_by_chance:.1%} among real {unit}"
+        figures = [
+            (
+                "Detection",
+                f"{self.detection:.3f}",
+                "The AUC of boosted trees that tell the two apart. Chance is 0.5.",
+            ),
+            ("p-value", p_value, "How often tables from one source would differ this much."),
+            ("Copied whole", copied, f"Of the other {unit}, those that equal a real one."),
+        ]
+        if self.nearer is not None:
+            figures += [
+                (
+                    "Nearer",
+                    f"{self.nearer:.3f}",
+                    f"Of the other {unit}, those nearer to the real ones than to the held-out ones. Chance is 0.5.",
+                ),
+                (
+                    "Membership",
+                    f"{self.membership:.3f}",
+                    "The AUC with which the other table shows who was in the real one. Chance is 0.5.",
+                ),
+            ]
+        return figures
+
+    @property
+    def _broken(self) -> list[BrokenRule]:
+        """More often than new real rows would. A rule that n rows keep may fail 3 times in n."""
+        n, m = self._details.sizes[:2]
+        usual = lambda rule: 2 * rule.in_frame + 3 / n
+        rules = (own for own in self._details.rules if own.in_other > usual(own) + 2 / m)
+        return sorted(rules, key=lambda rule: -rule.in_other)
+
+    @property
+    def _is_copied(self) -> bool:
+        chance, n = self._details.copied_by_chance, min(self._details.sizes)
+        return self.copied > chance + 0.01 + 4 * (2 * max(chance * (1 - chance), 1 / n) / n) ** 0.5
