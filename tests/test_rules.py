@@ -15,7 +15,7 @@ from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.calendar import date_parts
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._fitting import encode_frame
+from jaxrfde.tables._encoding import encode_frame
 from jaxrfde.tables._rules import in_words
 from tests.marks import each
 from tests.ruled_tables import CASES, N

@@ -30,9 +30,17 @@ _FLATTENING = 0.3
 _GROWTH = 1, 4, 16  # of the particles, for rows whose weights stay too uneven
 
 Summary = Callable[[np.ndarray, np.ndarray, Cells], np.ndarray]
+# Log weights from outside the rows: for some rows' indices, and their `(n, k, targets)` particles.
+Evidence = Callable[[np.ndarray, np.ndarray], np.ndarray] | None
 
 
-def fill(chains: Chains, x: np.ndarray, is_wanted: np.ndarray, key: Array | None) -> np.ndarray:
+def fill(
+    chains: Chains,
+    x: np.ndarray,
+    is_wanted: np.ndarray,
+    key: Array | None,
+    evidence: Evidence = None,
+) -> np.ndarray:
     """The modelled columns, with the wanted gaps drawn; or with no key, at their likeliest.
 
     The likeliest is a number's median, or the commonest label.
@@ -53,16 +61,20 @@ def fill(chains: Chains, x: np.ndarray, is_wanted: np.ndarray, key: Array | None
         found[at] = _commonest(x[at], weights[at[0]])
         return _consistent(chains, found, x, weights, cells) if chains.rules.formulas else found
 
-    if key is None and d == 1 and is_number[0]:
+    if key is None and d == 1 and is_number[0] and evidence is None:
         filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
     elif key is None and rows.any():
-        filled[rows] = _summarise(chains, cells, likeliest, particles, _FILL_EFFECTIVE)
+        filled[rows] = _summarise(
+            chains, cells, likeliest, particles, _FILL_EFFECTIVE, _of(rows, evidence)
+        )
     elif key is not None and rows.any():
         with dispatching():
             cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
         doubted = functools.partial(_doubted, chains, seed)
         one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
-        filled[rows] = _summarise(chains, cells, one, particles, _FILL_EFFECTIVE)
+        filled[rows] = _summarise(
+            chains, cells, one, particles, _FILL_EFFECTIVE, _of(rows, evidence)
+        )
     return np.where(is_wanted, filled, x[:, :d])
 
 
@@ -82,9 +94,11 @@ def _doubted(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cell
     return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)
 
 
-def mean_and_quantiles(chains: Chains, x: np.ndarray, j: int, levels: np.ndarray) -> np.ndarray:
+def mean_and_quantiles(
+    chains: Chains, x: np.ndarray, j: int, levels: np.ndarray, evidence: Evidence = None
+) -> np.ndarray:
     """`(n, 1 + levels)`, of number j given each row's other cells."""
-    if chains.targets == 1:
+    if chains.targets == 1 and evidence is None:
         both = np.append(scoring.MEAN_LEVELS, levels).astype(x.dtype)
         values = on_rows(scoring.quantiles, chains, x, both, size=_SLOTS // len(both))
         for_mean, values = np.split(values, [len(scoring.MEAN_LEVELS)], 1)
@@ -98,11 +112,15 @@ def mean_and_quantiles(chains: Chains, x: np.ndarray, j: int, levels: np.ndarray
     tail = np.minimum(levels, 1 - levels).min(initial=1)
     wanted = max(_BEYOND_A_LEVEL / max(tail, 1e-9), 16 * len(levels), _PREDICT_PARTICLES)
     for rows, cells, particles in _by_gaps(chains, x, j, round(min(wanted, _MOST_PARTICLES))):
-        found[rows] = _summarise(chains, cells, summary, particles, _PREDICT_EFFECTIVE)
+        found[rows] = _summarise(
+            chains, cells, summary, particles, _PREDICT_EFFECTIVE, _of(rows, evidence)
+        )
     return found
 
 
-def label_shares(chains: Chains, x: np.ndarray, j: int, labels: int) -> np.ndarray:
+def label_shares(
+    chains: Chains, x: np.ndarray, j: int, labels: int, evidence: Evidence = None
+) -> np.ndarray:
     """`(n, labels)`, of category j given each row's other cells. Each label is tried in turn."""
     found = np.empty((len(x), labels))
     for rows, cells, particles in _by_gaps(chains, x, j, _PREDICT_PARTICLES):
@@ -117,8 +135,21 @@ def label_shares(chains: Chains, x: np.ndarray, j: int, labels: int) -> np.ndarr
         ]
         with dispatching():
             scores = scoring.log_mean_exp(np.stack(by_label, 2), 1)  # pyright: ignore[reportArgumentType]
-            found[rows] = np.exp(scores - scores.max(1, keepdims=True))
+        if evidence is not None:
+            tried = np.where(is_j, np.arange(labels)[:, None], cells.x[:, None])
+            scores = scores + evidence(np.flatnonzero(rows), tried[..., : chains.targets])
+        found[rows] = np.exp(scores - scores.max(1, keepdims=True))
     return found / found.sum(1, keepdims=True)
+
+
+def log_known(chains: Chains, x: np.ndarray) -> np.ndarray:
+    """Roughly, and quickly, the log density of the cells that are no gaps."""
+    if not len(x):
+        return np.zeros(0)
+    with dispatching():
+        pair = to_numpy(chains).only(np.arange(min(chains.members, 2)))
+        cells = _unknown(pair, x, np.zeros((len(x), chains.targets), bool))
+        return scoring.log_mean_exp(_on_host(_log_weights, pair, cells, particles=1), 1)  # pyright: ignore[reportReturnType]
 
 
 def weighted_draws(
@@ -192,8 +223,18 @@ def _by_gaps(chains: Chains, x: np.ndarray, j: int, particles: int) -> list[tupl
     return [(rows, pick(cells, rows), particles) for rows, particles in parts if rows.any()]
 
 
+def _of(is_kept: np.ndarray, evidence: Evidence) -> Evidence:
+    """For the kept rows alone."""
+    return evidence and (lambda rows, x: evidence(np.flatnonzero(is_kept)[rows], x))
+
+
 def _summarise(
-    chains: Chains, cells: Cells, summary: Summary, particles: int, least_effective: int
+    chains: Chains,
+    cells: Cells,
+    summary: Summary,
+    particles: int,
+    least_effective: int,
+    evidence: Evidence,
 ) -> np.ndarray:
     found, rows = np.empty(0), np.arange(len(cells.x))
     for growth in _GROWTH:
@@ -202,6 +243,11 @@ def _summarise(
         def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
             own = pick(cells, chunk)
             x, weights = _on_host(weighing.posterior, chains, own, particles=each)
+            if evidence is not None:
+                log_weights = np.log(weights) + evidence(chunk, x.swapaxes(1, 2))
+                is_told = np.isfinite(top := log_weights.max(1, keepdims=True))
+                weights = np.where(is_told, np.exp(log_weights - top), weights)
+                weights /= weights.sum(1, keepdims=True)
             is_lost = _misses_a_result(chains, x, weights, own)
             return summary(x, weights, own), ~is_lost / (weights**2).sum(1)
 

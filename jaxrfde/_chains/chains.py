@@ -99,6 +99,13 @@ class Chains:
         in_block = lambda block: f(functools.partial(ruled_law, self, block, member, i))
         return switch(which, [functools.partial(in_block, block) for block in self.modelled])
 
+    def only(self, members: Array) -> "Chains":
+        """Of a model with no layers across columns."""
+        blocks = [
+            dataclasses.replace(b, conditionals=pick(b.conditionals, members)) for b in self.blocks
+        ]
+        return dataclasses.replace(self, blocks=tuple(blocks), orders=self.orders[members])
+
     def head(self, j: int) -> Any:
         """Of concrete chains, in NumPy."""
         block = next(block for block in self.blocks if j in np.asarray(block.columns))

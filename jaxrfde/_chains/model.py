@@ -30,6 +30,8 @@ from jaxrfde._core.threads import on_cpu
     members="_chains",
     given_names="_given_names",
     schema="_schema",
+    groups="_groups",
+    grouping="_grouping",
 )
 @pytree
 class Ensemble(Model):
@@ -40,6 +42,8 @@ class Ensemble(Model):
     _chains: Chains
     _given_names: Names | None = static(default=None)
     _schema: str | None = static(default=None)  # JSON, which only `tables` reads
+    _groups: "Ensemble | None" = None  # of the groups that its rows come in
+    _grouping: str | None = static(default=None)  # JSON, of how a frame divides between the two
 
     @property
     def given_columns(self) -> Names | None:
@@ -71,7 +75,9 @@ class Ensemble(Model):
         return {"members": self._chains.members} | given
 
     def _anonymous(self) -> Self:
-        return dataclasses.replace(self, _names=None, _given_names=None, _schema=None)
+        return dataclasses.replace(
+            self, _names=None, _given_names=None, _schema=None, _groups=None, _grouping=None
+        )
 
     def _after_loading(self) -> Self:
         names = self._given_names and tuple(self._given_names)
@@ -104,6 +110,8 @@ class Ensemble(Model):
     def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
         if self._given is None:
             return super()._check_given(given)
+        if self._groups is not None:
+            raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
         if given is None:
             raise ValueError("the model was fitted with given, so it needs given here too")
         given = self._given.check_shape("given", in_order("given", given, self._given_names))
@@ -162,6 +170,16 @@ def opened(model: Ensemble) -> tuple[Chains, np.ndarray, Any]:
     centrings = filter(None, (model._centring, model._given))
     offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in centrings])
     return model._chains, offsets, model._schema
+
+
+def with_groups(rows: Ensemble, groups: Ensemble, grouping: str) -> Ensemble:
+    return dataclasses.replace(
+        rows, _names=None, _given_names=None, _groups=groups, _grouping=grouping
+    )
+
+
+def grouping_of(model: Ensemble) -> tuple[Ensemble, str] | None:
+    return None if model._groups is None else (model._groups, str(model._grouping))
 
 
 def centred(chains: Chains, offsets: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ class Aim(NamedTuple):
     is_smooth: bool
     effort: float
     fits: int = 1  # that share the members of one
+    others: int = 0  # columns of another fit, which share the steps of this one
 
 
 class Group(NamedTuple):
@@ -90,7 +91,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     most_rows = 2**25 * root / max(inputs, 4 * len(kinds), 256)
     rows = min(padded_rows(room), max(1, round(most_rows / BLOCK)) * BLOCK)
 
-    budget = _BUDGET * aim.effort * max(1, min(n, rows) / 10_000) ** 0.5 / targets
+    budget = _BUDGET * aim.effort * max(1, min(n, rows) / 10_000) ** 0.5 / (targets + aim.others)
     least = 1 if is_lone else 2  # so that any two columns come in both orders
     most_steps = min(max(budget / max(least, 2 * root), 150 * min(1, root)), 5000 * root)
     steps = min(float(_wanted_steps(np, n, targets)) * min(1, root), most_steps)

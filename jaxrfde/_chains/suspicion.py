@@ -1,9 +1,7 @@
 """The odds that a cell is at fault: that it came from another row, or from anywhere at all."""
 
-import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array
 
@@ -58,9 +56,7 @@ def calibrate(chains: Chains, x: Array, held_out: Any, n: Array) -> Calibration:
     """
 
     def of_member(member: Array) -> tuple[Array, Array]:
-        alone = lambda tree: jax.tree.map(lambda a: a[member][None], tree)
-        blocks = [dataclasses.replace(b, conditionals=alone(b.conditionals)) for b in chains.blocks]
-        own = dataclasses.replace(chains, blocks=tuple(blocks), orders=alone(chains.orders))
+        own = chains.only(member[None])
         picked, weights = thin(pad_to(held_out(member), x.shape[1] + 1), BLOCK)
         return suspicion(own, x[:, xp.minimum(picked, x.shape[1] - 1)].T)[0], weights
 

@@ -12,7 +12,7 @@ from jax import Array
 from jaxrfde._conditional.choosing import strongest
 from jaxrfde._conditional.conditional import with_own_inputs
 from jaxrfde._conditional.head import GAP
-from jaxrfde._conditional.inputs import EQUALS, LINE, OWN_INPUTS, Inputs
+from jaxrfde._conditional.inputs import CODE, EQUALS, FEATURES, LINE, OWN_INPUTS, Inputs
 from jaxrfde._core.pytree import pytree, saved_as
 
 _TERMS = 24
@@ -30,7 +30,7 @@ class Doubt:
     def errors(self, features: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
         """`(n, count)`, which are independent of one another, but alike in similar rows."""
         slopes = rng.standard_normal((count, _TERMS)) @ self.root
-        return (slopes @ with_own_inputs(self.inputs.read(features))).T
+        return (slopes @ with_own_inputs(self.inputs.read(_without_gaps(features)))).T
 
     def log_tilt(
         self, features: Any, x: np.ndarray, weights: np.ndarray, codes: int, rng: Any
@@ -56,7 +56,13 @@ def fit_doubt(inputs: Any, evidence: Any, j: int, features: Any, weights: Any, n
     strength, chosen = strongest(is_usable * (1 + evidence), _TERMS, OWN_INPUTS)
     is_kept = (strength > 0) & (np.arange(_TERMS) < OWN_INPUTS + n / _ROWS_A_TERM)
     terms = inputs.pick(chosen, is_kept)
-    z = with_own_inputs(terms.read(features)).astype(float)
+    z = with_own_inputs(terms.read(_without_gaps(features))).astype(float)
     covariance = (z * weights) @ z.T / max(weights.sum(), 1e-30) + _RIDGE * np.eye(_TERMS)
     root = np.linalg.inv(np.linalg.cholesky(covariance)) / max(n, 1) ** 0.5
     return Doubt(terms, root.astype(features.dtype))  # pyright: ignore[reportArgumentType]
+
+
+def _without_gaps(features: np.ndarray) -> np.ndarray:
+    """So that a gap among labels reads as their mean, and not as none of them."""
+    is_code = (np.arange(len(features)) % FEATURES == CODE)[:, None]
+    return np.where(is_code & (features == GAP), np.nan, features)

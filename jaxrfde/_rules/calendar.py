@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
+from jaxrfde._core.modes import dispatching, xp
 from jaxrfde._rules.protocol import ANY, DATE, NUMBER, Fix, Formula, Span, Spans, View, Words
 from jaxrfde._rules.table import EXCEPTIONS, Table, view_of
 
@@ -25,6 +25,16 @@ def date_parts(days: Any) -> dict[str, Any]:
     parts = {"year": 100 * century + year + (month >= 10), "month": (month + 2) % 12}
     parts |= {"day": rest // 5, "weekday": (whole + 3) % 7}
     return {name: own.astype(days.dtype) + 0 * days for name, own in parts.items()}
+
+
+def avoids_times(days: np.ndarray, step: float) -> bool:
+    """Whether these, since 1970, plainly keep to some hours, weekdays or days of the month."""
+    days = np.unique(days[~np.isnan(days)])
+    with dispatching():
+        parts = date_parts(np.unique(days // 1))
+    slots = [(parts["weekday"], 7), (parts["day"], 28), *[(days * 24 // 1 % 24, 24)] * (step < 1)]
+    chance = lambda own, size: len(own) * np.log(max(len(set(own)), 1) / size)
+    return any(chance(*slot) < -12 for slot in slots)
 
 
 def _parts_of(view: View, k: int, origin: int) -> dict[str, Any]:

@@ -2,14 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.bands import find_bands
-from jaxrfde._rules.book import Rules
+from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.calendar import find_calendars
 from jaxrfde._rules.exemptions import Exemption, find_exemptions
 from jaxrfde._rules.lookups import find_lookups
@@ -24,11 +24,11 @@ _FINDERS = find_calendars, find_sums, find_products, find_lookups, find_bands
 _ORDER_ROWS = 2**17
 
 
-def find_rules(table: Table, known: Sequence[Formula] = ()) -> Rules:
-    """The `known` formulas hold by construction."""
-    rules = Rules(tuple(known))
+def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
+    """The `known` ones hold by construction."""
+    rules = dataclasses.replace(known, orders=())
     if len(set(table.holders[table.sample])) < table.min_count:
-        return rules
+        return known
     with dispatching():
         proposed = [options for find in _FINDERS for options in find(table)]
         proposed.sort(key=lambda options: table.misses(options[0]))
@@ -37,7 +37,8 @@ def find_rules(table: Table, known: Sequence[Formula] = ()) -> Rules:
             rules = dataclasses.replace(
                 rules, formulas=(*rules.formulas, *itertools.islice(fit, 1))
             )
-        for order in _orders(table):
+        listed = {own.columns for own in known.orders}
+        for order in [*known.orders, *(own for own in _orders(table) if own.columns not in listed)]:
             rules = _with_order(table, rules, order)
     return rules
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._core.modes import xp
+from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
 from jaxrfde._rules.protocol import (
     DATE,
@@ -103,9 +104,12 @@ def _term(factor: float, name: str) -> str:
 def find_sums(table: Table) -> Iterator[Sequence[Formula]]:
     columns = table.varying(NUMBER, FLAG, DATE, DURATION)
     noise = np.square(table.steps)[:, None] / 12 + (NOISES[-1] * np.nan_to_num(table.some)) ** 2
+    is_choosy = lambda k: (
+        table.sorts[k] == DATE and avoids_times(table.some[k] + table.origin, table.steps[k])
+    )
     for options in find_linear(table, columns, table.some, noise, functools.partial(_sums, table)):
         # A date that is worked out would not avoid the weekends and nights that its rows do.
-        options = sorted(options, key=lambda rule: _avoids_times(table, rule.result))
+        options = sorted(options, key=lambda rule: is_choosy(rule.result))
         yield [_completed(table, rule, columns) for rule in options]
 
 
@@ -142,11 +146,3 @@ def _completed(table: Table, rule: Sum, columns: list[int]) -> Sum:
         if is_mended and longer.is_broken(view_of(table.x)).sum() < view.x.shape[1]:
             return _completed(table, longer, columns)
     return rule
-
-
-def _avoids_times(table: Table, k: int) -> bool:
-    days = np.unique(table.some[k][~np.isnan(table.some[k])])
-    if table.sorts[k] != DATE or len(days) < 60:
-        return False
-    has_hours = table.steps[k] < 1 and len(days) > 250
-    return len(set(days // 1 % 7)) < 7 or (has_hours and len(set(days * 24 // 1 % 24)) < 24)

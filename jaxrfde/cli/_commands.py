@@ -29,7 +29,7 @@ from jaxrfde.cli._options import (
 from jaxrfde.cli._reading import (
     complete_rows,
     find_columns,
-    read_frame,
+    read_grouped,
     read_like,
     read_pairs,
     read_sheet,
@@ -45,6 +45,8 @@ Kinds = Annotated[
 MinCount = Annotated[
     int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
 ]
+Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
+Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
 
 _MOST_HELD_OUT = 10_000
 _BATCH = 2**14  # rows drawn and written at once
@@ -74,15 +76,22 @@ def fit(
     ] = None,
     kind: Kinds = None,
     min_count: MinCount = 5,
+    group: Group = None,
+    order: Order = None,
 ) -> None:
     """Fit a density to a table, and save it."""
     _check_output(output, data)
     sheet = read_sheet(data, layout)
     targets = find_columns(sheet.cells, target or [])
-    frame, kinds = read_frame(sheet, column, kind, targets)
+    frame, kinds, grouping = read_grouped(sheet, column, kind, targets, group, order)
     if drop_missing:
         frame = complete_rows(frame)
-    settings = {"target": targets or None, "kinds": kinds, "effort": effort, "min_count": min_count}
+    settings = {
+        "target": targets or None,
+        "kinds": kinds,
+        "effort": effort,
+        "min_count": min_count,
+    } | grouping
     model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
     rf.save(output, model)
     tell(f"Fitted {len(frame):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
@@ -110,7 +119,7 @@ def score(model: ModelFile, data: Data, layout: Layout) -> None:
 @command
 def sample(
     model: ModelFile,
-    rows: Annotated[int, Option("--rows", "-n", min=1, help="How many.")] = 10,
+    rows: Annotated[int, Option("--rows", "-n", min=1, help="How many rows, or groups.")] = 10,
     seed: Seed = 0,
     where: Annotated[
         list[str] | None,
@@ -126,10 +135,12 @@ def sample(
         ((name, text),) = read_pairs("--where", [flag], density.names).items()
         texts.setdefault(name, []).append(text)
     fixed = {name: density.condition(name, own) for name, own in texts.items()}
-    for done in range(0, rows, _BATCH):
-        key = jax.random.fold_in(jax.random.key(seed), done // _BATCH)
-        drawn = density.sample(key, min(rows, _BATCH), fixed, done).iloc[: rows - done]
+    done = 0
+    for start in range(0, rows, _BATCH):
+        key = jax.random.fold_in(jax.random.key(seed), start // _BATCH)
+        drawn = density.sample(key, min(rows - start, _BATCH), fixed, done)
         write_csv(pd.DataFrame(), {name: spelled(own) for name, own in drawn.items()}, done == 0)
+        done += len(drawn)
 
 
 @app.command()
@@ -165,14 +176,18 @@ def outliers(
     model: Annotated[
         Path | None, Option(help="Judge the rows by this model of earlier ones, and fit nothing.")
     ] = None,
+    group: Group = None,
+    order: Order = None,
 ) -> None:
     """Write the table as CSV, with anomaly_score, p_value, and the column most to blame."""
     sheet, key = read_sheet(data, layout), jax.random.key(seed)
     if model is None:
-        frame, kinds = read_frame(sheet, column, kind, [])
-        found = tables.outliers(key, frame, kinds=kinds, effort=effort)
-    elif column or kind:
-        raise ValueError("--column and --kind are for a fit, and --model has its own")
+        frame, kinds, grouping = read_grouped(sheet, column, kind, [], group, order)
+        found = tables.outliers(key, frame, kinds=kinds, effort=effort, **grouping)
+    elif column or kind or group or order:
+        raise ValueError(
+            "--column, --kind, --group and --order are for a fit, and --model has its own"
+        )
     elif not isinstance(density := open_density(model), TableModel):
         raise ValueError("--model needs a model from `jaxrfde fit` or from tables.fit")
     else:
@@ -204,15 +219,17 @@ def compare(
     kind: Kinds = None,
     min_count: MinCount = 5,
     seed: Seed = 0,
+    group: Group = None,
+    order: Order = None,
 ) -> None:
     """Say how OTHER differs from DATA, and what it gives away."""
     paths = [other] if holdout is None else [other, holdout]
     if output is not None:
         _check_output(output, data, *paths)
-    frame, kinds = read_frame(read_sheet(data, layout), column, kind, [])
-    frames = [read_like(read_sheet(path, layout), frame) for path in paths]
+    frame, kinds, grouping = read_grouped(read_sheet(data, layout), column, kind, [], group, order)
+    frames = [read_like(read_sheet(path, layout), frame, kinds) for path in paths]
     settings = {"holdout": frames[1] if holdout else None, "kinds": kinds, "min_count": min_count}
-    report = tables.compare(jax.random.key(seed), frame, frames[0], **settings)
+    report = tables.compare(jax.random.key(seed), frame, frames[0], **settings, **grouping)
     print(report)
     if output is not None:
         report.save(output)
@@ -272,6 +289,8 @@ def info(model: ModelFile) -> None:
         facts["given"] = list(fitted.given_columns)
     if is_table_model(fitted):
         facts["kinds"] = tables.kinds(fitted)
+        if (table := TableModel(fitted)).group is not None:
+            facts |= {"columns": table.names, "group": table.group}
     for setting in ("n_trees", "depth", "smoothing", "n_layers"):
         if hasattr(fitted, setting):
             facts[setting] = getattr(fitted, setting)
@@ -302,7 +321,8 @@ def predict(
     if column is None and len(density.targets) > 1:
         raise ValueError(f"say which column to predict, by --column: one of {density.targets}")
     (name,) = find_columns(density.names, [column or density.targets[0]])
-    frame = density.read(sheet, [other for other in density.names if other != name])
+    has_past = density.group is not None and name.casefold() in map(str.casefold, sheet.cells)
+    frame = density.read(sheet, [other for other in density.names if other != name or has_past])
     found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
     write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
 

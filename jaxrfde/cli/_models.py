@@ -20,9 +20,10 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import find_owners, inseparable_rows
 from jaxrfde.tables._columns.inference import KINDS as KINDS
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import is_table_model, open_table
+from jaxrfde.tables._columns.schema import is_table_model
+from jaxrfde.tables._groups.layout import GroupModel, open_model
 from jaxrfde.tables._questions.predicting import fill_gaps
-from jaxrfde.tables._questions.sampling import draw_columns
+from jaxrfde.tables._questions.sampling import draw_columns, made_up
 
 
 class ArrayModel:
@@ -119,11 +120,18 @@ class TableModel(ArrayModel):
     """One from `tables.fit`, whichever library's frame it was fitted on."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.has_names, self.parts = model, True, open_table(model)
+        self.model, self.has_names, self.parts = model, True, open_model(model)
         self.schema = self.parts.schema
         self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
         self.fitted_names = list(map(str, tables.kinds(model)))
         self.targets = [str(codec.name) for codec in self.parts.targets]
+        self.group = str(self.parts.layout.name) if isinstance(self.parts, GroupModel) else None
+
+    def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
+        frame = super().read(sheet, names)
+        if self.group is not None:
+            frame[self.group] = sheet.column(self.match(sheet, [self.group])[self.group], "key")
+        return frame
 
     def are_numbers(self, names: list[str]) -> bool:
         return all(isinstance(self.schema.codecs[self.schema.index(n)], Number) for n in names)
@@ -132,11 +140,14 @@ class TableModel(ArrayModel):
         return tables.log_prob(self.model, frame)
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
-        plain = draw_columns(key, self.parts, n, where)
+        found = draw_columns(key, self.parts, n, where)
         drawn = [
-            self._series(own.name, x) for own, x in zip(self.schema.codecs, plain, strict=True)
+            self._series(own.name, x)
+            for own, x in zip(self.schema.codecs, found.columns, strict=True)
         ]
-        columns = self.schema.in_order(drawn, lambda own: pd.Series(own.make_up(n, done)))
+        columns = self.schema.in_order(
+            drawn, lambda own: pd.Series(made_up(self.parts, found, own, done))
+        )
         return pd.DataFrame(columns).rename(columns=str)
 
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
@@ -169,7 +180,9 @@ class TableModel(ArrayModel):
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
         table = Frame(frame)
-        owners = find_owners({key.name: table.cells(key.name) for key in self.schema.keys})
+        owners = find_owners(
+            {key.name: table.cells(key.name) for key in self.schema.keys}, self.group
+        )
         sets = inseparable_rows(tables.encode(self.model, frame), owners)
         places = np.random.default_rng(seed).permutation(len(frame))[sets]
         return places < np.sort(places)[count]

@@ -106,4 +106,6 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
 def _with_flags(message: Any) -> str:
     """The library's advice, in the command line's terms."""
     flag = lambda found: "use --kind " + shlex.quote(f"{ast.literal_eval(found[1])}={found[2]}")
-    return re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message))
+    group = lambda found: "use --group " + shlex.quote(str(ast.literal_eval(found[1])))
+    text = re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message))
+    return re.sub(r"pass group=(.+)$", group, text)

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -124,13 +125,30 @@ def read_frame(
     return frame, {name: kinds[name] for name in names if name in kinds}
 
 
-def read_like(sheet: Sheet, frame: pd.DataFrame) -> pd.DataFrame:
+def read_grouped(
+    sheet: Sheet,
+    column: list[str] | None,
+    kind: list[str] | None,
+    targets: list[str],
+    group: str | None,
+    order: str | None,
+) -> tuple[pd.DataFrame, dict[str, str], dict[str, Any]]:
+    """`read_frame`, and the sheet's own names for the group and the order."""
+    asked = {flag: name for flag, name in (("group", group), ("order", order)) if name is not None}
+    grouping = dict(zip(asked, find_columns(sheet.cells, asked.values()), strict=True))
+    kind = [*([f"{grouping['group']}=key"] if "group" in grouping else []), *(kind or [])]
+    return *read_frame(sheet, column, kind, [*targets, *grouping.values()]), grouping
+
+
+def read_like(sheet: Sheet, frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
     """Those of the frame's columns that the sheet has, each read as the same kind."""
     found, plain = {}, {str(name).strip().casefold(): name for name in sheet.cells}
     for name, own in frame.items():
         if (label := name if name in sheet.cells else plain.get(str(name).casefold())) is not None:
             is_number, is_time = own.dtype.kind in "iuf", _are_times(own)
-            kind = "number" if is_number else "time" if is_time else "category"
+            kind = kinds.get(str(name)) or (
+                "number" if is_number else "time" if is_time else "category"
+            )
             found[name] = sheet.column(
                 str(label), kind, () if is_number or is_time else own.dropna().unique()
             )

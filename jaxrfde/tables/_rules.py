@@ -7,9 +7,9 @@ import numpy as np
 from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.modes import dispatching
 from jaxrfde._rules import protocol
-from jaxrfde._rules.book import Rules
+from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.keeping import keep
-from jaxrfde._rules.protocol import Formula, View, Words
+from jaxrfde._rules.protocol import View, Words
 from jaxrfde._rules.search import find_rules
 from jaxrfde._rules.table import SAMPLE_ROWS, Table, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
@@ -26,7 +26,7 @@ def search_rules(
     owners: np.ndarray | None,
     targets: int,
     min_count: int,
-    known: Sequence[Formula] = (),
+    known: Rules = NO_RULES,
 ) -> Rules:
     rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
     copies = np.arange(len(x))
@@ -61,7 +61,7 @@ def keep_rules(
         return x
     ends = np.tile([-np.inf, np.inf], (len(steps), 1))
     for j in {k for rule in rules.all for k in rule.columns}:
-        ends[j] = _caps(model, j)
+        ends[j] = caps_of(model, j)
     for j, own in (ranges or {}).items():
         ends[j] = np.clip(ends[j], *own)
     return keep(rules, x.T, is_free.T, steps, ends).T
@@ -125,7 +125,7 @@ def _steps(codecs: Sequence[AnyCodec]) -> list[float]:
     return [1.0 if isinstance(own, Category) else own.step for own in codecs]
 
 
-def _caps(model: TableModel, j: int) -> np.ndarray:
+def caps_of(model: TableModel, j: int) -> np.ndarray:
     """The least and the greatest value, with every digit."""
     head, step, spikes = model.chains.head(j), model.schema.codecs[j].step, model.schema.spikes[j]
     if not head.is_number:

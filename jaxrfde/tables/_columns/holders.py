@@ -24,17 +24,18 @@ class Owners(NamedTuple):
     crossed: list[np.ndarray]  # by each key that cuts across those, as sellers do buyers
 
 
-def find_owners(keys: Mapping[Hashable, Cells]) -> Owners | None:
+def find_owners(keys: Mapping[Hashable, Cells], group: Hashable = None) -> Owners | None:
     words = {name: vocabulary.words_in(name) for name in keys}
     # Strangers share a first name.
-    names = [name for name in keys if not vocabulary.names_part_of_a_name(words[name])] or list(
-        keys
-    )
+    names = [
+        name for name in keys if name == group or not vocabulary.names_part_of_a_name(words[name])
+    ] or list(keys)
     if not names:
         return None
     firsts = {name: _firsts(number_values(keys[name])) for name in names}
     count = lambda first: (first == np.arange(len(first))).sum()
     names.sort(key=lambda name: (not vocabulary.is_about_people(words[name]), -count(firsts[name])))
+    names.sort(key=lambda name: name != group)
     joined, crossed = firsts[names[0]], []
     for first in (firsts[name] for name in names[1:]):
         both, largest = _join(joined, first), np.bincount(joined).max()

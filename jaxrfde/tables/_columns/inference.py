@@ -35,6 +35,7 @@ from jaxrfde.tables._columns.schema import AnyCodec
 IGNORE = "ignore"
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
 _STEPS_A_DAY = [1, 24, 48, 96, 288, 1440, *(86400 * 1000**k for k in range(4))]
+_REPEATED = 0.95  # distinct values for each cell, below which a key may name groups
 _NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
 
 
@@ -49,7 +50,12 @@ class Columns(NamedTuple):
 
 
 def infer_columns(
-    frame: Frame, kinds: dict[Hashable, str], wanted: list[Any], weights: np.ndarray, min_count: int
+    frame: Frame,
+    kinds: dict[Hashable, str],
+    wanted: list[Any],
+    weights: np.ndarray,
+    min_count: int,
+    group: Hashable = None,
 ) -> Columns:
     """From the rows that have weight. The `wanted` columns are not guessed to be keys."""
     cells = {name: frame.cells(name) for name in frame.names if kinds.get(name) != IGNORE}
@@ -57,9 +63,14 @@ def infer_columns(
     guessed = {name: kind_of(_base(name), own) for name, own in used.items() if name not in kinds}
     for name in find_keys(used, [name for name in guessed if name not in wanted]):
         advice = f"To model it, pass kinds={{{name!r}: {guessed.pop(name)!r}}}"
+        codes = number_values(used[name])
+        if group is None and codes.max() + 1 < _REPEATED * (codes >= 0).sum():
+            advice += f"; to keep the rows that share it together, pass group={name!r}"
         _warn(f"column {name!r} is a key, so it is not modelled, and samples make it up. {advice}")
         kinds = kinds | {name: KEY}
-    owners = find_owners({name: own for name, own in cells.items() if kinds.get(name) == KEY})
+    owners = find_owners(
+        {name: own for name, own in cells.items() if kinds.get(name) == KEY}, group
+    )
     owner_of = np.arange(len(frame)) if owners is None else owners.joined
 
     codecs, keys, origin = [], [], None
@@ -108,7 +119,7 @@ def _base(name: Hashable) -> Codec:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=6)
+    warnings.warn(message, stacklevel=7)
 
 
 def kind_of(base: Codec, cells: Cells) -> str:

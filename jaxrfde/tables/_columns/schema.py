@@ -81,10 +81,12 @@ class Schema:
             entries.insert(key.place, (key.name, of_key(key)))
         return dict(entries)
 
-    def frame(self, plain: list[np.ndarray]) -> Any:
-        """Of these modelled columns, and made-up keys."""
+    def frame(
+        self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray] | None = None
+    ) -> Any:
+        """Of these modelled columns, and made-up keys: by default, a new one for each row."""
         column = lambda codec, values: make_column(self.library, values, codec.dtype)
-        made_up = lambda key: column(key, key.make_up(len(plain[0])))
+        made_up = lambda key: column(key, keys(key) if keys else key.make_up(len(plain[0])))
         return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
 
 
@@ -118,11 +120,11 @@ def open_table(model: Any) -> TableModel:
     if not is_table_model(model):
         raise TypeError("model must come from jaxrfde.tables.fit; this one was fitted on an array")
     chains, offsets, text = opened(model)
-    return TableModel(chains, offsets, _parse(text))
+    return TableModel(chains, offsets, parse_schema(text))
 
 
 @functools.lru_cache(maxsize=16)
-def _parse(text: str) -> Schema:
+def parse_schema(text: str) -> Schema:
     fields = json.loads(text)
     codecs = [_CODECS[tag](**own) for tag, own in fields["codecs"]]
     return Schema(**fields | {"codecs": codecs, "keys": [Key(**own) for own in fields["keys"]]})

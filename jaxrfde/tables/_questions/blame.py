@@ -1,29 +1,43 @@
 """Judges rows against a model: how odd each is, the cell most to blame, and what it should be."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxrfde._chains import answers
 from jaxrfde._chains.chains import on_rows
-from jaxrfde._chains.suspicion import BROKEN_RULE, suspicion
+from jaxrfde._chains.suspicion import BROKEN_RULE, p_values, suspicion
 from jaxrfde._rules.protocol import Formula
-from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.labels import CATEGORY
 from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._questions import digits
+from jaxrfde.tables._questions import cells
 from jaxrfde.tables._rules import broken_rules, describe_rules, seemingly_broken
 
 _ODD_SOURCE = 3.0  # nats, from which a broken formula is a source's fault, and not the result's
 
 
 class Verdicts(NamedTuple):
-    """Each array has an entry for every row. The last three hold objects, or None."""
+    """Each array has an entry for every row."""
 
     score: np.ndarray
-    column: np.ndarray
-    expected: np.ndarray
-    rule: np.ndarray
+    p_value: np.ndarray
+    column: np.ndarray  # its index, or -1
+    expected: np.ndarray  # encoded
+    rule: np.ndarray  # words, or None
+
+    @classmethod
+    def blank(cls, n: int) -> Self:
+        return cls(np.zeros(n), np.ones(n), np.full(n, -1), np.full(n, np.nan), np.full(n, None))
+
+    def put(self, rows: np.ndarray, other: Self) -> None:
+        for whole, part in zip(self, other, strict=True):
+            whole[rows] = part
+
+
+def judge_by_model(model: TableModel, x: np.ndarray) -> Verdicts:
+    if model.chains.calibration is None:
+        raise ValueError("the model was saved by version 0.1, and has no p-values; fit it again")
+    scores, odds = score_rows(model, x)
+    return Verdicts(scores, p_values(model.chains.calibration, scores), *blame(model, x, odds))
 
 
 def score_rows(model: TableModel, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -34,11 +48,12 @@ def score_rows(model: TableModel, x: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return scores + missed * (BROKEN_RULE - np.log(float(model.chains.unseen))), odds
 
 
-def judge(model: TableModel, x: np.ndarray, scores: np.ndarray, odds: np.ndarray) -> Verdicts:
+def blame(model: TableModel, x: np.ndarray, odds: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The last three fields of the verdicts."""
     d, is_broken = len(model.targets), broken_rules(model, x)
     odds = np.where(np.isnan(x[:, :d]), -1e9, odds)
     blamed = _oddest(odds, [own.kind == CATEGORY for own in model.targets])
-    names, expected, rules = np.full((3, len(x)), None)
+    rules = np.full(len(x), None)
     each = zip(model.chains.rules.all, describe_rules(model), is_broken, strict=True)
     for rule, words, rows in reversed(list(each)):
         columns = np.array([k for k in rule.columns if k < d])
@@ -49,21 +64,11 @@ def judge(model: TableModel, x: np.ndarray, scores: np.ndarray, odds: np.ndarray
 
     is_blamed = (blamed[:, None] == np.arange(x.shape[1])) & ~np.isnan(x)
     # An infinity, or a value outside the bounds, would leave its row no density.
-    known = np.where(is_impossible(model, x), np.nan, x)
-    guesses = answers.fill(model.chains, model.centre(known), is_blamed[:, :d], None)
-    guesses = digits.restore_cells(model, guesses, known, is_blamed, None)
-    for j in np.flatnonzero(is_blamed.any(0)).tolist():
-        own = is_blamed[:, j]
-        names[own] = np.fromiter([model.targets[j].name], object)
-        expected[own] = _as_cells(model, j, guesses[own, j])
-    return Verdicts(scores, names, expected, rules)
-
-
-def is_impossible(model: TableModel, x: np.ndarray) -> np.ndarray:
-    heads = map(model.chains.head, range(x.shape[1]))
-    lo, hi = np.array([getattr(head, "bounds", (-np.inf, np.inf)) for head in heads]).T
-    centred = model.centre(x)
-    return np.isinf(centred) | (centred < lo) | (centred > hi)
+    known = np.where(is_blamed | cells.is_impossible(model, x), np.nan, x)
+    expected = cells.fill(None, model, known, is_blamed[:, :d])[
+        np.arange(len(x)), blamed.clip(max=d - 1)
+    ]
+    return np.where(is_blamed.any(1), blamed, -1), expected, rules
 
 
 def _oddest(odds: np.ndarray, is_label: list[bool]) -> np.ndarray:
@@ -75,13 +80,3 @@ def _oddest(odds: np.ndarray, is_label: list[bool]) -> np.ndarray:
     (first, second, _), (_, runner_up, third) = order.T, np.take_along_axis(odds, order, 1).T
     is_pair = are_labels[first] & ~are_labels[second] & (runner_up > np.maximum(0.5, 2 * third))
     return np.where(is_pair, second, first)
-
-
-def _as_cells(model: TableModel, j: int, x: np.ndarray) -> np.ndarray:
-    """As the frame's library gives them."""
-    codec, library = model.targets[j], model.schema.library
-    plain = codec.decode(x)
-    if plain.dtype == object:
-        return plain
-    column = make_column(library, plain, codec.dtype)
-    return np.fromiter(column.to_pylist() if library == "pyarrow" else column.to_list(), object)

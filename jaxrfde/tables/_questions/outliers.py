@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.plan import check_effort
-from jaxrfde._chains.suspicion import p_values
+from jaxrfde._chains.plan import Aim, check_effort
 from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.promotion import with_standard_promotion
@@ -17,10 +16,14 @@ from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import equal_rows
-from jaxrfde.tables._columns.schema import TableModel, open_table
-from jaxrfde.tables._fitting import Encoded, by_name, encode_frame, fit_encoded
+from jaxrfde.tables._columns.schema import Schema, TableModel, open_table
+from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
+from jaxrfde.tables._groups.encoding import encode_groups
+from jaxrfde.tables._groups.judging import join_verdicts
+from jaxrfde.tables._groups.layout import GroupModel, open_model
 from jaxrfde.tables._questions import digits
-from jaxrfde.tables._questions.blame import Verdicts, judge, score_rows
+from jaxrfde.tables._questions.blame import Verdicts, blame, judge_by_model, score_rows
+from jaxrfde.tables._training import fit_encoded
 
 _FOLDS = 2
 _FEW_COPIES = 5
@@ -38,6 +41,8 @@ def outliers(
     model: Any = None,
     kinds: Mapping[Any, str] | None = None,
     effort: float = 1.0,
+    group: Hashable | None = None,
+    order: Hashable | None = None,
 ) -> Any:
     """How odd each row is, and why.
 
@@ -48,6 +53,8 @@ def outliers(
             not depend on the others. Without it, each half of the frame is judged by the other.
         kinds: As for `tables.fit`, if there is no model.
         effort: Scales the time of that fit, from 0.01 to 100.
+        group: As for `tables.fit`, if there is no model. A row is then judged by its own history.
+        order: Likewise.
 
     Returns:
         A frame with a row for each of `frame`'s. `anomaly_score` is higher for an odder row, and
@@ -57,40 +64,65 @@ def outliers(
     """
     key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     if model is None:
-        verdicts, chances = _judge_by_halves(key, table, by_name("kinds", kinds, table), effort)
-    elif kinds:
-        raise ValueError("kinds is for a fit, and a model has its own; give one or the other")
+        kinds = by_name("kinds", kinds, table)
+        schema, verdicts = _without_a_model(key, table, kinds, group, order, effort)
+    elif kinds or group is not None or order is not None:
+        raise ValueError("kinds, group and order are for a fit, and a model has its own")
     else:
-        fitted = open_table(model)
-        verdicts, chances = judge_by_model(fitted, fitted.schema.encode(table, is_judged=True))
-    found: dict[Hashable, Any] = {"anomaly_score": verdicts.score, "p_value": chances}
-    for name, cells in zip(verdicts._fields[1:], verdicts[1:], strict=True):
-        if table.library != "pandas":
-            cells = np.array([None if cell is None else str(cell) for cell in cells], object)
-        found[name] = make_column("pandas", cells, "object") if table.library == "pandas" else cells
+        schema, verdicts = (fitted := open_model(model)).schema, _with_a_model(fitted, table)
+    names, expected = np.full((2, len(table)), None)
+    for j in np.unique(verdicts.column[verdicts.column >= 0]).tolist():
+        own = verdicts.column == j
+        names[own] = np.fromiter([schema.codecs[j].name], object)
+        expected[own] = _as_cells(schema, j, verdicts.expected[own])
+    found: dict[Hashable, Any] = {"anomaly_score": verdicts.score, "p_value": verdicts.p_value}
+    for name, cells in (("column", names), ("expected", expected), ("rule", verdicts.rule)):
+        if table.library == "pandas":
+            found[name] = make_column("pandas", cells, "object")
+        else:
+            found[name] = np.array([None if cell is None else str(cell) for cell in cells], object)
     return table.like(found)
 
 
-def judge_by_model(model: TableModel, x: np.ndarray) -> tuple[Verdicts, np.ndarray]:
-    """And p-values."""
-    if model.chains.calibration is None:
-        raise ValueError("the model was saved by version 0.1, and has no p-values; fit it again")
-    verdicts = judge(model, x, *score_rows(model, x))
-    return verdicts, p_values(model.chains.calibration, verdicts.score)
+def _with_a_model(model: TableModel | GroupModel, table: Frame) -> Verdicts:
+    x = model.schema.encode(table, is_judged=True)
+    if isinstance(model, TableModel):
+        return judge_by_model(model, x)
+    groups, rows = model.layout.tables(sequences := model.layout.read(table, x))
+    parts = (
+        judge_by_model(model.groups, groups),
+        judge_by_model(model.rows, rows[sequences.is_child]),
+    )
+    assert model.rows.chains.calibration is not None
+    least_p = 1 / (float(model.rows.chains.calibration.rows) + 1)
+    return join_verdicts(model.layout, sequences, *parts, least_p)
 
 
-def _judge_by_halves(
-    key: Array, table: Frame, kinds: dict[Hashable, str], effort: float
-) -> tuple[Verdicts, np.ndarray]:
-    """Faults that are common would vouch for one another, so suspect rows are not trained on."""
+def _without_a_model(
+    key: Array, table: Frame, kinds: dict[Hashable, str], group: Any, order: Any, effort: float
+) -> tuple[Schema, Verdicts]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "in column")  # of what samples would show
-        encoded = encode_frame(table, kinds, None, [], None, MIN_COUNT)
-    x, n = encoded.x, len(table)
+        if group is None and order is None:
+            encoded = encode_frame(table, kinds, None, [], None, MIN_COUNT)
+            return encoded.schema, _judge_by_halves(key, encoded, effort, "row")
+        layout, sequences, groups, rows = encode_groups(
+            table, kinds, group, order, [], None, MIN_COUNT
+        )
+    parts = (
+        _judge_by_halves(key, groups, effort, "group"),
+        _judge_by_halves(key, rows, effort, "row"),
+    )
+    return layout.schema, join_verdicts(layout, sequences, *parts, 1 / (len(table) + 1))
+
+
+def _judge_by_halves(key: Array, encoded: Encoded, effort: float, unit: str) -> Verdicts:
+    """Faults that are common would vouch for one another, so suspect rows are not trained on."""
+    x, n = encoded.x, len(encoded.x)
     if n < _LEAST_ROWS:
-        raise ValueError(f"frame has {n} row(s); finding odd ones needs at least {_LEAST_ROWS}")
+        raise ValueError(f"frame has {n} {unit}(s); finding odd ones needs at least {_LEAST_ROWS}")
     folds, is_suspect = _folds(digits.host_rng(key), x, encoded.owners), _in_far_clusters(encoded)
-    scores, odds, models = np.empty(n), np.empty(x.shape), {}
+    scores, odds, models = np.empty(n), np.empty((n, encoded.targets)), {}
     for _ in range(2):
         for k in range(_FOLDS):
             rows = (folds != k) & (~is_suspect | is_suspect[folds != k].all())
@@ -100,22 +132,19 @@ def _judge_by_halves(
         if is_new.sum() < _MANY_SUSPECTS * n + 3 * (_MANY_SUSPECTS * n) ** 0.5:
             break
         is_suspect |= is_new
-    verdicts = Verdicts(scores, *np.empty((3, n), object))
+    sound = np.sort(scores[scores < _FAULTY + max(np.median(scores), 0)])
+    is_faulty, verdicts = scores > sound[-1], Verdicts.blank(n)
+    chances = (len(sound) - sound.searchsorted(scores) + is_faulty) / (len(sound) + is_faulty)
     for k, model in models.items():
         own = folds == k
-        for whole, part in zip(verdicts, judge(model, x[own], scores[own], odds[own]), strict=True):
-            whole[own] = part
-    sound = np.sort(scores[scores < max(_FAULTY, np.median(scores) + _FAULTY)])
-    is_faulty = scores > sound[-1]
-    return verdicts, (len(sound) - sound.searchsorted(scores) + is_faulty) / (
-        len(sound) + is_faulty
-    )
+        verdicts.put(own, Verdicts(scores[own], chances[own], *blame(model, x[own], odds[own])))
+    return verdicts
 
 
 def _in_far_clusters(encoded: Encoded) -> np.ndarray:
     """Marks rows with a number in a small cluster far from the rest, as a wrong unit makes."""
     found = np.zeros(len(encoded.x), bool)
-    for codec, column in zip(encoded.schema.codecs, encoded.x.T, strict=True):
+    for codec, column in zip(encoded.schema.codecs[: encoded.targets], encoded.x.T, strict=False):
         for sign in (1, -1) if isinstance(codec, Number) else ():
             values, counts = np.unique(sign * column[~np.isnan(column)], return_counts=True)
             is_cut = np.diff(values) > _FAR * (values[:-1] - values[:1])
@@ -139,4 +168,16 @@ def _fit_to(key: Array, encoded: Encoded, rows: np.ndarray, effort: float) -> Ta
     some = lambda a: None if a is None else a[rows]
     parts = {"x": encoded.x[rows], "owners": some(encoded.owners)}
     encoded = encoded._replace(leads=[*map(some, encoded.leads)], **parts)
-    return open_table(fit_encoded(key, encoded, {}, None, None, effort, None, _FOLDS))
+    return open_table(
+        fit_encoded(key, encoded, {}, None, None, Aim(True, False, effort, _FOLDS), None)
+    )
+
+
+def _as_cells(schema: Schema, j: int, x: np.ndarray) -> np.ndarray:
+    """As the frame's library gives them."""
+    codec, library = schema.codecs[j], schema.library
+    plain = codec.decode(x)
+    if plain.dtype == object:
+        return plain
+    column = make_column(library, plain, codec.dtype)
+    return np.fromiter(column.to_pylist() if library == "pyarrow" else column.to_list(), object)

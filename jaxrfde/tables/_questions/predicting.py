@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains import answers
 from jaxrfde._core import checks
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel, open_table
-from jaxrfde.tables._questions import digits
-from jaxrfde.tables._questions.blame import is_impossible
-from jaxrfde.tables._rules import keep_rules
+from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._groups import cells as group_cells
+from jaxrfde.tables._groups.layout import GroupModel, open_model
+from jaxrfde.tables._questions import cells, digits
 
 
 @with_standard_promotion
@@ -35,37 +34,30 @@ def predict(
 
     Args:
         model: From `tables.fit`.
-        frame: It need not have the column, and any values there are ignored.
+        frame: It need not have the column, and a row's own value there is ignored. A model of
+            groups also uses the group's other rows.
         column: By default, the model's target.
         quantiles: Levels between 0 and 1.
     """
-    fitted, table = open_table(model), Frame(frame)
+    fitted, table = open_model(model), Frame(frame)
     if column is None and len(fitted.targets) > 1:
         raise ValueError(f"say which column to predict, of {[own.name for own in fitted.targets]}")
     j = 0 if column is None else _modelled(fitted, column)
     codec, levels = fitted.schema.codecs[j], np.ravel(checks.real_array("quantiles", quantiles))
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ValueError(f"quantiles must lie between 0 and 1; got {quantiles}")
-    x = _possible_rows(fitted, known := fitted.schema.encode(table, skip=j))
-    is_free = np.broadcast_to(np.arange(x.shape[1]) == j, x.shape)
-    kept = lambda values: keep_rules(fitted, np.where(is_free, values[:, None], known), is_free)[
-        :, j
-    ]
+    if isinstance(fitted, TableModel):
+        found = cells.predict(fitted, fitted.schema.encode(table, skip=j), j, levels.astype(float))
+    else:
+        is_told = j in fitted.layout.varying and str(codec.name) in map(str, table.names)
+        x = fitted.schema.encode(table, skip=None if is_told or j == fitted.layout.order else j)
+        sequences = fitted.layout.read(table, x)
+        found = sequences.unsorted(group_cells.predict(fitted, sequences, j, levels.astype(float)))
     if isinstance(codec, Category):
-        if not len(codec.labels):
-            raise codec.fault("has no label with enough holders to be named; lower min_count")
-        codes = np.minimum(np.arange(len(codec.labels)), int(codec.core_kind) - 1)
-        shares = answers.label_shares(fitted.chains, x, j, codes[-1] + 1)
-        shares = shares[:, codes] * np.exp(codec.log_share(codes))
-        shares[np.isnan(kept(np.zeros(len(x))))] = np.nan  # where it does not apply
         labels = codec.labels if table.library == "pandas" else map(str, codec.labels)
-        return table.like(dict(zip(labels, shares.T / shares.sum(1), strict=True)))
+        return table.like(dict(zip(labels, found.T, strict=True)))
 
-    found = answers.mean_and_quantiles(fitted.chains, x, j, levels.astype(float))
-    mean, *values = (digits.restore(fitted, j, own) for own in found.T)
-    moved, values = kept(mean), list(map(kept, values))
-    # A mean lies between the steps, unless a rule has moved it or holds it to one.
-    mean = np.where(abs(abs(moved - mean) - 0.251 * codec.step) < 0.25 * codec.step, mean, moved)
+    mean, *values = found.T
     plain = {"mean": codec.unrounded().decode(mean)}
     plain |= {f"q{level:g}": codec.decode(own) for level, own in zip(levels, values, strict=True)}
     if isinstance(codec, Number):
@@ -89,18 +81,19 @@ def impute(
         key: A random key, which only `draw` uses.
         model: From `tables.fit`, perhaps on this very frame.
         frame: Its gaps are assumed to be missing at random.
-        draw: Whether to draw each row's gaps jointly at random. Otherwise each takes its median, or
-            its likeliest label.
+        draw: Whether to draw each row's gaps jointly at random, from a model that the key picks
+            among those that the training rows could as well have given. Otherwise each takes its
+            median, or its likeliest label.
         columns: The one or more to fill. By default, all the modelled ones.
     """
-    fitted, table = open_table(model), Frame(frame)
+    fitted, table = open_model(model), Frame(frame)
     fills = fill_gaps(key, fitted, table, draw, columns).items()
     codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
     return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills})
 
 
 def fill_gaps(
-    key: Array, model: TableModel, table: Frame, draw: bool, columns: Any = None
+    key: Array, model: TableModel | GroupModel, table: Frame, draw: bool, columns: Any = None
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each of these columns that has gaps: their rows, and a plain array to put there."""
     key, x, d = checks.check_key(key), model.schema.encode(table), len(model.targets)
@@ -108,26 +101,24 @@ def fill_gaps(
     wanted = range(d) if columns is None else [_modelled(model, name) for name in names]
     is_gap = np.isnan(x[:, :d]) & [not codec.is_empty for codec in model.targets]
     is_gap &= is_gap[:, wanted].any(1, keepdims=True)
-    if not is_gap.any():
-        return {}
-    filled = answers.fill(model.chains, _possible_rows(model, x), is_gap, key if draw else None)
-    rng, codecs = digits.host_rng(key) if draw else None, model.schema.spelled_as(table, x).codecs
-    x = digits.restore_cells(model, filled, x, np.pad(is_gap, ((0, 0), (0, x.shape[1] - d))), rng)
+    rng, codecs = (
+        digits.host_rng(key).spawn(1)[0] if draw else None,
+        model.schema.spelled_as(table, x).codecs,
+    )
+    if isinstance(model, TableModel):
+        x = cells.fill(key if draw else None, model, x, is_gap)
+    elif len(x):
+        sequences = model.layout.read(table, x)
+        x = sequences.unsorted(
+            group_cells.fill(key if draw else None, model, sequences, is_gap[sequences.rows])
+        )
     is_gap &= ~np.isnan(x[:, :d])  # which stays, where the cell does not apply
     rows = {j: np.flatnonzero(is_gap[:, j]) for j in wanted if is_gap[:, j].any()}
     return {j: (at, codecs[j].decode(x[at, j], rng)) for j, at in rows.items()}
 
 
-def _modelled(model: TableModel, name: Hashable) -> int:
+def _modelled(model: TableModel | GroupModel, name: Hashable) -> int:
     if (j := model.schema.index(name)) >= len(model.targets):
         names = [codec.name for codec in model.targets]
         raise model.schema.codecs[j].fault(f"is given, not modelled; the model predicts {names}")
     return j
-
-
-def _possible_rows(model: TableModel, x: np.ndarray) -> np.ndarray:
-    """Centred. A row outside the bounds has no density, and so says nothing of its other cells."""
-    for row, j in np.argwhere(is_impossible(model, x))[:1]:
-        remedy = "replace it with a gap, or a finite number within its bounds"
-        raise model.schema.codecs[j].fault(f"has {x[row, j]} in row {row}; {remedy}")
-    return model.centre(x)

@@ -1,32 +1,24 @@
 """New rows, which may have to meet a condition; and the probability that a row meets one."""
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains import answers, drawing
 from jaxrfde._core import checks
-from jaxrfde._core.arrays import pick
-from jaxrfde._core.programs import dispatch
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel, open_table
-from jaxrfde.tables._questions import conditions, digits
-from jaxrfde.tables._questions.conditions import Condition, read_condition
-from jaxrfde.tables._rules import broken_rules, describe_rules
+from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._groups.drawing import check_condition, draw_groups
+from jaxrfde.tables._groups.layout import GroupModel, open_model
+from jaxrfde.tables._questions import digits, drawing
+from jaxrfde.tables._questions.conditions import read_condition
 
 Where = Mapping[Any, Any] | Callable[[Any], Any] | None
-_FIRST_PARTICLES, _MOST_AT_ONCE = 2**13, 2**18
-_LEAST_BUDGET, _BUDGET_A_ROW = 2**20, 32  # particles
-_HOPELESS = 2**15  # particles at once, of which none has any weight
-_MOST_REDRAWS = 4
-_BIAS = 0.01  # the share of the weight that rows may lack because each is taken only once
-_ERROR = 0.008  # the relative standard error at which a probability is good enough
 _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
 
 
@@ -39,14 +31,15 @@ def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
     Args:
         key: A random key.
         model: From `tables.fit`.
-        n: How many.
+        n: How many; for a model of groups, how many of those.
         where: A condition that every row meets. It is a dict by column, of a value, `None` for a
             gap, a list or a set of those, or a `slice` with both ends included. A model with a
             target needs a value for each other column. It may also be a function from a frame to
-            a mask, which one row in 1,000 must meet.
+            a mask, which one row in 1,000 must meet. Of groups, a dict sets their constant
+            columns, and a function must hold in all of a group's rows.
     """
-    fitted = open_table(model)
-    return fitted.schema.frame(draw_columns(key, fitted, n, where))
+    fitted = open_model(model)
+    return as_frame(fitted, draw_columns(key, fitted, n, where))
 
 
 @with_standard_promotion
@@ -57,173 +50,68 @@ def probability(key: Array, model: Any, event: Where, *, where: Where = None) ->
     of the estimate, or a million are spent. If either is a function, it is a share of 100,000
     samples instead.
     """
-    key, fitted = checks.check_key(key), open_table(model)
-    wanted = {} if callable(event) else read_condition(fitted, "event", event)[0]
-    if callable(event) or callable(where):
-        frame = sample(key, model, _TRIAL_ROWS, where=where)
-        if callable(event):
-            return float(_mask(event, frame, _TRIAL_ROWS).mean())
-        holds = [own.holds(_as_choices(fitted, j, Frame(frame))) for j, own in wanted.items()]
-        return float(np.mean(np.all(holds, 0)))
-    given, rng = _read_where(fitted, where), digits.host_rng(key)
-    both = wanted | given | {j: own.meet(wanted[j]) for j, own in given.items() if j in wanted}
-    log_given = _log_probability(fitted, given, given, rng)
-    if log_given == -np.inf:
-        raise _name_the_fault(fitted, given, rng)
-    return min(float(np.exp(_log_probability(fitted, both, given, rng) - log_given)), 1.0)
+    key, fitted = checks.check_key(key), open_model(model)
+    asked = _asked(fitted, event, where)
+    wanted = {} if callable(event) else read_condition(asked, "event", event)[0]
+    if not (callable(event) or callable(where)):
+        return drawing.probability_of(key, asked, wanted, drawing.read_where(asked, where))
+    drawn = draw_columns(key, fitted, _TRIAL_ROWS, where)
+    frame = as_frame(fitted, drawn)
+    if callable(event):
+        return float(_by_group(drawn, _mask(event, frame, len(drawn.columns[0]))).mean())
+    holds = [own.holds(_as_choices(asked, j, Frame(frame))) for j, own in wanted.items()]
+    return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
 
-def draw_columns(key: Array, model: TableModel, n: int, where: Where) -> list[np.ndarray]:
-    """As plain arrays, in the model's order."""
+class Drawn(NamedTuple):
+    columns: list[np.ndarray]  # plain arrays, in the model's order
+    lengths: np.ndarray  # of each group; 1 for a row on its own, and 0 for a childless group
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """How many rows each group takes."""
+        return np.maximum(self.lengths, 1)
+
+
+def draw_columns(key: Array, model: TableModel | GroupModel, n: int, where: Where) -> Drawn:
     key, n = checks.check_key(key), checks.static_int("n", n, 0)
     if callable(where):
         return _draw_and_keep(key, model, n, where)
-    condition, rng = _read_where(model, where), digits.host_rng(key)
-    x = _draw(key, model, n, condition, rng)
-    # Rules can leave a particle no room, though seldom. Such a row is drawn again.
-    for again in itertools.count():
-        is_broken = broken_rules(model, x)
-        if not len(rows := np.flatnonzero(is_broken.any(0))):
-            break
-        if again == _MOST_REDRAWS:
-            rule = describe_rules(model)[is_broken.sum(1).argmax()]
-            raise ValueError(f"where has a condition that no row can meet, since {rule}")
-        new = _draw(
-            jax.random.fold_in(key, ~again % 2**31), model, 4 * len(rows) + 64, condition, rng
-        )
-        x[rows] = new[np.argsort(broken_rules(model, new).any(0), kind="stable")[: len(rows)]]
-
-    def column(j: int) -> np.ndarray:
-        codec, own = model.schema.codecs[j], condition.get(j)
-        if own is None:
-            return codec.decode(x[:, j], rng)
-        if isinstance(codec, Category):
-            return codec.labels_at(np.nan_to_num(x[:, j], nan=-1).astype(int))
-        if own.lo[0] < own.hi[0]:
-            return codec.decode(x[:, j].clip(own.lo[0], own.hi[0]))
-        return codec.unrounded().decode(x[:, j])
-
-    return list(map(column, range(x.shape[1])))
+    condition = drawing.read_where(_asked(model, where), where)
+    if isinstance(model, GroupModel):
+        return Drawn(*draw_groups(key, model, n, condition))
+    x, rng = drawing.draw_rows(key, model, n, condition), digits.host_rng(key).spawn(1)[0]
+    return Drawn(drawing.as_columns(model, x, condition, rng), np.ones(n, int))
 
 
-def _draw(key: Array, model: TableModel, n: int, condition: Condition, rng: Any) -> np.ndarray:
-    """Float64 rows. A label that the condition chose is its place among the labels."""
-    d, shape = len(model.targets), (max(n, 1), len(model.offsets))
-    if min(condition, default=d) < d:
-        drawn, chosen = _draw_by_weight(model, condition, shape[0], rng)
-    else:
-        row = conditions.make_batch(model, condition, 1, rng)
-        given = np.broadcast_to(row.cells.x, shape)[:, d:] if condition else None
-        chosen = np.broadcast_to(row.chosen, shape)
-        drawn = np.asarray(dispatch(drawing.sample, key, model.chains, given, n=shape[0]))
-    is_wide = {j: conditions.is_wide(model, j, own) for j, own in condition.items()}
-    is_free = np.tile([is_wide.get(j, True) for j in range(shape[1])], (n, 1))
-    ranges = {j: (own.lo[0], own.hi[0]) for j, own in condition.items() if is_wide[j]}
-    return digits.restore_cells(model, drawn[:n], chosen[:n], is_free, rng, ranges)
+def made_up(model: TableModel | GroupModel, drawn: Drawn, key: Key, done: int = 0) -> np.ndarray:
+    """A key's values, which go on from those of so many rows."""
+    if isinstance(model, GroupModel) and model.schema.keys.index(key) in model.layout.shared_keys:
+        return key.make_up(len(drawn.lengths), done).repeat(drawn.sizes)
+    values = key.make_up(int(drawn.sizes.sum()), done)
+    values[(drawn.lengths == 0).repeat(drawn.sizes)] = None
+    return values
 
 
-def _read_where(model: TableModel, where: Any) -> Condition:
-    condition, faults = read_condition(model, "where", where)
-    if faults:
-        raise faults[0]
-    for j, codec in enumerate(model.schema.codecs):
-        if j >= len(model.targets) and j not in condition:
-            raise codec.fault("is given, not modelled, so where must have a value for it")
-        if j in condition and not len(condition[j].lo):
-            raise codec.fault("can have no value that meets its condition")
-    return condition
+def as_frame(model: TableModel | GroupModel, drawn: Drawn) -> Any:
+    return model.schema.frame(drawn.columns, lambda key: made_up(model, drawn, key))
 
 
-class _Pool(NamedTuple):
-    """Particles, in the first axis."""
-
-    x: np.ndarray
-    chosen: np.ndarray
-    log_weights: np.ndarray
-
-
-def _pools(
-    model: TableModel, condition: Condition, given: Condition, rng: Any, n: int = 0
-) -> Iterator[tuple[_Pool, int]]:
-    """Ever larger ones, each with its number of rows. `given` is the part that was assumed.
-
-    They are for n samples, or else only for their weights.
-    """
-    is_plain = all(
-        not own.lo[0] < own.hi[0] or conditions.is_wide(model, j, own)
-        for j, own in condition.items()
-    )
-    each = 16 if is_plain and conditions.count_choices(condition) <= 16 else 1
-    is_met, budget = False, max(_LEAST_BUDGET, _BUDGET_A_ROW * n)
-    size, width = _FIRST_PARTICLES, model.chains.members * each
-    is_assumed = np.isin(np.arange(len(model.targets)), list(given))
-    while budget > 0:
-        cells, log_widths, chosen = conditions.make_batch(model, condition, size // width, rng)
-        x, log_weights = answers.weighted_draws(model.chains, cells, each, is_assumed, n > 0)
-        log_weights = (log_weights + log_widths[:, None]).ravel()
-        yield _Pool(x.reshape(len(log_weights), -1), chosen.repeat(width, 0), log_weights), len(x)
-        is_met |= bool((log_weights > -np.inf).any())
-        if size >= _HOPELESS and not is_met:
-            return
-        size, budget = min(2 * size, _MOST_AT_ONCE), budget - size
+def _asked(model: TableModel | GroupModel, *conditions: Where) -> TableModel:
+    """The model that these are conditions on."""
+    if isinstance(model, TableModel):
+        return model
+    for condition in conditions:
+        check_condition(model, condition)
+    return model.groups
 
 
-def _log_probability(model: TableModel, condition: Condition, given: Condition, rng: Any) -> float:
-    if not (count := conditions.count_choices(condition)):
-        return -np.inf
-    if min(condition, default=np.inf) >= len(model.targets):
-        return 0.0
-    means, log_mean = [], -np.inf
-    for pool, rows in _pools(model, condition, given, rng):
-        # Each run of so many rows takes every choice once, so the runs are alike and independent.
-        runs = pool.log_weights.reshape(rows // count if rows % count == 0 else rows, -1)
-        means = np.append(means, np.logaddexp.reduce(runs, 1) - np.log(runs.shape[1]))
-        if (log_mean := np.logaddexp.reduce(means) - np.log(len(means))) == -np.inf:
-            continue
-        if len(means) >= 32 and np.exp(means - log_mean).std() < _ERROR * len(means) ** 0.5:
-            break
-    return log_mean
+def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
+    """Whether all of a group's rows are marked."""
+    return np.logical_and.reduceat(mask, np.cumsum(drawn.sizes) - drawn.sizes)
 
 
-def _draw_by_weight(model: TableModel, condition: Condition, n: int, rng: Any) -> tuple[Any, Any]:
-    """Rejection, with the threshold that keeps n: each weight is divided by a uniform number.
-
-    It is exact once no weight is above the threshold. If most of the weight still is when the
-    budget is spent, light particles would crowd out the heavy ones, so rows are repeated instead.
-    """
-    kept, priorities, lost, total = None, np.empty(0), 1.0, -np.inf
-    for pool, _ in _pools(model, condition, condition, rng, n):
-        total = np.logaddexp(total, np.logaddexp.reduce(pool.log_weights))
-        new = pool.log_weights + rng.exponential(size=len(pool.x))
-        kept = pool if kept is None else _Pool(*map(np.concatenate, zip(kept, pool, strict=True)))
-        best = np.argsort(-(priorities := np.append(priorities, new)))[: n + 1]
-        kept, priorities = pick(kept, best), priorities[best]
-        if len(best) > n and priorities[-1] > -np.inf:
-            excess = np.exp(kept.log_weights - total) - np.exp(priorities[-1] - total)
-            if (lost := np.maximum(excess, 0).sum()) < _BIAS:
-                break
-    if kept is None or total == -np.inf:
-        raise _name_the_fault(model, condition, rng)
-    shares = np.exp(np.maximum(kept.log_weights, priorities[-1]) - total)
-    rows = rng.permutation(n) if lost < 0.9 else rng.choice(len(shares), n, p=shares / shares.sum())
-    return kept.x[rows], kept.chosen[rows]
-
-
-def _name_the_fault(model: TableModel, condition: Condition, rng: Any) -> ValueError:
-    """The first column whose condition no row meets beside those before it."""
-    met = {j: own for j, own in condition.items() if j >= len(model.targets)}
-    for j in [j for j in condition if j not in met]:
-        others, met[j] = [model.schema.codecs[k].name for k in met], condition[j]
-        pools = _pools(model, met, met, rng)
-        if len(met) == len(condition) or all(
-            (own.log_weights == -np.inf).all() for own, _ in pools
-        ):
-            beside = f", together with the one on {others}" * bool(others)
-            return model.schema.codecs[j].fault(f"has a condition that no row can meet{beside}")
-    return ValueError("the model gives no row any probability")
-
-
-def _draw_and_keep(key: Array, model: TableModel, n: int, where: Any) -> list[np.ndarray]:
+def _draw_and_keep(key: Array, model: TableModel | GroupModel, n: int, where: Any) -> Drawn:
     parts, found, tried = [], 0, 0
     while found < n or not parts:
         if tried >= _TRIAL_ROWS and found < _LEAST_SHARE * tried:
@@ -232,11 +120,14 @@ def _draw_and_keep(key: Array, model: TableModel, n: int, where: Any) -> list[np
                 f"only {found} of {tried:,} rows met where, which is too few; {advice}"
             )
         size = int(np.clip(1.1 * (n - found) * (tried + 1) / (found + 1), 2048, _TRIAL_ROWS))
-        plain = draw_columns(jax.random.fold_in(key, len(parts)), model, size, None)
-        is_kept = _mask(where, model.schema.frame(plain), size)
-        parts.append([own[is_kept] for own in plain])
+        drawn = draw_columns(jax.random.fold_in(key, len(parts)), model, size, None)
+        is_kept = _by_group(drawn, _mask(where, as_frame(model, drawn), int(drawn.sizes.sum())))
+        is_kept &= np.cumsum(is_kept) <= n - found
+        rows = is_kept.repeat(drawn.sizes)
+        parts.append([drawn.lengths[is_kept], *(own[rows] for own in drawn.columns)])
         found, tried = found + is_kept.sum(), tried + size
-    return [np.concatenate(own)[:n] for own in zip(*parts, strict=True)]
+    lengths, *columns = map(np.concatenate, zip(*parts, strict=True))
+    return Drawn(columns, lengths)
 
 
 def _mask(f: Callable[[Any], Any], frame: Any, n: int) -> np.ndarray:

@@ -15,7 +15,9 @@ from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame, make_frame
 from jaxrfde.tables._columns.holders import find_owners
 from jaxrfde.tables._columns.schema import AnyCodec
-from jaxrfde.tables._fitting import Encoded, by_name, encode_frame
+from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
+from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups
+from jaxrfde.tables._groups.summaries import summarise, summary_codecs
 from jaxrfde.tables._questions.digits import host_rng
 from jaxrfde.tables._reports.profiles import histogram
 from jaxrfde.tables._reports.report import BrokenRule, Details, Pair, Report
@@ -29,6 +31,7 @@ _PLOTS, _PAIR_PLOTS, _BARS = 12, 6, 8
 class Compared(NamedTuple):
     """`frame`, `other` and perhaps `holdout`, on one set of columns."""
 
+    names: Sequence[Hashable]  # of the frame's column that each of these measures
     codecs: Sequence[AnyCodec]
     tables: list[np.ndarray]
     strangers: list[np.ndarray]  # of each, one row for each holder, in a random order
@@ -44,6 +47,8 @@ def compare(
     holdout: Any = None,
     kinds: Mapping[Any, str] | None = None,
     min_count: int = MIN_COUNT,
+    group: Hashable | None = None,
+    order: Hashable | None = None,
 ) -> Report:
     """How `other` differs from `frame`, be it a synthetic copy or next month's rows.
 
@@ -57,16 +62,24 @@ def compare(
             these, and for what it gives away of `frame`.
         kinds: As for `tables.fit`.
         min_count: The report names no label that has fewer holders in `frame`.
+        group: As for `tables.fit`. Whole groups are then compared: their lengths, their first and
+            last rows, and how much each column moves.
+        order: Likewise.
     """
     rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
     given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
     frames = [Frame(own, name) for name, own in given.items()]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "in column|.* is a key")  # of what samples would show
-        encoded = encode_frame(
-            frames[0], by_name("kinds", kinds, frames[0]), None, [], None, min_count
-        )
-    compared = _by_rows(encoded, frames, rng)
+        kinds = by_name("kinds", kinds, frames[0])
+        if group is None and order is None:
+            compared = _by_rows(
+                encode_frame(frames[0], kinds, None, [], None, min_count), frames, rng
+            )
+        else:
+            compared = _by_groups(
+                encode_groups(frames[0], kinds, group, order, [], None, min_count), frames, rng
+            )
     for name, own in zip(given, compared.strangers, strict=True):
         if len(own) < _LEAST_ROWS:
             raise ValueError(f"{name} has {len(own)} holder(s); a comparison needs {_LEAST_ROWS}")
@@ -85,12 +98,32 @@ def _by_rows(encoded: Encoded, frames: list[Frame], rng: np.random.Generator) ->
         if owners is not None:
             rows = rows[np.sort(np.unique(owners.joined[rows], return_index=True)[1])]
         strangers.append(x[rows[:_MOST_TESTED]])
+    shuffled, names = [rng.permutation(own) for own in tables], [own.name for own in schema.codecs]
+    return Compared(names, schema.codecs, shuffled, strangers, _broken(encoded, tables[1]), "rows")
+
+
+def _by_groups(encoded: EncodedGroups, frames: list[Frame], rng: np.random.Generator) -> Compared:
+    layout = encoded.layout
+    read = lambda frame: layout.read(frame, layout.schema.encode(frame, is_judged=True))
+    sequences = [encoded.sequences, *map(read, frames[1:])]
+    tables = [rng.permutation(summarise(layout, own)) for own in sequences]
+    groups, rows = layout.tables(sequences[1])
+    rules = [
+        *map(
+            BrokenRule,
+            layout.constant_rules(),
+            *(layout.changed(own).mean(0) for own in sequences[:2]),
+        )
+    ]
+    rules += _broken(encoded.groups, groups) + _broken(encoded.rows, rows[sequences[1].is_child])
+    names, codecs = zip(*summary_codecs(layout), strict=True)
+    return Compared(names, codecs, tables, [own[:_MOST_TESTED] for own in tables], rules, "groups")
+
+
+def _broken(encoded: Encoded, other: np.ndarray) -> list[BrokenRule]:
     with dispatching():
-        shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in tables[:2]]
-    rules = list(map(BrokenRule, in_words(encoded.rules, schema.codecs), *shares))
-    return Compared(
-        schema.codecs, [own[rng.permutation(len(own))] for own in tables], strangers, rules, "rows"
-    )
+        shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in (encoded.x, other)]
+    return list(map(BrokenRule, in_words(encoded.rules, encoded.schema.codecs), *shares))
 
 
 def _report(compared: Compared, library: str, min_count: int, rng: np.random.Generator) -> Report:
@@ -110,7 +143,7 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     partners: list[Any] = [None] * len(codecs)
     for pair in (own for own in reversed(pairs) if own.p_value < 0.05):
         for j, k in (pair.columns, pair.columns[::-1]):
-            partners[j] = codecs[k].name, pair.distance
+            partners[j] = compared.names[k], pair.distance
     paired = np.array([own[1] if own else 0.0 for own in partners])
     order = sorted(
         range(len(codecs)), key=lambda j: (-columns[j].distance - paired[j], columns[j].p_value)
@@ -118,13 +151,15 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     name = lambda own: own if own is None or library == "pandas" else str(own)
     names = lambda cells: np.fromiter(map(name, cells), object, len(codecs))[order]
     fields: dict[Hashable, Any] = {
-        "column": names(own.name for own in codecs),
+        "column": names(compared.names),
         "distance": np.array([own.distance for own in columns])[order],
         "p_value": np.array([min(1.0, own.p_value * len(codecs)) for own in columns])[order],
         "paired_with": names(own and own[0] for own in partners),
         "pair_distance": paired[order],
     }
 
+    # Of a group's several measures of one column, the most changed stands for it.
+    firsts = np.sort(np.unique(fields["column"].astype(str), return_index=True)[1])
     nearer = membership = None
     if holdout:
         points = nearness.as_points(codecs, compared.tables)
@@ -148,5 +183,11 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     )
     copied = nearness.copied_share(frame, other)
     return Report(
-        detection, p_value, make_frame(library, fields), nearer, membership, copied, details
+        detection,
+        p_value,
+        make_frame(library, {name: own[firsts] for name, own in fields.items()}),
+        nearer,
+        membership,
+        copied,
+        details,
     )

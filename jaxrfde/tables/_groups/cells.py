@@ -1,0 +1,200 @@
+"""Scores, fills and predicts the rows of groups, each in the light of its group's others.
+
+A row's own conditional is given the earlier rows. Later ones weigh its particles, by how likely
+each makes them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde._chains import answers
+from jaxrfde._conditional.head import NEVER
+from jaxrfde._core.arrays import pick
+from jaxrfde._core.modes import dispatching
+from jaxrfde._rules.protocol import Span
+from jaxrfde._rules.sums import Sum
+from jaxrfde._rules.table import view_of
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._groups.layout import GroupModel, History, Sequences
+from jaxrfde.tables._questions import cells
+
+_TELLING_ROWS = 4  # of a group, that weigh its constant columns
+_PASTS, _LEVELS = 16, (np.arange(32) + 0.5) / 32  # that are drawn for a forecast, and pooled
+
+
+def log_density(model: GroupModel, sequences: Sequences) -> np.ndarray:
+    """A group's own density joins its first row's."""
+    (groups, rows), is_child = model.layout.tables(sequences), sequences.is_child
+    scores = model.layout.changed(sequences).sum(1) * np.log(float(model.groups.chains.unseen))
+    scores[is_child] += cells.log_density(model.rows, rows[is_child])
+    scores[sequences.starts] += cells.log_density(model.groups, groups)
+    return scores
+
+
+def fill(
+    key: Array | None, model: GroupModel, sequences: Sequences, is_gap: np.ndarray
+) -> np.ndarray:
+    """These cells of the sorted rows. Without a key, each takes its likeliest value."""
+    layout, d = model.layout, len(model.layout.varying)
+    sequences = sequences._replace(x=(x := sequences.x.copy()))
+    _solve_backwards(model, sequences)
+    groups = layout.group_table(sequences)
+    is_wanted = np.logical_or.reduceat(is_gap[:, layout.constant], sequences.starts)
+    is_wanted = np.pad(is_wanted, ((0, 0), (0, 1))) & np.isnan(groups)
+    evidence = functools.partial(_of_first_rows, model, sequences)
+    groups = cells.fill(
+        None if key is None else jax.random.fold_in(key, 1),
+        model.groups,
+        groups,
+        is_wanted,
+        evidence,
+    )
+    own = x[:, layout.constant]
+    x[:, layout.constant] = np.where(np.isnan(own), groups[sequences.groups, :-1], own)
+
+    history = History.empty(len(groups), d)
+    for place, (own, rows) in enumerate(sequences.by_place()):
+        grid, before = np.ix_(rows, layout.varying), pick(history, own)
+        if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
+            table = layout.row_table(x[grid], groups[own], place, before)
+            evidence = _of_next_row(model, sequences, rows, groups[own], before)
+            is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
+            x[grid] = cells.fill(key, model.rows, table, is_wanted, evidence)[:, :d]
+        for whole, part in zip(history, before.after(x[grid]), strict=True):
+            whole[own] = part
+    return x
+
+
+def predict(model: GroupModel, sequences: Sequences, j: int, levels: np.ndarray) -> np.ndarray:
+    """For each sorted row: its labels' probabilities, or its mean and quantiles."""
+    layout = model.layout
+    if j in layout.constant:
+        groups, k = layout.group_table(sequences), layout.constant.index(j)
+        groups[:, k], evidence = np.nan, functools.partial(_of_first_rows, model, sequences)
+        return cells.predict(model.groups, groups, k, levels, evidence)[sequences.groups]
+    is_unknown = _unknown_cells(model, sequences)
+    running = np.cumsum(is_unknown.any(1))
+    before = running - is_unknown.any(1)
+    is_far = before > before[sequences.starts][sequences.groups]
+    is_far |= is_unknown[:, layout.constant].any(1)
+    near = _predict_rows(model, sequences, sequences.is_child & ~is_far, j, levels)
+    found = np.full((len(sequences.x), near.shape[1]), np.nan)
+    found[sequences.is_child & ~is_far] = near
+    if (is_far := is_far & sequences.is_child).any():
+        found[is_far] = _forecast(model, sequences, is_far, j, levels)
+    return found
+
+
+def _predict_rows(
+    model: GroupModel, sequences: Sequences, is_asked: np.ndarray, j: int, levels: np.ndarray
+) -> np.ndarray:
+    layout, rows = model.layout, np.flatnonzero(is_asked)
+    k, own = layout.varying.index(j), sequences.x[np.ix_(rows, layout.varying)]
+    groups = layout.group_table(sequences)[sequences.groups[rows]]
+    own[:, k], before = np.nan, pick(layout.histories(sequences), rows)
+    table = layout.row_table(own, groups, sequences.places[rows], before)
+    return cells.predict(
+        model.rows, table, k, levels, _of_next_row(model, sequences, rows, groups, before)
+    )
+
+
+def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
+    """Gaps of a kind that training never had, as in rows that are yet to come."""
+    layout, found = model.layout, np.isnan(sequences.x)
+    for own, columns in ((model.groups, layout.constant), (model.rows, layout.varying)):
+        for k, j in enumerate(columns):
+            found[:, j] &= own.chains.head(k).prior[0] < NEVER / 2
+    found[:, layout.constant] &= np.isnan(layout.group_table(sequences)[sequences.groups, :-1])
+    return found & sequences.is_child[:, None]
+
+
+def _forecast(
+    model: GroupModel, sequences: Sequences, is_asked: np.ndarray, j: int, levels: np.ndarray
+) -> np.ndarray:
+    """Of rows that follow unknown cells: pooled over a few draws of those."""
+    groups = np.unique(sequences.groups[is_asked])
+    rows, lengths = (
+        np.tile(np.flatnonzero(np.isin(sequences.groups, groups)), _PASTS),
+        np.tile(sequences.lengths[groups], _PASTS),
+    )
+    copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
+    pasts = copies._replace(x=fill(jax.random.key(0), model, copies, _unknown_cells(model, copies)))
+    layout, asked = model.layout, np.flatnonzero(is_asked[rows])
+    k, own = layout.varying.index(j), copies.x[np.ix_(asked, layout.varying)]
+    groups, before = (
+        layout.group_table(pasts)[pasts.groups[asked]],
+        pick(layout.histories(pasts), asked),
+    )
+    own[:, k] = np.nan
+    table = layout.row_table(own, groups, pasts.places[asked], before)
+    found = cells.predict(
+        model.rows, table, k, _LEVELS, _of_next_row(model, copies, asked, groups, before)
+    )
+    found = found.reshape(_PASTS, is_asked.sum(), -1)
+    if isinstance(model.schema.codecs[j], Category):
+        return found.mean(0)
+    values = found[..., 1:].swapaxes(0, 1).reshape(is_asked.sum(), -1)
+    return np.c_[
+        found[..., 0].mean(0), answers.weighted_quantiles(values, np.ones(values.shape), levels)
+    ]
+
+
+def _of_next_row(
+    model: GroupModel, sequences: Sequences, rows: np.ndarray, groups: np.ndarray, before: History
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    layout, places = model.layout, sequences.places[rows]
+
+    def evidence(at: np.ndarray, particles: np.ndarray) -> np.ndarray:
+        found, has_next = np.zeros(particles.shape[:2]), places[at] + 1 < groups[at, -1]
+        at, tried = (
+            at[has_next].repeat(found.shape[1]),
+            particles[has_next, :, : len(layout.varying)],
+        )
+        history = pick(before, at).after(tried.reshape(len(at), len(layout.varying)))
+        following = sequences.x[np.ix_(rows[at] + 1, layout.varying)]
+        table = layout.row_table(following, groups[at], places[at] + 1, history)
+        found[has_next] = _log_likelihood(model, table).reshape(-1, found.shape[1])
+        return found
+
+    return evidence
+
+
+def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, particles: Any) -> Any:
+    """The evidence for these groups' particles."""
+    layout, (n, k, _) = model.layout, particles.shape
+    found, history = np.zeros((n, k)), History.empty(n * k, len(layout.varying))
+    for place in range(_TELLING_ROWS):
+        has_row = sequences.lengths[at] > place
+        rows = (sequences.starts[at] + place * has_row).repeat(k)
+        own, is_used = sequences.x[np.ix_(rows, layout.varying)], has_row.repeat(k)
+        table = layout.row_table(own, particles.reshape(n * k, -1), place, history)
+        found[has_row] += _log_likelihood(model, table[is_used]).reshape(-1, k)
+        history = history.after(own)
+    return found
+
+
+def _log_likelihood(model: GroupModel, table: np.ndarray) -> np.ndarray:
+    return answers.log_known(model.rows.chains, model.rows.centre(table))
+
+
+def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:
+    """Fills, in place, the gaps that a sum across rows settles from a later row."""
+    layout, x = model.layout, sequences.x
+    sums = [
+        own for own in model.rows.chains.rules.formulas if isinstance(own, Sum) and not own.slack
+    ]
+    pairs = [(own, k) for own in sums for k in own.sources if k in layout.previous_columns]
+    table = layout.tables(sequences)[1]
+    for _, rows in list(sequences.by_place())[:0:-1] if pairs else ():
+        table[rows, : len(layout.varying)] = x[np.ix_(rows, layout.varying)]
+        view = view_of(table[rows].T)
+        for rule, k in pairs:
+            with dispatching():
+                lo, hi = rule.reach(k, lambda i, view=view: Span(view.x[i], view.x[i]), view)
+            j = layout.varying[layout.previous_columns.index(k)]
+            x[rows - 1, j] = np.where(np.isnan(x[rows - 1, j]), (lo + hi) / 2, x[rows - 1, j])

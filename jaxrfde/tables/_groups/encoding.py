@@ -1,0 +1,164 @@
+"""Finds what never changes within a group, and encodes a frame as its two tables."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxrfde._rules.book import Rules
+from jaxrfde._rules.calendar import avoids_times
+from jaxrfde._rules.exemptions import Exemption
+from jaxrfde._rules.orders import Order
+from jaxrfde._rules.sums import Sum
+from jaxrfde._rules.table import EXCEPTIONS
+from jaxrfde.tables._columns.codecs import Time
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import Columns
+from jaxrfde.tables._columns.key_finding import number_values
+from jaxrfde.tables._columns.keys import KEY
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.literals import to_json
+from jaxrfde.tables._columns.schema import Schema
+from jaxrfde.tables._encoding import Encoded, read_columns
+from jaxrfde.tables._groups.layout import Layout, Sequences, sort_rows
+from jaxrfde.tables._rules import search_rules
+
+_TELLING = 0.1  # of the groups that have a value, those that must have two to show it constant
+
+
+class EncodedGroups(NamedTuple):
+    layout: Layout
+    sequences: Sequences
+    groups: Encoded
+    rows: Encoded  # without the childless
+
+
+def encode_groups(
+    table: Frame,
+    kinds: dict[Hashable, str],
+    group: Any,
+    order: Any,
+    bounded: list[Hashable],
+    weights: Any,
+    min_count: int,
+) -> EncodedGroups:
+    if group is None:
+        raise ValueError("order sorts the rows of a group, so it needs group too")
+    for argument, name in (("group", group), ("order", order)):
+        if (name is not None and name not in table.names) or isinstance(name, list):
+            raise ValueError(
+                f"{argument} names {name!r}, but the frame's columns are {table.names}"
+            )
+    if group == order or kinds.get(group, KEY) != KEY:
+        raise ValueError(f"column {group!r} is the group, so it is a key, and can be nothing else")
+    found = read_columns(table, kinds | {group: KEY}, [order, *bounded], weights, min_count, group)
+    schema = Schema(table.library, found.codecs, list(range(len(found.codecs))), [], found.keys)
+    names = [codec.name for codec in found.codecs]
+    j = names.index(order) if order in names else None
+    if order is not None and (j is None or isinstance(found.codecs[j], Category)):
+        advice = f"convert it, or pass kinds={{{order!r}: 'time'}}"
+        raise ValueError(
+            f"column {order!r} is the order, so it must hold numbers or times; {advice}"
+        )
+
+    sequences = sort_rows(table, group, found.x, j, found.codecs)
+    constant = [k for k in range(len(names)) if k != j and _is_constant(sequences, k)]
+    if len(constant) == len(names):
+        advice = "keep one row of each, and leave group out"
+        raise ValueError(f"no column changes within a group of {group!r}; {advice}")
+    keys = (number_values(table.cells(key.name))[sequences.rows] for key in found.keys)
+    is_shared = lambda own: (own == own[sequences.starts][sequences.groups]).all()
+    is_childless = np.zeros(len(table), bool) if j is None else np.isnan(sequences.x[:, j])
+    shared = [i for i, own in enumerate(keys) if is_shared(own) and (own[is_childless] >= 0).all()]
+    layout = Layout(schema, to_json(group), j, constant, _has_step(sequences, found, j), shared)
+    return _encoded(layout, layout.read(table, found.x), found, weights, min_count)
+
+
+def _is_constant(sequences: Sequences, j: int) -> bool:
+    """Gaps don't count, nor do a few groups, unless they are much of what varies at all."""
+    x, firsts, groups = sequences.x[:, j], sequences.first_known(j), sequences.groups
+    known = np.bincount(groups, ~np.isnan(x))
+    changes = len(np.unique(groups[abs(x - firsts[groups]) > 0]))
+    counts = np.unique(firsts[known > 0], return_counts=True)[1]
+    is_shown = (known > 1).sum() >= _TELLING * ((known > 0) & (sequences.lengths > 1)).sum()
+    return is_shown and changes <= min(
+        EXCEPTIONS * (known > 1).sum(), (counts.sum() - counts.max(initial=0)) / 20
+    )
+
+
+def _has_step(sequences: Sequences, found: Columns, j: int | None) -> bool:
+    """Not if a row's place settles the order, or if steps would land on days that it avoids."""
+    if j is None:
+        return False
+    x, places, codec = sequences.x[:, j], sequences.places, found.codecs[j]
+    steps, firsts = np.diff(x)[places[1:] > 0], x[(places == 0) & ~np.isnan(x)]
+    if not len(steps) or (np.ptp(steps) == 0 and np.ptp(firsts) == 0):
+        return False
+    is_date = isinstance(codec, Time) and not codec.is_duration
+    return not (is_date and avoids_times(x + getattr(codec, "origin", 0), codec.step))
+
+
+def _encoded(
+    layout: Layout, sequences: Sequences, found: Columns, weights: Any, min_count: int
+) -> EncodedGroups:
+    (groups, rows), is_child = layout.tables(sequences), sequences.is_child
+    if not is_child.any():
+        raise ValueError(f"every group of {layout.name!r} is one empty row; leave group out")
+    assert found.owners is not None
+
+    def encoded(
+        codecs: list, x: Any, at: Any, own: list[int], targets: int, known: Rules
+    ) -> Encoded:
+        """`at` are the frame's rows, and `own` its columns, which come first."""
+        schema = Schema(layout.schema.library, codecs, list(range(len(codecs))), [], [])
+        leads = [None if (lead := found.leads[j]) is None else lead[at] for j in own]
+        owners, used = (
+            owners_of[at],
+            slice(None) if weights is None else np.asarray(weights)[at] > 0,
+        )
+        # What summarises the earlier rows is in no rule.
+        searched = slice(layout.previous_columns.stop)
+        rules = search_rules(
+            codecs[searched], x[used, searched], owners[used], targets, min_count, known
+        )
+        leads += [None] * (len(codecs) - len(leads))
+        return Encoded(schema, x, leads, targets, owners, min_count, rules)
+
+    owners_of, length = found.owners.joined, len(layout.constant)
+    codecs, step_of = (
+        layout.group_codecs(),
+        lambda codec: codec.step or float(isinstance(codec, Category)),
+    )
+    childless = groups[sequences.lengths == 0]
+    empty = [
+        Exemption(j, step_of(codecs[j]), (length,), None, ((-0.5, 0.5),))
+        for j in range(length if len(childless) else 0)
+        if np.isnan(childless[:, j]).all() and not codecs[j].is_empty
+    ]
+    firsts = sequences.rows[sequences.starts]
+    return EncodedGroups(
+        layout,
+        sequences,
+        encoded(codecs, groups, firsts, layout.constant, length + 1, Rules(tuple(empty))),
+        encoded(
+            layout.row_codecs(),
+            rows[is_child],
+            sequences.rows[is_child],
+            layout.varying,
+            layout.targets,
+            _order_rules(layout, rows[is_child]),
+        ),
+    )
+
+
+def _order_rules(layout: Layout, rows: np.ndarray) -> Rules:
+    """Those that hold by construction."""
+    if layout.order is None:
+        return Rules()
+    j, step = layout.varying.index(layout.order), layout.schema.codecs[layout.order].step
+    previous, moved = layout.previous_columns[j], len(layout.varying)
+    if layout.has_step:
+        first = Exemption(moved, step, (layout.place_column,), None, ((-0.5, 0.5),))
+        return Rules((first, Sum(j, step, (moved, previous), (1.0, 1.0), 0.0)))
+    has_ties = (rows[:, j] == rows[:, previous]).any()
+    return Rules(orders=(Order(previous, j, step * (not has_ties), 0.0),))

@@ -1,0 +1,46 @@
+"""Joins the verdicts on a frame's groups and on its rows."""
+
+import numpy as np
+
+from jaxrfde._chains.suspicion import BROKEN_RULE
+from jaxrfde._core.arrays import pick
+from jaxrfde.tables._groups.layout import Layout, Sequences
+from jaxrfde.tables._questions.blame import Verdicts
+
+
+def join_verdicts(
+    layout: Layout, sequences: Sequences, groups: Verdicts, rows: Verdicts, least_p: float
+) -> Verdicts:
+    """In the frame's order. A group's own verdict competes with that of its first row."""
+    found, (table, is_child) = (
+        Verdicts.blank(len(sequences.x)),
+        (layout.tables(sequences), sequences.is_child),
+    )
+    if layout.has_step and layout.order is not None:
+        previous = table[1][is_child, layout.previous_columns[layout.varying.index(layout.order)]]
+        is_step = rows.column == len(layout.varying)
+        rows = rows._replace(expected=np.where(is_step, previous + rows.expected, rows.expected))
+    columns = np.array([*layout.varying, -1 if layout.order is None else layout.order, -1])
+    found.put(np.flatnonzero(is_child), rows._replace(column=columns[rows.column]))
+
+    firsts = sequences.starts
+    wins = (groups.p_value < found.p_value[firsts]) | ~is_child[firsts]
+    groups = groups._replace(column=np.array([*layout.constant, -1, -1])[groups.column])
+    found.put(firsts[wins], pick(groups, wins))
+    # That row had two chances to seem odd.
+    found.p_value[firsts] = 1 - (1 - found.p_value[firsts]) ** (1 + is_child[firsts])
+
+    for k, (words, is_changed) in enumerate(
+        zip(layout.constant_rules(), layout.changed(sequences).T, strict=True)
+    ):
+        score = np.maximum(found.score[is_changed], 0) + 2 * BROKEN_RULE
+        first = table[0][sequences.groups[is_changed], k]
+        own = (
+            score,
+            np.minimum(found.p_value[is_changed], least_p),
+            layout.constant[k],
+            first,
+            words,
+        )
+        found.put(is_changed, Verdicts(*own))  # pyright: ignore[reportArgumentType]
+    return Verdicts(*map(sequences.unsorted, found))

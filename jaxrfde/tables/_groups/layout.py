@@ -1,0 +1,254 @@
+"""Lays a frame out as two tables: one of its groups, and one of its rows with their histories."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxrfde._chains.kinds import INTEGER, NUMBER
+from jaxrfde._chains.model import grouping_of
+from jaxrfde._core.arrays import pick
+from jaxrfde.tables._columns.codecs import EXACT, Number, Time
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.key_finding import number_values
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.literals import from_json
+from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, open_table, parse_schema
+
+MOST_ROWS = 10_000  # in a group
+
+
+class Sequences(NamedTuple):
+    """A frame's rows, sorted by group and by order. A childless group has one, and length 0."""
+
+    x: np.ndarray
+    rows: np.ndarray  # each one's index in the frame
+    starts: np.ndarray  # of each group
+    lengths: np.ndarray
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each row's."""
+        return np.repeat(np.arange(len(self.starts)), np.maximum(self.lengths, 1))
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.arange(len(self.x)) - self.starts[self.groups]
+
+    @property
+    def is_child(self) -> np.ndarray:
+        return self.lengths[self.groups] > 0
+
+    def by_place(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For the first rows, then the second, and so on: their groups, and those rows."""
+        groups, place = np.flatnonzero(self.lengths), 0
+        while len(groups):
+            yield groups, self.starts[groups] + place
+            place += 1
+            groups = groups[self.lengths[groups] > place]
+
+    def first_known(self, j: int) -> np.ndarray:
+        """Each group's, in column j."""
+        known = np.flatnonzero(~np.isnan(self.x[:, j]))[::-1]
+        found = np.full(len(self.starts), np.nan)
+        found[self.groups[known]] = self.x[known, j]
+        return found
+
+    def unsorted(self, values: np.ndarray) -> np.ndarray:
+        return values[np.argsort(self.rows)]
+
+
+class History(NamedTuple):
+    """What each of some rows knows of those before it. The arrays are `(n, varying columns)`."""
+
+    previous: np.ndarray
+    first: np.ndarray
+    total: np.ndarray
+    count: np.ndarray  # of the cells that were no gaps
+
+    @classmethod
+    def empty(cls, n: int, d: int) -> Self:
+        return cls(*np.full((2, n, d), np.nan), *np.zeros((2, n, d)))
+
+    def after(self, row: np.ndarray) -> Self:
+        is_known, first = np.isfinite(row), np.where(np.isnan(self.first), row, self.first)
+        return type(self)(
+            row, first, self.total + np.where(is_known, row, 0), self.count + is_known
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """A row's own table has the varying columns and any step, and then is given the rest."""
+
+    schema: Schema
+    group: Any  # its name, as JSON
+    order: int | None
+    constant: list[int]
+    has_step: bool  # whether the order is modelled by how far it moves
+    shared_keys: list[int]  # those that are one for a whole group
+
+    def to_json(self) -> str:
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return json.dumps(fields | {"schema": self.schema.to_json()})
+
+    @property
+    def name(self) -> Hashable:
+        return from_json(self.group)
+
+    @functools.cached_property
+    def varying(self) -> list[int]:
+        return [j for j in range(len(self.schema.codecs)) if j not in self.constant]
+
+    @property
+    def targets(self) -> int:
+        return len(self.varying) + self.has_step
+
+    @property
+    def place_column(self) -> int:
+        return self.targets + len(self.constant)
+
+    @property
+    def previous_columns(self) -> range:
+        return range(self.place_column + 2, self.place_column + 2 + len(self.varying))
+
+    def group_codecs(self) -> list[AnyCodec]:
+        length = derived(f"rows per {self.name}", INTEGER)
+        return [*(self.schema.codecs[j] for j in self.constant), length]
+
+    def row_codecs(self) -> list[AnyCodec]:
+        codecs, renamed = (
+            self.schema.codecs,
+            lambda own, name: dataclasses.replace(own, literal=name),
+        )
+        varying, steps = [codecs[j] for j in self.varying], []
+        if self.has_step and self.order is not None:
+            step = renamed(order := codecs[self.order], f"the step in {order.name}")
+            if isinstance(step, Time):
+                unit = f"m8[{np.datetime_data(np.dtype(step.unit))[0]}]"
+                step = dataclasses.replace(step, unit=unit, origin=0, digits=0, is_zoned=False)
+            steps.append(step)
+        summary = lambda own: (
+            renamed(own, f"the first {own.name}")
+            if _has_many_labels(own)
+            else derived(f"the mean {own.name}")
+        )
+        return [
+            *varying,
+            *steps,
+            *(codecs[j] for j in self.constant),
+            derived("the number of earlier rows", INTEGER),
+            derived("the number of later rows", INTEGER),
+            *(renamed(own, f"the previous {own.name}") for own in varying),
+            *map(summary, varying),
+        ]
+
+    def read(self, frame: Frame, x: np.ndarray) -> Sequences:
+        """Rows whose order is equal keep the frame's."""
+        found = sort_rows(frame, self.name, x, self.order, self.schema.codecs)
+        is_empty = np.isnan(found.x[found.starts][:, self.varying]).all(1) & (found.lengths == 1)
+        found = found._replace(lengths=found.lengths * ~is_empty)
+        if self.order is not None:
+            for row in found.rows[np.isnan(found.x[:, self.order]) & found.is_child][:1]:
+                raise self.schema.codecs[self.order].fault(_gap_in_order(row))
+        return found
+
+    def group_table(self, sequences: Sequences) -> np.ndarray:
+        return np.stack([*map(sequences.first_known, self.constant), sequences.lengths * 1.0], 1)
+
+    def histories(self, sequences: Sequences) -> History:
+        found = History.empty(len(sequences.x), len(self.varying))
+        x, places = sequences.x[:, self.varying], sequences.by_place()
+        next(places, None)
+        for _, rows in places:
+            for whole, own in zip(found, pick(found, rows - 1).after(x[rows - 1]), strict=True):
+                whole[rows] = own
+        return found
+
+    def row_table(
+        self, rows: np.ndarray, groups: np.ndarray, places: Any, history: History
+    ) -> np.ndarray:
+        """From some rows' varying columns, and for each its row of the table of groups."""
+        steps = []
+        if self.has_step and self.order is not None:
+            k, step = self.varying.index(self.order), self.schema.codecs[self.order].step
+            moved = rows[:, k] - history.previous[:, k]
+            steps.append(np.round(moved / step) * step if step else moved)
+        means = np.where(history.count > 0, history.total / history.count.clip(1), np.nan)
+        has_first = [_has_many_labels(self.schema.codecs[j]) for j in self.varying]
+        places = np.broadcast_to(places, len(rows))
+        context = groups[:, :-1], places, groups[:, -1] - places - 1, history.previous
+        return np.column_stack([rows, *steps, *context, np.where(has_first, history.first, means)])
+
+    def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
+        """Of the groups, and of all the sorted rows, though a childless one is not modelled."""
+        groups, rows = self.group_table(sequences), sequences.x[:, self.varying]
+        own = groups[sequences.groups], sequences.places, self.histories(sequences)
+        return groups, self.row_table(rows, *own)
+
+    def changed(self, sequences: Sequences) -> np.ndarray:
+        """`(n, constant columns)`: the cells that differ from their group's first."""
+        firsts = self.group_table(sequences)[sequences.groups, :-1]
+        return abs(sequences.x[:, self.constant] - firsts) > 0
+
+    def constant_rules(self) -> list[str]:
+        names = (self.schema.codecs[j].name for j in self.constant)
+        return [f"{name} never changes within {self.name}" for name in names]
+
+
+class GroupModel(NamedTuple):
+    layout: Layout
+    groups: TableModel
+    rows: TableModel
+
+    @property
+    def schema(self) -> Schema:
+        return self.layout.schema
+
+    @property
+    def targets(self) -> list[AnyCodec]:
+        return self.schema.codecs
+
+
+def open_model(model: Any) -> TableModel | GroupModel:
+    rows = open_table(model)
+    if (grouping := grouping_of(model)) is None:
+        return rows
+    fields = json.loads(grouping[1])
+    layout = Layout(**fields | {"schema": parse_schema(fields["schema"])})
+    return GroupModel(layout, open_table(grouping[0]), rows)
+
+
+def derived(name: str, kind: str = NUMBER) -> Number:
+    return Number(name, None, kind, float(kind == INTEGER), "native", [-EXACT, EXACT], None, 0)
+
+
+def sort_rows(
+    frame: Frame, group: Hashable, x: np.ndarray, order: int | None, codecs: list[AnyCodec]
+) -> Sequences:
+    """With every row counted in its group's length."""
+    groups = number_values(frame.cells(group))
+    for row in np.flatnonzero(groups < 0)[:1]:
+        advice = "give every row a group, or drop those that have none"
+        raise ValueError(f"column {group!r} is the group, but has a gap in row {row}; {advice}")
+    lengths = np.bincount(groups)
+    if lengths.max(initial=0) > MOST_ROWS:
+        size = f"a group of {lengths.max():,} rows, and the most is {MOST_ROWS:,}"
+        raise ValueError(f"column {group!r} has {size}; split it, as by year")
+    if order is not None:
+        for row in np.flatnonzero(np.isnan(x[:, order]) & (lengths[groups] > 1))[:1]:
+            raise codecs[order].fault(_gap_in_order(row))
+    rows = np.lexsort((groups,) if order is None else (x[:, order], groups))
+    return Sequences(x[rows], rows, np.cumsum(lengths) - lengths, lengths)
+
+
+def _gap_in_order(row: int) -> str:
+    return f"is the order, but has a gap in row {row}; only a group's one empty row may"
+
+
+def _has_many_labels(codec: AnyCodec) -> bool:
+    """The codes of two have a mean that makes sense."""
+    return isinstance(codec, Category) and int(codec.core_kind) > 2

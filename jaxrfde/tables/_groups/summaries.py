@@ -1,0 +1,41 @@
+"""One row for each group, by which groups are compared."""
+
+import dataclasses
+from collections.abc import Hashable
+
+import numpy as np
+
+from jaxrfde._chains.kinds import INTEGER
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._groups.layout import Layout, Sequences, derived
+
+
+def summary_codecs(layout: Layout) -> list[tuple[Hashable, AnyCodec]]:
+    """Each with the name of the column that it measures."""
+    codecs, named = layout.schema.codecs, lambda own, how: f"{own.name}, {how}"
+    at = lambda own, how: (own.name, dataclasses.replace(own, literal=named(own, how)))
+    return [
+        (layout.name, derived(f"rows per {layout.name}", INTEGER)),
+        *((codecs[j].name, codecs[j]) for j in layout.constant),
+        *(at(codecs[j], how) for how in ("first", "last") for j in layout.varying),
+        *((own.name, derived(named(own, "mean change"))) for own in codecs),
+    ]
+
+
+def summarise(layout: Layout, sequences: Sequences) -> np.ndarray:
+    """A label changes by 1 or by 0."""
+    x, starts = sequences.x, sequences.starts
+    moves = abs(np.diff(x, axis=0, prepend=np.nan))
+    moves[starts] = np.nan
+    moves = np.where(
+        [isinstance(own, Category) for own in layout.schema.codecs], np.sign(moves), moves
+    )
+    total, count = (
+        np.add.reduceat(own, starts) for own in (np.nan_to_num(moves), 1 * ~np.isnan(moves))
+    )
+    ends = (
+        x[np.ix_(own, layout.varying)] for own in (starts, starts + (sequences.lengths - 1).clip(0))
+    )
+    means = np.where(count > 0, total / count.clip(1), np.nan)
+    return np.column_stack([sequences.lengths, layout.group_table(sequences)[:, :-1], *ends, means])
