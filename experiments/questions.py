@@ -1,4 +1,4 @@
-"""Filled gaps and planted cells in the eight mixed tables, beside boosting and IsolationForest."""
+"""Filled gaps and planted cells in the eight mixed tables, beside three peers."""
 
 import functools
 
@@ -8,6 +8,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from experiments import yardsticks
+from experiments.baselines import apart
 from experiments.baselines.mixed import boosted_fill, isolation_scores
 from experiments.harness import cached, machine, options, print_table, timed
 from experiments.yardsticks import TABLES, read_table, split, to_arrays
@@ -25,19 +26,21 @@ def coverage(draws: np.ndarray, truth: np.ndarray) -> float:
     return float(1 - np.mean(((below == 0) * 1 + (above == 0)) / (equal + 1)))
 
 
-def filling(frame: pd.DataFrame, effort: float) -> dict[str, float]:
+def filling(frame: pd.DataFrame, effort: float, quick: bool) -> dict[str, float]:
     blanked, is_hidden = yardsticks.hide_cells(frame)
     model, fit_seconds = timed(lambda: tables.fit(KEY, blanked, effort=effort))
     filled, seconds = timed(lambda: tables.impute(KEY, model, blanked))
     again = pd.concat([blanked[:_DRAWN_ROWS]] * _DRAWS, ignore_index=True)
     drawn = tables.impute(KEY, model, again, draw=True)
-    (truth, x, ours, draws), is_label = to_arrays(frame, blanked, filled, drawn)
+    peer = [] if quick else apart.run("miceforest", [blanked])[0]
+    (truth, x, ours, draws, *peer), is_label = to_arrays(frame, blanked, filled, drawn, *peer)
     theirs, their_seconds = timed(lambda: boosted_fill(x, is_label))
     is_number = is_hidden[:_DRAWN_ROWS] & ~is_label
     draws = draws.reshape(_DRAWS, *is_number.shape)[:, is_number]
     return {
         "Fill error": yardsticks.fill_error(truth, ours, is_hidden, is_label),
         "Boosting's": yardsticks.fill_error(truth, theirs, is_hidden, is_label),
+        **{"miceforest's": yardsticks.fill_error(truth, own, is_hidden, is_label) for own in peer},
         "Coverage": coverage(draws, truth[:_DRAWN_ROWS][is_number]),
         "Numbers drawn": is_number.sum(),
         "Fit, s": fit_seconds,
@@ -46,7 +49,7 @@ def filling(frame: pd.DataFrame, effort: float) -> dict[str, float]:
     }
 
 
-def finding(frame: pd.DataFrame, effort: float) -> dict[str, float]:
+def finding(frame: pd.DataFrame, effort: float, quick: bool) -> dict[str, float]:
     planted, columns = yardsticks.plant_cells(frame)
     found, seconds = timed(lambda: tables.outliers(KEY, planted, effort=effort))
     (x,), is_label = to_arrays(planted)
@@ -67,7 +70,9 @@ def main() -> None:
     for measure in (filling, finding):
         results = {}
         for name in names:
-            job = functools.partial(measure, split(read_table(settings.data, name))[0], effort)
+            job = functools.partial(
+                measure, split(read_table(settings.data, name))[0], effort, settings.quick
+            )
             results[name] = cached(f"questions/{name}_{measure.__name__}", job, settings.quick)
         table = pd.DataFrame(results, dtype=float).T
         table.loc["Mean"] = table.mean()

@@ -121,15 +121,10 @@ def fill_error(
     ratios = []
     for real, guess, hidden, as_label in zip(truth.T, filled.T, is_hidden.T, is_label, strict=True):
         shown = pd.Series(real[~hidden]).dropna()
-        misses = (
-            np.stack(
-                [
-                    guess[hidden],
-                    np.full(hidden.sum(), shown.mode()[0] if as_label else shown.median()),
-                ]
-            )
-            - real[hidden]
-        )
+        plainest = np.full(hidden.sum(), shown.mode()[0] if as_label else shown.median())
+        # A cell that was left empty, as not applying, counts as that plainest guess.
+        guess = np.where(np.isnan(guess[hidden]), plainest, guess[hidden])
+        misses = np.stack([guess, plainest]) - real[hidden]
         ours, plain = (misses != 0 if as_label else abs(misses)).mean(1)
         if plain:
             ratios.append(ours / plain)

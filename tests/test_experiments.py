@@ -73,6 +73,8 @@ def test_the_baseline_layer_does_the_same_job():
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
         ("mixed", "mixed/penguins.csv.gz", "| penguins | 0."),
         ("questions", "mixed/penguins.csv.gz", "| penguins | 0."),
+        ("groups", "groups/liver_visits.csv.gz", "| liver_visits | 0."),
+        ("evidence", "mixed/adult.csv.gz", "| Ours |"),
         ("regression", "regression/yacht.csv.gz", "| yacht | 0."),
         ("simulator", None, "| 0."),
         ("papers.rates", None, "| 100 trees |"),

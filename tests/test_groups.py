@@ -200,6 +200,16 @@ def test_two_linked_tables_are_one_left_join(rng):
     assert np.isfinite(tables.log_prob(fitted, joined)).all()
 
 
+def test_an_order_never_passes_a_groups_own_end(rng):
+    ends = (
+        VISITS.groupby("patient").day.transform("max") + rng.geometric(0.1, 20_000)[VISITS.patient]
+    )
+    fitted = fit(VISITS[["patient", "day"]].assign(end=ends), **GROUPING)
+    drawn = tables.sample(KEY, fitted, 2000)
+    assert "end >= day" in tables.rules(fitted) and (drawn.day <= drawn.end).all()
+    assert drawn.patient.nunique() == 2000
+
+
 def test_min_count_counts_groups():
     frame = VISITS.assign(
         note=np.where(VISITS.patient < 10_004, "rare", np.where(VISITS.day % 2, "a", "b"))

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn import ensemble, tree
 
+from experiments.yardsticks import to_arrays
+
 
 def cart_samples(train: np.ndarray, is_label: np.ndarray) -> np.ndarray:
     """synthpop's method (Nowok, Raab and Dibben, 2016): a cell is copied from a row in its leaf."""
@@ -29,6 +31,40 @@ def cart_samples(train: np.ndarray, is_label: np.ndarray) -> np.ndarray:
         ends = (leaves[by_leaf].searchsorted(leaves[n:], side) for side in ("left", "right"))
         both[n:, j] = y[by_leaf[rng.integers(*ends)]]
     return both[n:]
+
+
+def cart_with_lags(train: pd.DataFrame) -> pd.DataFrame:
+    """The same for groups, by `id`: given each one's length, a row's place, and the row before."""
+    cells, rng = train.drop(columns="id"), np.random.default_rng(0)
+    (x,), is_label = to_arrays(cells)
+    groups, x = train.groupby("id", sort=False), np.nan_to_num(x, nan=-1e9)
+    places, lengths = groups.cumcount().to_numpy(), groups.id.transform("size").to_numpy()
+    is_constant = (groups[list(cells)].nunique() <= 1).all().to_numpy()
+
+    def known(values: np.ndarray, rows: np.ndarray, j: int) -> np.ndarray:
+        before = values[rows - 1] * (places[rows, None] > 0)
+        return np.c_[places[rows], lengths[rows], before, values[rows, :j]]
+
+    trees, everyone = [], np.arange(len(x))
+    for j, y in enumerate(x.T):
+        grower = tree.DecisionTreeClassifier if is_label[j] else tree.DecisionTreeRegressor
+        y = y if is_label[j] else pd.Series(y).rank()
+        grown = grower(min_samples_leaf=5, random_state=0).fit(known(x, everyone, j), y)
+        leaves = grown.apply(known(x, everyone, j))
+        trees.append((grown, np.sort(leaves), leaves.argsort()))
+    drawn, donors = np.zeros_like(x), np.zeros(x.shape, int)
+    for place in range(lengths.max()):
+        rows = np.flatnonzero(places == place)
+        for j, (grown, leaves, by_leaf) in enumerate(trees):
+            own = grown.apply(known(drawn, rows, j))
+            picked = by_leaf[
+                rng.integers(*(leaves.searchsorted(own, s) for s in ("left", "right")))
+            ]
+            donors[rows, j] = donors[rows - 1, j] if place and is_constant[j] else picked
+            drawn[rows, j] = x[donors[rows, j], j]
+    return train.assign(
+        **{name: cells[name].to_numpy()[donors[:, j]] for j, name in enumerate(cells)}
+    )
 
 
 def arf_samples(train: np.ndarray, is_label: np.ndarray) -> np.ndarray:

@@ -27,6 +27,7 @@ _WITH_GAPS = 4  # times as many, for a row with other gaps too
 # A power of each member's share. A few noisy cells can hand a row to one member, and a best guess
 # is better for hearing them all.
 _FLATTENING = 0.3
+_TOLD = 24  # particles of a row, on which evidence from outside it is weighed
 _GROWTH = 1, 4, 16  # of the particles, for rows whose weights stay too uneven
 
 Summary = Callable[[np.ndarray, np.ndarray, Cells], np.ndarray]
@@ -243,13 +244,10 @@ def _summarise(
         def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
             own = pick(cells, chunk)
             x, weights = _on_host(weighing.posterior, chains, own, particles=each)
+            effective = ~_misses_a_result(chains, x, weights, own) / (weights**2).sum(1)
             if evidence is not None:
-                log_weights = np.log(weights) + evidence(chunk, x.swapaxes(1, 2))
-                is_told = np.isfinite(top := log_weights.max(1, keepdims=True))
-                weights = np.where(is_told, np.exp(log_weights - top), weights)
-                weights /= weights.sum(1, keepdims=True)
-            is_lost = _misses_a_result(chains, x, weights, own)
-            return summary(x, weights, own), ~is_lost / (weights**2).sum(1)
+                weights = _told(x, weights, own, functools.partial(evidence, chunk))
+            return summary(x, weights, own), effective
 
         with dispatching():
             chunks = np.array_split(rows, min(len(rows), -(-len(rows) * each // _SLOTS)))
@@ -259,6 +257,28 @@ def _summarise(
         if not len(rows := rows[effective < least_effective]):
             break
     return found
+
+
+def _told(x: np.ndarray, weights: np.ndarray, cells: Cells, evidence: Callable) -> np.ndarray:
+    """The weights, with the evidence on a few of the particles, since it costs more than they do.
+
+    For one wanted number those are quantiles, between which it is interpolated.
+    """
+    rows, is_wanted = np.arange(len(x))[:, None], cells.is_hidden & ~cells.allows_gap
+    levels = (np.arange(_TOLD) + 0.5) / _TOLD
+    values = x[rows[:, 0], is_wanted.argmax(1)]
+    grid = weighted_quantiles(values, weights, np.sin(np.pi / 2 * levels) ** 2)
+    picked = (weights.cumsum(1)[:, None] < levels[:, None]).sum(2).clip(max=x.shape[2] - 1)
+    is_lone = (is_wanted.sum(1) == 1) & ~np.isnan(grid).any(1)
+    tried = np.where(is_wanted[:, None], grid[..., None], cells.x[:, None, : x.shape[1]])
+    found = evidence(np.where(is_lone[:, None, None], tried, x[rows, :, picked]))
+    found = np.nan_to_num(found - found.max(1, keepdims=True), nan=0, neginf=-1e3)
+    told = np.zeros(weights.shape)
+    np.add.at(told, (rows, picked), np.exp(found))
+    for i in np.flatnonzero(is_lone):
+        told[i] = weights[i] * np.exp(np.interp(np.nan_to_num(values[i]), grid[i], found[i]))
+    told = np.where(found.any(1, keepdims=True), told, weights)
+    return (told / told.sum(1, keepdims=True)).astype(weights.dtype)
 
 
 def _misses_a_result(chains: Chains, x: np.ndarray, weights: np.ndarray, cells: Cells) -> Any:

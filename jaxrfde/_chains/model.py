@@ -42,8 +42,8 @@ class Ensemble(Model):
     _chains: Chains
     _given_names: Names | None = static(default=None)
     _schema: str | None = static(default=None)  # JSON, which only `tables` reads
-    _groups: "Ensemble | None" = None  # of the groups that its rows come in
-    _grouping: str | None = static(default=None)  # JSON, of how a frame divides between the two
+    _groups: "tuple[Ensemble, Ensemble] | None" = None  # of its rows' groups, and their first rows
+    _grouping: str | None = static(default=None)  # JSON, of how a frame divides among the three
 
     @property
     def given_columns(self) -> Names | None:
@@ -172,13 +172,13 @@ def opened(model: Ensemble) -> tuple[Chains, np.ndarray, Any]:
     return model._chains, offsets, model._schema
 
 
-def with_groups(rows: Ensemble, groups: Ensemble, grouping: str) -> Ensemble:
+def with_groups(rows: Ensemble, groups: tuple[Ensemble, Ensemble], grouping: str) -> Ensemble:
     return dataclasses.replace(
         rows, _names=None, _given_names=None, _groups=groups, _grouping=grouping
     )
 
 
-def grouping_of(model: Ensemble) -> tuple[Ensemble, str] | None:
+def grouping_of(model: Ensemble) -> tuple[tuple[Ensemble, Ensemble], str] | None:
     return None if model._groups is None else (model._groups, str(model._grouping))
 
 

@@ -29,6 +29,7 @@ class Aim(NamedTuple):
     effort: float
     fits: int = 1  # that share the members of one
     others: int = 0  # columns of another fit, which share the steps of this one
+    echoes: tuple[tuple[int, ...], ...] = ()  # for each modelled column, given ones that it repeats
 
 
 class Group(NamedTuple):
@@ -59,6 +60,7 @@ class Plan(NamedTuple):
     rows: int  # padded or thinned
     step_scale: float  # of the steps that the rows ask for
     most_steps: float  # for each network
+    echoes: tuple[tuple[int, ...], ...]
 
     @property
     def columns(self) -> int:
@@ -108,6 +110,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         layers=0 if aim.is_smooth else power_of_two(round(128 * root)) * (1 + has_across),
         depth=5 if n <= _SMALL else 6,
         tree_rows=min(rows, _snug_rows(room), 2**15),
+        forgets=aim.is_discrete and not is_lone and n <= 2 * _SMALL,
     )
     sizes = _for_lone_target(sizes, n, root, len(kinds) > 1) if is_lone else sizes
     across = Across(
@@ -115,7 +118,9 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         depth=6 if n <= _SMALL else 8,
         rows=min(rows, _snug_rows(room), 2**16),
     )
-    return Plan(kinds, targets, *aim[:2], members, sizes, across, rows, min(1, root), most_steps)
+    return Plan(
+        kinds, targets, *aim[:2], members, sizes, across, rows, min(1, root), most_steps, aim.echoes
+    )
 
 
 def _for_lone_target(sizes: Sizes, n: int, root: float, has_given: bool) -> Sizes:

@@ -13,6 +13,7 @@ from jaxrfde._chains.plan import Plan, input_specs, padded_rows
 from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
+from jaxrfde._conditional.echoes import fit_echoes
 from jaxrfde._conditional.head import NEVER, gap_odds
 from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs
 from jaxrfde._conditional.labels import fit_labels
@@ -199,7 +200,10 @@ class _Table:
             trend = fit_trend(inputs, self.some_features, self.edges, j, self.shares)
         offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
-        parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend)  # pyright: ignore[reportArgumentType]
+        echoes = (
+            fit_echoes(head, j, self.plan.echoes[j], features, shares) if self.plan.echoes else None
+        )
+        parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend, echoes)  # pyright: ignore[reportArgumentType]
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
         return Start(parents, picked[again], corrections[:, again], variance, tree_odds)

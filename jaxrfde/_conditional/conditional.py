@@ -1,5 +1,6 @@
 """The distribution of one column, given the features of those that come before it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional import network, trees
+from jaxrfde._conditional.echoes import Echoes, raised
 from jaxrfde._conditional.head import Context, Drift, Head, Place, log_gap_or_not
 from jaxrfde._conditional.inputs import OWN_INPUTS, Inputs
 from jaxrfde._conditional.splitting import Trees
@@ -69,6 +71,7 @@ class Inequalities:
     fences="inequalities",
     guide="mean",
     trend="trend",
+    echoes="echoes",
 )
 @pytree
 class Parents:
@@ -79,6 +82,7 @@ class Parents:
     inequalities: Inequalities
     mean: Mean
     trend: Trend | None = None  # a number's
+    echoes: Echoes | None = None  # in the rows of a group
 
     def predict(self, features: Array, inputs: Array) -> Array:
         mean = self.mean
@@ -153,8 +157,10 @@ class Conditional:
     def law(self, head: Head, features: Array, room: Any = None) -> Law:
         parents, drift = self.parents, None
         outputs, prediction, tree_inputs, moved = _read(
-            (parents, self.networks, head.prior), features
+            (dataclasses.replace(parents, echoes=None), self.networks, head.prior), features
         )
+        if parents.echoes is not None:
+            outputs = raised(outputs, parents.echoes.slots(head, features), parents.echoes.gain)
         if parents.trend is not None and (not is_dispatching() or np.any(moved)):
             drift = Drift(*moved, spread=parents.trend.spread)
         floor, ceiling = parents.inequalities.read(features, room)

@@ -64,6 +64,10 @@ class Head(abc.ABC):
     def features(self, x: Array) -> Features: ...
 
     @abc.abstractmethod
+    def slot_of(self, x: Array) -> Array:
+        """The output that holds each value's log odds, if the column is all such values; or -1."""
+
+    @abc.abstractmethod
     def targets(self, x: Array, context: Context, weights: Array) -> Array:
         """All that `log_likelihood` needs to know of training rows, as `(fields, n)`."""
 

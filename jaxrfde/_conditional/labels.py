@@ -34,6 +34,9 @@ class Labels(Head):
         own = xp.where(code >= 0, x, xp.where(xp.isnan(x), GAP, nothing))
         return Features(own, nothing, rank, x)
 
+    def slot_of(self, x: Array) -> Array:
+        return xp.where((code := self._code(x)) >= 0, 1 + code, -1).astype(x.dtype)
+
     def targets(self, x: Array, context: Context, weights: Array) -> Array:
         return self._code(x).astype(x.dtype)[None]
 

@@ -38,7 +38,7 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
         batches, steps = make_batches(*parts), xp.asarray(sizes.mean_steps, np.int32)
         start = network.random_network(seed, sizes.inputs, 2, sizes.width, task.start.variance)
         decay = xp.minimum(_DECAY_ROWS / batches.n_training, 0.3)
-        schedule = Schedule(seed, steps, xp.asarray(_LEARNING_RATE, dtype), decay)
+        schedule = Schedule(seed, steps, xp.asarray(_LEARNING_RATE, dtype), decay, 0 * decay)
         best = optimiser.train(objective, examples, None, batches, start, schedule).network
         best, added = _in_own_units(best, parents.mean.spread, examples)
         if not sizes.layers:

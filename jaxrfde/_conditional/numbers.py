@@ -91,6 +91,10 @@ class Numbers(Head):
         code = xp.where(is_gap, GAP, self._spike(value)[0]).astype(x.dtype)
         return Features(code, *(xp.where(is_gap, np.nan, a) for a in (score, rank, value)))
 
+    def slot_of(self, x: Array) -> Array:
+        has_slot = self.is_spike(x) & (self.prior[1] < NEVER / 2)
+        return xp.where(has_slot, len(self.prior) - SPIKES + self._spike(x)[0], -1).astype(x.dtype)
+
     def regression_targets(self, x: Array, weights: Array) -> tuple[Array, Array]:
         """Values on both scales, and weights that keep a large spike from deciding the slopes."""
         spike = self._spike(value := self._snap(x))[0]

@@ -10,13 +10,15 @@ from jax import Array, lax
 
 from jaxrfde._conditional import network
 from jaxrfde._conditional.batches import BATCH, Batches
-from jaxrfde._core.arrays import select, take
+from jaxrfde._conditional.inputs import OWN_INPUTS
+from jaxrfde._core.arrays import mix, select, take, uniform
 from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import program, repeat
 
 _CHECKS = 10
 _PATIENCE = 4  # checks
 _MARGIN = 1.5  # nats in all, by which a network must beat the start; of many, one will be lucky
+_TOLL = 1.5  # nats in all, that each further check must gain, since it remembers more of each row
 _MOMENTUM, _LONGEST_GRADIENT = 0.9, 2.0
 
 
@@ -26,6 +28,7 @@ class Objective(NamedTuple):
     loss: Callable[[Array, Array, Any], Array]  # of each row, from outputs, targets and constants
     inputs: int
     outputs: int
+    forgets: bool = False  # whether inputs are shaken, and a longer training must pay its way
 
 
 class Schedule(NamedTuple):
@@ -33,6 +36,7 @@ class Schedule(NamedTuple):
     steps: Array
     learning_rate: Array
     weight_decay: Array
+    noise: Array  # of the inputs, if the objective forgets
 
 
 class Candidate(NamedTuple):
@@ -62,13 +66,18 @@ def train(
         ends = xp.maximum(check + np.array([-1, 0], np.int32), 0) * schedule.steps // _CHECKS
         arrays = state, examples, constants, batches, schedule, ends
         state, loss = _train_and_judge(*arrays, objective=objective)
-        new = Candidate(state.average, loss + xp.where(check > 0, margin, 0), check)
+        new = Candidate(
+            state.average,
+            loss + xp.where(check > 0, margin, 0) + check.astype(loss.dtype) * toll,
+            check,
+        )
         return check + 1, state, select(new.loss < best.loss, new, best)
 
     def goes_on(old: tuple[Array, _State, Candidate]) -> Array:
         return old[0] <= xp.minimum(xp.maximum(old[2].check, 1) + _PATIENCE, _CHECKS)
 
     margin, first = _MARGIN / batches.n_held, xp.zeros((), np.int32)
+    toll = _TOLL * objective.forgets / xp.maximum(batches.n_training, 1)
     worst = Candidate(start, xp.full((), np.inf, start.dtype), first)
     return repeat(goes_on, advance, (first, _State(start, 0 * start, start), worst))[2]
 
@@ -86,8 +95,16 @@ def _train_and_judge(
 ) -> tuple[_State, Array]:
     """The held-out batches go through the training loop too, so that the loss compiles once."""
 
-    def mean_loss(weights: Array, rows: Array, shares: Array) -> Array:
+    def mean_loss(weights: Array, rows: Array, shares: Array, k: Array) -> Array:
         inputs, targets = jnp.split(take(examples, rows).T, [objective.inputs])
+        if objective.forgets:
+            draws = uniform(
+                mix(schedule.seed, k),
+                jnp.arange(inputs.size, dtype=np.uint32).reshape(inputs.shape),
+                inputs.dtype,
+            )
+            is_shaken = (k < ends[1]) & (np.arange(len(inputs)) >= OWN_INPUTS)[:, None]
+            inputs *= 1 + is_shaken * schedule.noise * (2 * draws - 1)
         outputs = network.run(weights, inputs, objective.outputs, precision=None)
         return (objective.loss(outputs, targets, constants) * shares).sum()
 
@@ -99,7 +116,7 @@ def _train_and_judge(
             jnp.asarray(1 / BATCH, total.dtype),
         )
         batch = select(trains, training, (state.average, batches.held[held], batches.shares[held]))
-        loss, gradient = jax.value_and_grad(mean_loss)(*batch)
+        loss, gradient = jax.value_and_grad(mean_loss)(*batch, k)
         state = select(trains, _update(state, gradient, k, schedule), state)
         return state, total + jnp.where(trains, 0, loss)
 

@@ -20,6 +20,7 @@ class Sizes(NamedTuple):
     layers: int  # at most
     depth: int
     tree_rows: int
+    forgets: bool  # whether the table is so small that single rows must be kept from showing
 
 
 class Start(NamedTuple):

@@ -12,6 +12,7 @@ from jax import Array
 from jaxrfde._conditional import network, optimiser, trees
 from jaxrfde._conditional.batches import make_batches
 from jaxrfde._conditional.conditional import Conditional, Mean, with_own_inputs
+from jaxrfde._conditional.echoes import ECHOES, raised
 from jaxrfde._conditional.head import Context, Head, log_gap_or_not
 from jaxrfde._conditional.means import fit_mean
 from jaxrfde._conditional.optimiser import Objective, Schedule
@@ -24,6 +25,10 @@ from jaxrfde._data.thinning import thin
 
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
 _LEAST_DECAY = 0.03
+_FEW_ROWS, _NOISE = (
+    500,
+    1.7,
+)  # with that many or fewer, inputs are scaled by up to so much, at random
 
 
 def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
@@ -53,16 +58,20 @@ def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
         corrections,
         xp.isnan(x),
         targets,
+        parents.echoes and parents.echoes.slots(head, task.features),
     )
     examples, batches = _examples(*arrays), make_batches(task.training, task.held_out)
-    objective = Objective(_loss_of(type(head)), sizes.inputs, len(head.prior))
+    objective = Objective(_loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
     decay = xp.clip(_DECAY_ROWS / batches.n_training, _LEAST_DECAY, 0.3)
+
+    noise = _NOISE * xp.minimum(_FEW_ROWS / batches.n_training, 1) ** 0.5
 
     def train(i: Array) -> optimiser.Candidate:
         seed, length = mix(task.seed, i), xp.asarray(sizes.lengths, x.dtype)[i]
         steps = xp.maximum(task.steps * length, 1).astype(np.int32)
-        start = network.random_network(seed, *objective[1:], sizes.width, task.start.variance)
-        constants, schedule = (head.prior, parents.mean.spread), (task.learning_rate, decay)
+        start = network.random_network(seed, *objective[1:3], sizes.width, task.start.variance)
+        constants = head.prior, parents.mean.spread, parents.echoes and parents.echoes.gain
+        schedule = task.learning_rate, decay, noise
         return optimiser.train(
             objective, examples, constants, batches, start, Schedule(seed, steps, *schedule)
         )
@@ -110,19 +119,31 @@ def _grow_trees(fitted: Conditional, task: Task, head: Head, sizes: Sizes) -> Tr
     room = task.room and [own[picked] for own in task.room]
     x, law = task.x[picked], fitted.law(head, task.features.take(picked, 1), room)
     place, weights = law.place(x), [own * ~xp.isnan(x) for own in weights]
-    data = task.seed, law.tree_inputs, task.start.tree_odds, weights[0]
+    luck = (
+        trees.LUCK
+        * sizes.forgets
+        * xp.minimum(_FEW_ROWS * 3 / ((weights[0] > 0).sum(dtype=x.dtype) + 1), 1)
+    )
+    data = task.seed, law.tree_inputs, task.start.tree_odds, weights[0], luck
     empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, x)
     return trees.grow(trees.grow_destructor, empty, xp.stack(place[:2]), data, weights[1])
 
 
 @program(is_light=True)
 def _examples(
-    inputs: Any, mean: Mean, features: Array, corrections: Array, is_gap: Array, targets: Array
+    inputs: Any,
+    mean: Mean,
+    features: Array,
+    corrections: Array,
+    is_gap: Array,
+    targets: Array,
+    slots: Array | None,
 ) -> Array:
     """By rows, so that a batch touches little memory. A number's first targets are predictions."""
     values = inputs.read(features)
     prediction = mean.linear(values) + corrections
     targets = targets if len(targets) == 1 else jnp.concatenate([prediction, targets[2:]])
+    targets = targets if slots is None else jnp.concatenate([targets, slots])
     return (
         jnp.vstack(unfused([with_own_inputs(values, prediction), is_gap * 1.0, targets]))
         .astype(values.dtype)
@@ -134,6 +155,8 @@ def _examples(
 def _loss_of(kind: type[Head]) -> Callable[[Array, Array, Any], Array]:
     def loss(outputs: Array, targets: Array, constants: Any) -> Array:
         outputs, is_gap = network.for_head(outputs, constants[0])[None], targets[0] > 0
+        if constants[2] is not None:
+            outputs, targets = raised(outputs, targets[-ECHOES:], constants[2]), targets[:-ECHOES]
         log_density = kind.log_likelihood(outputs, targets[1:], constants[1])
         return -log_gap_or_not(outputs, is_gap) - jnp.where(is_gap, 0, log_density)
 

@@ -23,6 +23,7 @@ _PATIENCE = 16  # layers
 _RATE, _SHIFT_RATE = 0.15, 0.1
 _PRIOR_ROWS, _SHIFT_PRIOR_ROWS = 20.0, 5.0  # added to each node, so that small ones barely move
 _NOISE = 6.0  # the chi-squared below which a leaf's departure from uniform is mostly luck
+LUCK = 10.0  # the most that is ignored outright, where a leaf could remember its few rows
 
 
 def forward(trees: Trees | None, inputs: Array, place: Place) -> Place:
@@ -75,8 +76,11 @@ def grow(how: Callable[..., Any], empty: Trees, state: Array, data: Any, held_ou
 
 
 def grow_destructor(places: Array, index: Array, depth: int, data: Any) -> tuple[Any, ...]:
-    """A tree, the `(2, n)` starts and widths that it makes of these, and its log slopes."""
-    (seed, inputs, odds, weights), dtype = data, places.dtype
+    """A tree, the `(2, n)` starts and widths that it makes of these, and its log slopes.
+
+    Its data ends with the chi-squared that a leaf ignores.
+    """
+    (seed, inputs, odds, weights, luck), dtype = data, places.dtype
     draws = uniform(mix(seed, index), jnp.arange(len(odds) + depth + PIECES), dtype)
     inner = (np.arange(1, PIECES, dtype=dtype) + 0.9 * (draws[1 - PIECES :] - 0.5)) / PIECES
     edges = jnp.hstack([0, inner, 1]).astype(dtype)
@@ -99,9 +103,8 @@ def grow_destructor(places: Array, index: Array, depth: int, data: Any) -> tuple
     )
     counts, sizes = tally(leaf, 2**depth), _sizes(edges)[:, None]
     total, uneven = add_up(counts), unevenness(counts)
-    masses = sizes + _RATE * uneven / (uneven + _NOISE) * (counts - sizes * total) / (
-        total + _PRIOR_ROWS
-    )
+    trust = jnp.maximum(uneven - luck, 0) / (jnp.maximum(uneven, luck) + _NOISE * (1 - luck / LUCK))
+    masses = sizes + _RATE * trust * (counts - sizes * total) / (total + _PRIOR_ROWS)
     tree = Tree(feature, threshold, masses, edges)
     start, slope = _move(tree, tree.values_at(leaf), *places)
     return tree, jnp.stack([start, places[1] * slope]), jnp.log(slope)

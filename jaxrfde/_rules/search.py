@@ -26,7 +26,7 @@ _ORDER_ROWS = 2**17
 
 def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
     """The `known` ones hold by construction."""
-    rules = dataclasses.replace(known, orders=())
+    rules = known
     if len(set(table.holders[table.sample])) < table.min_count:
         return known
     with dispatching():
@@ -38,7 +38,7 @@ def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
                 rules, formulas=(*rules.formulas, *itertools.islice(fit, 1))
             )
         listed = {own.columns for own in known.orders}
-        for order in [*known.orders, *(own for own in _orders(table) if own.columns not in listed)]:
+        for order in (own for own in _orders(table) if own.columns not in listed):
             rules = _with_order(table, rules, order)
     return rules
 

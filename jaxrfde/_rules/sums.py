@@ -116,10 +116,13 @@ def find_sums(table: Table) -> Iterator[Sequence[Formula]]:
 def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> Iterator[Sum]:
     x, step, steps = rows[list(sources)], table.steps[j], np.take(table.steps, sources)
     line, exact = fit_line(rows[j], x), []
-    for doubt in (5, 1.5, 0):
-        factors = np.array(list(map(simplest, line.slopes, doubt * line.errors)))
+    # A few wrong rows can move a slope by much more than its standard error.
+    for doubt, share in ((5, 0.03), (5, 0), (1.5, 0), (0, 0)):
+        doubts = doubt * line.errors + share * abs(line.slopes)
+        factors = np.array(list(map(simplest, line.slopes, doubts)))
         rest, rounding = rows[j] - factors @ x, abs(factors) * steps
         doubt = (doubt + 1) * rest.std() / len(rest) ** 0.5 + 1e-13 * abs(rows[j]).max()
+        doubt += share * step
         for drop in {0.0, max(step - rounding.min(), 0) / 2} if factors.all() else ():
             constant = simplest(rest.mean() + drop, doubt)
             exact.append(Sum(j, step, sources, tuple(factors.tolist()), constant, float(drop)))

@@ -132,7 +132,7 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
     elif node["type"] == "labels":
         add("has_pool", "count", np.zeros_like(arrays[parts["count"]], bool))
     elif node["type"] == "reading":
-        parts["trend"] = None
+        parts["trend"] = parts["echoes"] = None
     elif node["type"] == "block":
         del parts["fillers"]
     elif node["type"] == "chains":

@@ -22,6 +22,12 @@ class Encoded(NamedTuple):
     min_count: int
     rules: Rules
 
+    def at(self, rows: np.ndarray) -> "Encoded":
+        some = lambda a: None if a is None else a[rows]
+        return self._replace(
+            x=self.x[rows], leads=[*map(some, self.leads)], owners=some(self.owners)
+        )
+
 
 def encode_frame(
     table: Frame,

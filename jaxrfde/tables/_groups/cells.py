@@ -20,6 +20,7 @@ from jaxrfde._rules.protocol import Span
 from jaxrfde._rules.sums import Sum
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._groups.layout import GroupModel, History, Sequences
 from jaxrfde.tables._questions import cells
 
@@ -31,7 +32,8 @@ def log_density(model: GroupModel, sequences: Sequences) -> np.ndarray:
     """A group's own density joins its first row's."""
     (groups, rows), is_child = model.layout.tables(sequences), sequences.is_child
     scores = model.layout.changed(sequences).sum(1) * np.log(float(model.groups.chains.unseen))
-    scores[is_child] += cells.log_density(model.rows, rows[is_child])
+    rows = rows[is_child]
+    scores[is_child] += model.by_place(rows, lambda own, at: cells.log_density(own, rows[at]))
     scores[sequences.starts] += cells.log_density(model.groups, groups)
     return scores
 
@@ -64,7 +66,7 @@ def fill(
             table = layout.row_table(x[grid], groups[own], place, before)
             evidence = _of_next_row(model, sequences, rows, groups[own], before)
             is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
-            x[grid] = cells.fill(key, model.rows, table, is_wanted, evidence)[:, :d]
+            x[grid] = cells.fill(key, model.at(place), table, is_wanted, evidence)[:, :d]
         for whole, part in zip(history, before.after(x[grid]), strict=True):
             whole[own] = part
     return x
@@ -82,31 +84,41 @@ def predict(model: GroupModel, sequences: Sequences, j: int, levels: np.ndarray)
     before = running - is_unknown.any(1)
     is_far = before > before[sequences.starts][sequences.groups]
     is_far |= is_unknown[:, layout.constant].any(1)
-    near = _predict_rows(model, sequences, sequences.is_child & ~is_far, j, levels)
+    rows = np.flatnonzero(sequences.is_child & ~is_far)
+    near = _predict_rows(model, sequences, sequences, rows, j, levels)
     found = np.full((len(sequences.x), near.shape[1]), np.nan)
-    found[sequences.is_child & ~is_far] = near
+    found[rows] = near
     if (is_far := is_far & sequences.is_child).any():
         found[is_far] = _forecast(model, sequences, is_far, j, levels)
+    if j != layout.order and not isinstance(model.schema.codecs[j], Category):
+        settled = _previous_by_sums(model, layout.tables(sequences)[1])[1:, layout.varying.index(j)]
+        rows = np.flatnonzero(~np.isnan(settled) & (sequences.places[1:] > 0))
+        found[rows] = settled[rows, None]
     return found
 
 
 def _predict_rows(
-    model: GroupModel, sequences: Sequences, is_asked: np.ndarray, j: int, levels: np.ndarray
+    model: GroupModel, known: Sequences, pasts: Sequences, rows: np.ndarray, j: int, levels: Any
 ) -> np.ndarray:
-    layout, rows = model.layout, np.flatnonzero(is_asked)
-    k, own = layout.varying.index(j), sequences.x[np.ix_(rows, layout.varying)]
-    groups = layout.group_table(sequences)[sequences.groups[rows]]
-    own[:, k], before = np.nan, pick(layout.histories(sequences), rows)
-    table = layout.row_table(own, groups, sequences.places[rows], before)
-    return cells.predict(
-        model.rows, table, k, levels, _of_next_row(model, sequences, rows, groups, before)
-    )
+    """`pasts` are the same sequences, and perhaps filled. Only earlier rows are read from them."""
+    layout = model.layout
+    k, x = layout.varying.index(j), known.x[np.ix_(rows, layout.varying)]
+    groups = layout.group_table(pasts)[known.groups[rows]]
+    x[:, k], before = np.nan, pick(layout.histories(pasts), rows)
+    table = layout.row_table(x, groups, known.places[rows], before)
+
+    def ask(own: TableModel, at: np.ndarray) -> np.ndarray:
+        evidence = _of_next_row(model, known, rows[at], groups[at], pick(before, at))
+        return cells.predict(own, table[at], k, levels, evidence)
+
+    return model.by_place(table, ask)
 
 
 def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
     """Gaps of a kind that training never had, as in rows that are yet to come."""
     layout, found = model.layout, np.isnan(sequences.x)
-    for own, columns in ((model.groups, layout.constant), (model.rows, layout.varying)):
+    parts = (model.groups, layout.constant), *((model.at(k), layout.varying) for k in (0, 1))
+    for own, columns in parts:
         for k, j in enumerate(columns):
             found[:, j] &= own.chains.head(k).prior[0] < NEVER / 2
     found[:, layout.constant] &= np.isnan(layout.group_table(sequences)[sequences.groups, :-1])
@@ -124,17 +136,7 @@ def _forecast(
     )
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
     pasts = copies._replace(x=fill(jax.random.key(0), model, copies, _unknown_cells(model, copies)))
-    layout, asked = model.layout, np.flatnonzero(is_asked[rows])
-    k, own = layout.varying.index(j), copies.x[np.ix_(asked, layout.varying)]
-    groups, before = (
-        layout.group_table(pasts)[pasts.groups[asked]],
-        pick(layout.histories(pasts), asked),
-    )
-    own[:, k] = np.nan
-    table = layout.row_table(own, groups, pasts.places[asked], before)
-    found = cells.predict(
-        model.rows, table, k, _LEVELS, _of_next_row(model, copies, asked, groups, before)
-    )
+    found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
     found = found.reshape(_PASTS, is_asked.sum(), -1)
     if isinstance(model.schema.codecs[j], Category):
         return found.mean(0)
@@ -179,22 +181,29 @@ def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, part
 
 
 def _log_likelihood(model: GroupModel, table: np.ndarray) -> np.ndarray:
-    return answers.log_known(model.rows.chains, model.rows.centre(table))
+    return model.by_place(
+        table, lambda own, at: answers.log_known(own.chains, own.centre(table[at]))
+    )
 
 
 def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:
     """Fills, in place, the gaps that a sum across rows settles from a later row."""
     layout, x = model.layout, sequences.x
-    sums = [
-        own for own in model.rows.chains.rules.formulas if isinstance(own, Sum) and not own.slack
-    ]
-    pairs = [(own, k) for own in sums for k in own.sources if k in layout.previous_columns]
     table = layout.tables(sequences)[1]
-    for _, rows in list(sequences.by_place())[:0:-1] if pairs else ():
+    for _, rows in list(sequences.by_place())[:0:-1]:
         table[rows, : len(layout.varying)] = x[np.ix_(rows, layout.varying)]
-        view = view_of(table[rows].T)
-        for rule, k in pairs:
+        grid = np.ix_(rows - 1, layout.varying)
+        x[grid] = np.where(np.isnan(x[grid]), _previous_by_sums(model, table[rows]), x[grid])
+
+
+def _previous_by_sums(model: GroupModel, table: np.ndarray) -> np.ndarray:
+    """What these rows' exact sums say that the row before had, or NaN."""
+    columns, view = model.layout.previous_columns, view_of(table.T)
+    found = np.full((len(table), len(columns)), np.nan)
+    for rule in model.rows.chains.rules.formulas:
+        is_exact = isinstance(rule, Sum) and not rule.slack
+        for k in (own for own in rule.sources if is_exact and own in columns):
             with dispatching():
-                lo, hi = rule.reach(k, lambda i, view=view: Span(view.x[i], view.x[i]), view)
-            j = layout.varying[layout.previous_columns.index(k)]
-            x[rows - 1, j] = np.where(np.isnan(x[rows - 1, j]), (lo + hi) / 2, x[rows - 1, j])
+                lo, hi = rule.reach(k, lambda i: Span(view.x[i], view.x[i]), view)
+            found[:, k - columns.start] = np.fmax(found[:, k - columns.start], (lo + hi) / 2)
+    return found

@@ -29,24 +29,37 @@ def draw_groups(
     key: Array, model: GroupModel, n: int, condition: Condition
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The rows' plain columns, and each group's length."""
-    layout, (group_key, row_key) = model.layout, jax.random.split(key)
-    groups, rng = draw_rows(group_key, model.groups, n, condition), digits.host_rng(key)
-    lengths = groups[:, -1].astype(int)
-    sizes = np.maximum(lengths, 1)
-    x, starts = np.full((sizes.sum(), len(layout.varying)), np.nan), np.cumsum(sizes) - sizes
-    # An order can run out of room before its last row, though seldom. Those are drawn again.
-    again = np.arange(n)
-    for attempt in range(4 * MOST_REDRAWS):
-        sequences = Sequences(x, again, starts[again], lengths[again])
-        again = again[
-            _draw_rows(jax.random.fold_in(row_key, attempt), model, groups[again], sequences)
-        ]
-        if not len(again):
-            break
-    columns = as_columns(model.groups, groups, condition, rng)[:-1]
-    found = {j: own.repeat(sizes) for j, own in zip(layout.constant, columns, strict=True)}
+    layout, rng = model.layout, digits.host_rng(key)
+    groups, x = _draw(key, model, n, condition, MOST_REDRAWS)
+    lengths, columns = groups[:, -1].astype(int), as_columns(model.groups, groups, condition, rng)
+    found = {
+        j: own.repeat(lengths.clip(1)) for j, own in zip(layout.constant, columns, strict=False)
+    }
     found |= {j: model.schema.codecs[j].decode(x[:, k], rng) for k, j in enumerate(layout.varying)}
     return [found[j] for j in range(len(found))], lengths
+
+
+def _draw(
+    key: Array, model: GroupModel, n: int, condition: Condition, tries: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """An order can run out of room before a group's last row.
+
+    The group's rows are then drawn again, and if that keeps happening, so is the group.
+    """
+    group_key, spare_key, *row_keys = jax.random.split(key, 2 + MOST_REDRAWS)
+    groups, again = draw_rows(group_key, model.groups, n, condition), np.arange(n)
+    lengths = groups[:, -1].astype(int)
+    sizes = np.maximum(lengths, 1)
+    x, starts = np.full((sizes.sum(), len(model.layout.varying)), np.nan), np.cumsum(sizes) - sizes
+    for row_key in row_keys:
+        sequences = Sequences(x, again, starts[again], lengths[again])
+        if not len(again := again[_draw_rows(row_key, model, groups[again], sequences)]):
+            return groups, x
+    if not tries:
+        return groups, x
+    more_groups, more_rows = _draw(spare_key, model, len(again), condition, tries - 1)
+    is_kept = ~np.isin(np.arange(n), again)
+    return np.r_[groups[is_kept], more_groups], np.r_[x[is_kept.repeat(sizes)], more_rows]
 
 
 def _draw_rows(
@@ -55,12 +68,12 @@ def _draw_rows(
     """Fills in the sequences' rows, and marks the groups that broke a rule or passed a cap."""
     layout, d = model.layout, len(model.layout.varying)
     history, is_bad = History.empty(len(groups), d), np.zeros(len(groups), bool)
-    lo, hi = np.array([caps_of(model.rows, j) for j in range(d)]).T
+    caps = [np.array([caps_of(model.at(k), j) for j in range(d)]).T for k in (0, 1)]
     for place, (own, rows) in enumerate(sequences.by_place()):
         before = pick(history, own)
         given = layout.row_table(np.full((len(own), d), np.nan), groups[own], place, before)
-        x = draw_given(jax.random.fold_in(key, place), model.rows, given)
-        slack = 1e-9 * (abs(x[:, :d]) + 1)
+        x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
+        (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
         is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
         is_bad[own] |= broken_rules(model.rows, x).any(0) | is_past
         sequences.x[rows] = drawn = _rounded(model, x[:, :d])

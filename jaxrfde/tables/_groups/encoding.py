@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.exemptions import Exemption
-from jaxrfde._rules.orders import Order
+from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.sums import Sum
-from jaxrfde._rules.table import EXCEPTIONS
+from jaxrfde._rules.table import EXCEPTIONS, view_of
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.inference import Columns
@@ -70,7 +71,9 @@ def encode_groups(
     is_shared = lambda own: (own == own[sequences.starts][sequences.groups]).all()
     is_childless = np.zeros(len(table), bool) if j is None else np.isnan(sequences.x[:, j])
     shared = [i for i, own in enumerate(keys) if is_shared(own) and (own[is_childless] >= 0).all()]
-    layout = Layout(schema, to_json(group), j, constant, _has_step(sequences, found, j), shared)
+    has_step = _has_step(sequences, found, j)
+    deadline = _deadline(sequences, found, j, constant) if has_step else None
+    layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
     return _encoded(layout, layout.read(table, found.x), found, weights, min_count)
 
 
@@ -96,6 +99,19 @@ def _has_step(sequences: Sequences, found: Columns, j: int | None) -> bool:
         return False
     is_date = isinstance(codec, Time) and not codec.is_duration
     return not (is_date and avoids_times(x + getattr(codec, "origin", 0), codec.step))
+
+
+def _deadline(sequences: Sequences, found: Columns, j: Any, constant: list[int]) -> int | None:
+    """The nearest, by each group's last row."""
+    sort = lambda own: (type(own), getattr(own, "is_duration", None))
+    alike = [k for k in constant if sort(found.codecs[k]) == sort(found.codecs[j])]
+    lasts = sequences.x[sequences.starts + (sequences.lengths - 1).clip(0)]
+    with dispatching():
+        orders = list(
+            find_orders(view_of(lasts.T), [own.step for own in found.codecs], [j, *alike])
+        )
+    orders = sorted((own for own in orders if own.lower == j), key=lambda own: own.distance)
+    return orders[0].upper if orders else None
 
 
 def _encoded(
@@ -159,6 +175,10 @@ def _order_rules(layout: Layout, rows: np.ndarray) -> Rules:
     previous, moved = layout.previous_columns[j], len(layout.varying)
     if layout.has_step:
         first = Exemption(moved, step, (layout.place_column,), None, ((-0.5, 0.5),))
-        return Rules((first, Sum(j, step, (moved, previous), (1.0, 1.0), 0.0)))
+        formulas = first, Sum(j, step, (moved, previous), (1.0, 1.0), 0.0)
+        if layout.deadline is None:
+            return Rules(formulas)
+        deadline = layout.targets + layout.constant.index(layout.deadline)
+        return Rules(formulas, (Order(j, deadline, 0, 0), Order(moved, rows.shape[1] - 1, 0, 0)))
     has_ties = (rows[:, j] == rows[:, previous]).any()
     return Rules(orders=(Order(previous, j, step * (not has_ties), 0.0),))

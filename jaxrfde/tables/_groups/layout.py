@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER
@@ -65,19 +66,20 @@ class History(NamedTuple):
     """What each of some rows knows of those before it. The arrays are `(n, varying columns)`."""
 
     previous: np.ndarray
-    first: np.ndarray
+    before_that: np.ndarray
     total: np.ndarray
     count: np.ndarray  # of the cells that were no gaps
+    moved: np.ndarray  # in all, from row to row
+    changes: np.ndarray
 
     @classmethod
     def empty(cls, n: int, d: int) -> Self:
-        return cls(*np.full((2, n, d), np.nan), *np.zeros((2, n, d)))
+        return cls(*np.full((2, n, d), np.nan), *np.zeros((4, n, d)))
 
     def after(self, row: np.ndarray) -> Self:
-        is_known, first = np.isfinite(row), np.where(np.isnan(self.first), row, self.first)
-        return type(self)(
-            row, first, self.total + np.where(is_known, row, 0), self.count + is_known
-        )
+        is_known, move = np.isfinite(row), np.nan_to_num(abs(row - self.previous), posinf=0)
+        sums = np.where(is_known, row, 0), is_known, move, move > 0
+        return type(self)(row, self.previous, *map(np.add, self[2:], sums))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +91,7 @@ class Layout:
     order: int | None
     constant: list[int]
     has_step: bool  # whether the order is modelled by how far it moves
+    deadline: int | None  # a constant column that such an order never passes
     shared_keys: list[int]  # those that are one for a whole group
 
     def to_json(self) -> str:
@@ -115,6 +118,12 @@ class Layout:
     def previous_columns(self) -> range:
         return range(self.place_column + 2, self.place_column + 2 + len(self.varying))
 
+    @property
+    def echoes(self) -> tuple[tuple[int, int], ...]:
+        """Each varying column's two latest values. The step has none, and takes the place."""
+        own = ((k, k + len(self.varying)) for k in self.previous_columns)
+        return *own, *[(self.place_column,) * 2] * self.has_step
+
     def group_codecs(self) -> list[AnyCodec]:
         length = derived(f"rows per {self.name}", INTEGER)
         return [*(self.schema.codecs[j] for j in self.constant), length]
@@ -131,11 +140,12 @@ class Layout:
                 unit = f"m8[{np.datetime_data(np.dtype(step.unit))[0]}]"
                 step = dataclasses.replace(step, unit=unit, origin=0, digits=0, is_zoned=False)
             steps.append(step)
-        summary = lambda own: (
-            renamed(own, f"the first {own.name}")
-            if _has_many_labels(own)
-            else derived(f"the mean {own.name}")
-        )
+        left = []
+        if self.deadline is not None:
+            name = f"what is left until {codecs[self.deadline].name}"
+            left = [f"{name}, for each row", name]
+        mean = lambda own: derived(f"the mean {own.name}")
+        older = lambda own: renamed(own, f"the last {own.name} but one")
         return [
             *varying,
             *steps,
@@ -143,7 +153,10 @@ class Layout:
             derived("the number of earlier rows", INTEGER),
             derived("the number of later rows", INTEGER),
             *(renamed(own, f"the previous {own.name}") for own in varying),
-            *map(summary, varying),
+            *map(older, varying),
+            *map(mean, varying),
+            *(derived(f"the mean change in {own.name}") for own in varying),
+            *(dataclasses.replace(steps[0], literal=name) for name in left),
         ]
 
     def read(self, frame: Frame, x: np.ndarray) -> Sequences:
@@ -172,16 +185,23 @@ class Layout:
         self, rows: np.ndarray, groups: np.ndarray, places: Any, history: History
     ) -> np.ndarray:
         """From some rows' varying columns, and for each its row of the table of groups."""
-        steps = []
+        steps, left = [], []
         if self.has_step and self.order is not None:
             k, step = self.varying.index(self.order), self.schema.codecs[self.order].step
-            moved = rows[:, k] - history.previous[:, k]
-            steps.append(np.round(moved / step) * step if step else moved)
+            on_step = lambda x: np.round(x / step) * step if step else x
+            steps.append(on_step(rows[:, k] - history.previous[:, k]))
+            if self.deadline is not None:
+                room = groups[:, self.constant.index(self.deadline)] - history.previous[:, k]
+                room = np.floor(room / step + 1e-6) * step if step else room
+                left = [on_step(room / (groups[:, -1] - places).clip(1)), room]
         means = np.where(history.count > 0, history.total / history.count.clip(1), np.nan)
-        has_first = [_has_many_labels(self.schema.codecs[j]) for j in self.varying]
+        is_label = [isinstance(self.schema.codecs[j], Category) for j in self.varying]
+        moves = np.where(is_label, history.changes, history.moved) / (history.count - 1).clip(1)
         places = np.broadcast_to(places, len(rows))
-        context = groups[:, :-1], places, groups[:, -1] - places - 1, history.previous
-        return np.column_stack([rows, *steps, *context, np.where(has_first, history.first, means)])
+        context = groups[:, :-1], places, groups[:, -1] - places - 1, *history[:2]
+        return np.column_stack(
+            [rows, *steps, *context, means, np.where(history.count > 1, moves, np.nan), *left]
+        )
 
     def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """Of the groups, and of all the sorted rows, though a childless one is not modelled."""
@@ -202,7 +222,18 @@ class Layout:
 class GroupModel(NamedTuple):
     layout: Layout
     groups: TableModel
+    firsts: TableModel  # of the same table as the later rows, but with no history
     rows: TableModel
+
+    def at(self, place: int) -> TableModel:
+        return self.rows if place else self.firsts
+
+    def by_place(self, table: np.ndarray, f: Callable[[TableModel, np.ndarray], Any]) -> Any:
+        """`f(model, indices)` for the first rows of a table and for its others, joined."""
+        is_later = table[:, self.layout.place_column] > 0
+        parts = [np.flatnonzero(is_later == own) for own in (False, True)]
+        found = [f(self.at(k), rows) for k, rows in enumerate(parts) if len(rows) or k]
+        return jax.tree.map(lambda *own: np.concatenate(own)[np.argsort(np.hstack(parts))], *found)
 
     @property
     def schema(self) -> Schema:
@@ -219,7 +250,7 @@ def open_model(model: Any) -> TableModel | GroupModel:
         return rows
     fields = json.loads(grouping[1])
     layout = Layout(**fields | {"schema": parse_schema(fields["schema"])})
-    return GroupModel(layout, open_table(grouping[0]), rows)
+    return GroupModel(layout, *map(open_table, grouping[0]), rows)
 
 
 def derived(name: str, kind: str = NUMBER) -> Number:
@@ -247,8 +278,3 @@ def sort_rows(
 
 def _gap_in_order(row: int) -> str:
     return f"is the order, but has a gap in row {row}; only a group's one empty row may"
-
-
-def _has_many_labels(codec: AnyCodec) -> bool:
-    """The codes of two have a mean that makes sense."""
-    return isinstance(codec, Category) and int(codec.core_kind) > 2

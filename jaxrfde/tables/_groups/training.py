@@ -1,4 +1,4 @@
-"""Fits a frame's table of groups, and its table of rows, each as any other table is."""
+"""Fits a frame's groups, their first rows and their later rows, each as any other table is."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -26,32 +26,46 @@ def fit_groups(
     effort: float,
     progress: Progress | None,
 ) -> Ensemble:
-    layout, sequences, *parts = encoded
+    layout, sequences, groups, rows = encoded
     for name in bounds:
         layout.schema.index(name)
     bounds = bounds | {layout.group_codecs()[-1].name: (0, MOST_ROWS)}
-    all_weights, all_held = [None, None], [None, None]
+    is_first = rows.x[:, layout.place_column] == 0
+    if is_first.all():
+        raise ValueError(f"no group of {layout.name!r} has two rows; leave group out")
+    parts, all_weights, all_held = (
+        [groups, rows.at(is_first), rows.at(~is_first)],
+        [None] * 3,
+        [None] * 3,
+    )
     if weights is not None:
         own = np.asarray(weights)[sequences.rows]
         if (own != own[sequences.starts][sequences.groups]).any():
             raise ValueError(f"weights must be the same for all the rows of a {layout.name!r}")
-        all_weights = [own[sequences.starts], own[sequences.is_child]]
+        all_weights = [
+            own[sequences.starts],
+            *(own[sequences.is_child][at] for at in (is_first, ~is_first)),
+        ]
     if validation is not None:
         frame = Frame(validation, "validation")
-        groups, rows = layout.tables(held := layout.read(frame, layout.schema.encode(frame)))
-        all_held = [groups, rows[held.is_child]]
+        of_groups, x = layout.tables(held := layout.read(frame, layout.schema.encode(frame)))
+        all_held = [of_groups, x[held.is_child & (held.places == 0)], x[held.places > 0]]
+        all_held = [own if len(own) else None for own in all_held]
 
-    models, d = [], sum(part.targets for part in parts)
+    models, sizes = [], [part.targets for part in parts]
+    # The first rows are few, and so have half the members.
+    aims = {}, {"fits": 2}, {"echoes": layout.echoes}
     for i, (part, own, held) in enumerate(zip(parts, all_weights, all_held, strict=True)):
-        # Each fit takes its columns' share of the progress.
-        before, size = i * parts[0].targets, part.targets
-        report = progress and (
-            lambda done, total, before=before, size=size: progress(
-                _TICKS * before + _TICKS * size * done // total, _TICKS * d
-            )
-        )
-        names = [codec.name for codec in part.schema.codecs[:size]]
+
+        def report(done: int, total: int, i: int = i) -> None:
+            if progress is not None:
+                progress(
+                    _TICKS * sum(sizes[:i]) + _TICKS * sizes[i] * done // total, _TICKS * sum(sizes)
+                )
+
+        names = [codec.name for codec in part.schema.codecs[: sizes[i]]]
         ends = {name: pair for name, pair in bounds.items() if name in names}
-        aim = Aim(True, False, effort, others=d - size)
-        models.append(fit_encoded(jax.random.fold_in(key, i), part, ends, own, held, aim, report))
-    return with_groups(models[1], models[0], layout.to_json())
+        aim = Aim(True, False, effort, others=len(layout.schema.codecs) - sizes[i] + 1, **aims[i])
+        own_key = jax.random.fold_in(key, i)
+        models.append(fit_encoded(own_key, part, ends, own, held, aim, progress and report))
+    return with_groups(models[2], (models[0], models[1]), layout.to_json())

@@ -89,10 +89,9 @@ def _with_a_model(model: TableModel | GroupModel, table: Frame) -> Verdicts:
     if isinstance(model, TableModel):
         return judge_by_model(model, x)
     groups, rows = model.layout.tables(sequences := model.layout.read(table, x))
-    parts = (
-        judge_by_model(model.groups, groups),
-        judge_by_model(model.rows, rows[sequences.is_child]),
-    )
+    rows = rows[sequences.is_child]
+    of_rows = model.by_place(rows, lambda own, at: judge_by_model(own, rows[at]))
+    parts = judge_by_model(model.groups, groups), of_rows
     assert model.rows.chains.calibration is not None
     least_p = 1 / (float(model.rows.chains.calibration.rows) + 1)
     return join_verdicts(model.layout, sequences, *parts, least_p)
@@ -165,11 +164,8 @@ def _folds(rng: np.random.Generator, x: np.ndarray, owners: np.ndarray | None) -
 
 
 def _fit_to(key: Array, encoded: Encoded, rows: np.ndarray, effort: float) -> TableModel:
-    some = lambda a: None if a is None else a[rows]
-    parts = {"x": encoded.x[rows], "owners": some(encoded.owners)}
-    encoded = encoded._replace(leads=[*map(some, encoded.leads)], **parts)
     return open_table(
-        fit_encoded(key, encoded, {}, None, None, Aim(True, False, effort, _FOLDS), None)
+        fit_encoded(key, encoded.at(rows), {}, None, None, Aim(True, False, effort, _FOLDS), None)
     )
 
 
