@@ -37,10 +37,11 @@ def filling(frame: pd.DataFrame, effort: float, quick: bool) -> dict[str, float]
     theirs, their_seconds = timed(lambda: boosted_fill(x, is_label))
     is_number = is_hidden[:_DRAWN_ROWS] & ~is_label
     draws = draws.reshape(_DRAWS, *is_number.shape)[:, is_number]
+    error = lambda own: yardsticks.fill_error(truth, own, is_hidden, is_label)
     return {
-        "Fill error": yardsticks.fill_error(truth, ours, is_hidden, is_label),
-        "Boosting's": yardsticks.fill_error(truth, theirs, is_hidden, is_label),
-        **{"miceforest's": yardsticks.fill_error(truth, own, is_hidden, is_label) for own in peer},
+        "Fill error": error(ours),
+        "Boosting's": error(theirs),
+        **({"miceforest's": error(peer[0])} if peer else {}),
         "Coverage": coverage(draws, truth[:_DRAWN_ROWS][is_number]),
         "Numbers drawn": is_number.sum(),
         "Fit, s": fit_seconds,

@@ -67,7 +67,7 @@ def test_a_noisy_copy_gives_rows_away_and_fresh_rows_do_not(rng):
     noisy[["hours", "skill", "output"]] += rng.normal(0, 0.02, (2000, 3))
     report = tables.compare(KEY, STAFF, noisy, holdout=holdout)
     assert report.membership > 0.9 and report.nearer > 0.9 and report.copied == 0
-    assert report.verdict.startswith("It gives real rows away")
+    assert report.verdict.startswith("The other table gives real rows away")
     report = tables.compare(KEY, STAFF, staff(2000, 2), holdout=holdout)
     assert [report.membership, report.nearer] == pytest.approx([0.5, 0.5], abs=0.05)
     assert report.verdict.startswith("No test tells")

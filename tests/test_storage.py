@@ -60,7 +60,7 @@ def test_table_models_of_every_format_answer_as_they_did(path):
         assert actual["paid"][0][0] == pytest.approx(shares @ grid / shares.sum(), rel=0.03)
     if path.stem == "joint":
         drawn = tables.sample(KEY, model, 200)
-        assert drawn.dtypes.astype(str).equals(rows.dtypes.astype(str))
+        assert drawn.dtypes.astype(str).equals(rows[[*drawn]].dtypes.astype(str))
         assert set(drawn.shop) == {"Zürich", "=Bern"}
         assert drawn.placed.dt.hour.between(9, 16).all()
 

@@ -79,7 +79,7 @@ def fill(
     return np.where(is_wanted, filled, x[:, :d])
 
 
-def _doubted(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cells) -> np.ndarray:
+def _doubted(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cells) -> Any:
     """The particles' weights under a model that the training rows could as well have given."""
     if chains.doubts is None:
         return weights
@@ -224,7 +224,7 @@ def _by_gaps(chains: Chains, x: np.ndarray, j: int, particles: int) -> list[tupl
     return [(rows, pick(cells, rows), particles) for rows, particles in parts if rows.any()]
 
 
-def _of(is_kept: np.ndarray, evidence: Evidence) -> Evidence:
+def _of(is_kept: Any, evidence: Evidence) -> Evidence:
     """For the kept rows alone."""
     return evidence and (lambda rows, x: evidence(np.flatnonzero(is_kept)[rows], x))
 

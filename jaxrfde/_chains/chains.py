@@ -99,7 +99,7 @@ class Chains:
         in_block = lambda block: f(functools.partial(ruled_law, self, block, member, i))
         return switch(which, [functools.partial(in_block, block) for block in self.modelled])
 
-    def only(self, members: Array) -> "Chains":
+    def only(self, members: Any) -> "Chains":
         """Of a model with no layers across columns."""
         blocks = [
             dataclasses.replace(b, conditionals=pick(b.conditionals, members)) for b in self.blocks

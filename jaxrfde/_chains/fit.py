@@ -56,21 +56,11 @@ def _fit(key: Array, data: FitRows, rate: Array, meter: Any, *, plan: Plan) -> C
         member, place = divmod(i, len(block.columns))
         j, start = block.columns[place], pick(starts, member, place)
         part, steps = member * plan.targets + j, plan.steps(n, start.parents.inputs.gain.any())
-        weights = (own * table.is_free[j] for own in member_weights(rows, member, plan))
+        training, held_out = (own * table.is_free[j] for own in member_weights(rows, member, plan))
         room = room_for(rules, table.blocks, table.orders[member], j, table.features)
-        own = (
-            table.x[j],
-            table.features,
-            *weights,
-            rows.folds,
-            room,
-            start,
-            steps,
-            rate.astype(dtype),
-        )
-        fitted = fit_conditional(
-            Task(mix(seed, 1 + part), *own), pick(block.heads, place), plan.sizes
-        )
+        arrays = table.x[j], table.features, training, held_out, rows.folds, room
+        task = Task(mix(seed, 1 + part), *arrays, start, steps, rate.astype(dtype))
+        fitted = fit_conditional(task, pick(block.heads, place), plan.sizes)
         report(meter, part, fitted.networks[0, 0, 0, 0])
         return fitted
 

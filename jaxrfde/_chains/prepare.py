@@ -31,6 +31,7 @@ from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.protocol import View
 
 _SAMPLE_ROWS = 4096
+_MORE_GAPS = 0.25  # of the rows
 _MOST_ORDERS = 64  # that hold a column from each side
 
 
@@ -81,15 +82,28 @@ def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
     )
     table = _Table(plan, heads, x, features_of(blocks, x), rows, weights, data)
 
-    rng = np.random.default_rng(int(seed))
-    pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
-    orders = [rules.sort(own[::step].tolist()) for own in pairs for step in (1, -1)]
-    orders = np.array(orders[: plan.members], np.int32)
+    orders = _orders(
+        seed, plan, rules, np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
+    )
     starts = [table.starts(np.int32(m), order) for m, order in enumerate(orders)]  # pyright: ignore[reportArgumentType]
     of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
     by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
     doubts = table.doubts() if plan.is_discrete else None
     return Prepared(rows, x, table.features, is_free, orders, blocks, by_groups, doubts)
+
+
+def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.ndarray:
+    """Random, and in pairs that are each other's reverse, as far as gaps and rules allow.
+
+    A column with many more gaps than the rest comes after them. Each of those would otherwise
+    have two relations to learn, with it and without it, and their blend would bias its fills.
+    """
+    rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
+    pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
+    orders = [
+        sorted(own[::step].tolist(), key=lambda j: lateness[j]) for own in pairs for step in (1, -1)
+    ]
+    return np.array(list(map(rules.sort, orders[: plan.members])), np.int32)
 
 
 def _apart_from_formulas(

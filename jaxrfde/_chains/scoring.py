@@ -119,4 +119,5 @@ def quantiles(chains: Chains, rows: Array, levels: Array) -> Array:
 def _only_law(chains: Chains, rows: Array) -> Law | Fixed:
     (block,) = chains.modelled
     features = features_of(chains.blocks, xp.where(xp.isinf(rows), 0, rows).T)
-    return ruled_law(chains, block, *xp.zeros(2, np.int32), features)
+    first = xp.zeros((), np.int32)
+    return ruled_law(chains, block, first, first, features)

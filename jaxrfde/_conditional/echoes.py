@@ -23,7 +23,7 @@ class Echoes:
     source: Array  # (ECHOES,), among the features
     gain: Array
 
-    def slots(self, head: Any, features: Array) -> Array:
+    def slots(self, head: Any, features: Any) -> Array:
         """`(ECHOES, n)`: which of a network's outputs each raises, or -1."""
         return xp.stack([head.slot_of(own) for own in take(features, self.source)])
 

@@ -71,5 +71,5 @@ def _bands(table: Table, j: int, k: int) -> Bands | None:
         pairs, values = [*pairs, (x[kept[-1]], higher[0])], [*values, None]
     if any(below == above for below, above in pairs):
         return None
-    cuts = tuple(cut_between(*pair, table.steps[k]) for pair in pairs)
+    cuts = tuple(cut_between(below, above, table.steps[k]) for below, above in pairs)
     return Bands(j, table.steps[j], (k,), cuts, tuple(values))

@@ -118,7 +118,7 @@ class Rules:
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
-        frozen = lambda own: tuple(map(frozen, own)) if isinstance(own, list) else own
+        frozen: Any = lambda own: tuple(map(frozen, own)) if isinstance(own, list) else own
         rules = [
             _KINDS[tag](**{name: frozen(own) for name, own in fields.items()})
             for tag, fields in saved["rules"]

@@ -42,7 +42,7 @@ def fit_line(y: np.ndarray, x: np.ndarray) -> Line:
 def simplest(number: float, doubt: float) -> float:
     """The nearby number that is shortest, or whose reciprocal is; or a well-known unit."""
     lo, hi = number - doubt - 1e-11 * abs(number), number + doubt + 1e-11 * abs(number)
-    options = [(digits(plain := roundest(lo, hi)), plain)]
+    options: list[tuple[float, float]] = [(digits(plain := roundest(lo, hi)), plain)]
     if plain:
         inverse = roundest(1 / hi, 1 / lo)
         options.append((digits(inverse) + 0.5, 1 / inverse))
@@ -76,9 +76,8 @@ def find_linear(
 
     for subset in _subsets(z, columns):
         for rows in _trimmed(z, subset):
-            grid = np.ix_(subset, rows)
             fixed = []
-            for related in _dependent(z[grid], noise[grid].mean(1), fixed):
+            for related in _dependent(z[subset][:, rows], noise[subset][:, rows].mean(1), fixed):
                 related = [subset[i] for i in related]
                 is_known = frozenset(related) in known
                 options = [] if is_known else solve(related, z[:, rows])
@@ -165,7 +164,7 @@ def _trimmed(z: np.ndarray, subset: list[int]) -> Iterator[np.ndarray]:
     if EXCEPTIONS * z.shape[1] < 1 or len(rows) < 2 * len(subset) + _SPARE_ROWS:
         return
     for _ in range(_ROUNDS):
-        own = z[np.ix_(subset, rows)]
+        own = z[subset][:, rows]
         own = own - own.mean(1, keepdims=True)
         own /= np.linalg.norm(own, axis=1, keepdims=True) + 1e-300
         sizes, axes = np.linalg.eigh(own @ own.T)

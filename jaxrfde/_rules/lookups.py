@@ -33,6 +33,6 @@ def find_lookups(table: Table) -> Iterator[Sequence[Formula]]:
         for j in table.steady_columns(k, named(table.strangers[k]), within_ties=True):
             codes = named(table.x[k])
             values = table.commonest(j, codes, int(np.nanmax(codes)) + 1)
-            is_silent = np.isin(codes, np.flatnonzero(np.equal(values, np.array(None))))
+            is_silent = np.isin(codes, [code for code, own in enumerate(values) if own is None])
             if (is_silent & ~np.isnan(table.x[j])).mean() <= _EXCUSED:
                 yield [Lookup(j, table.steps[j], (k,), values)]

@@ -59,7 +59,7 @@ def fit(
             Rows that share a key are one holder. 1 keeps every label.
         group: The key that rows share, if they belong together, as a patient's visits do. A group
             has at most 10,000 rows.
-        order: The number or time that sorts a group's rows. By default, they keep the frame's order.
+        order: The number or time that sorts a group's rows. By default, the frame's order does.
     """
     key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     check_progress(None if isinstance(progress, bool) else progress)

@@ -30,9 +30,28 @@ def orders(n=300):
     )
 
 
+def with_rules(frame):
+    """With a rule of each kind."""
+    day, items = frame.placed.dt.tz_convert(None).dt.normalize(), frame["items"].astype(float)
+    born = pd.Timestamp("1980-01-01") + pd.to_timedelta(frame.index * 37, "D")
+    return frame.assign(
+        due=frame.paid + items,
+        each=(frame.paid / items).round(2),
+        cap=(frame.paid + frame.index % 7).round(2),
+        size=np.where(frame.paid < 20, "small", "large"),
+        code=frame.shop.astype(str).str.len(),
+        day=day,
+        weekday=day.dt.weekday,
+        born=born,
+        age=2021 - born.year,
+    )
+
+
 def models():
     yield "joint", tables.fit(KEY, orders(), effort=0.01)
     yield "target", tables.fit(KEY, orders(), target="paid", effort=0.01)
+    yield "rules", tables.fit(KEY, with_rules(orders()), effort=0.01)
+    yield "groups", tables.fit(KEY, orders(), group="customer_id", order="placed", effort=0.01)
 
 
 def answers(model, rows):
@@ -42,7 +61,7 @@ def answers(model, rows):
 
 def write(folder):
     folder.mkdir()
-    expected, rows = {}, orders()[:8]
+    expected, rows = {}, with_rules(orders())[:8]
     rows.loc[7, ["items", "paid"]] = 12, 90.0  # past the training range
     for name, model in models():
         rf.save(folder / f"{name}.npz", model)

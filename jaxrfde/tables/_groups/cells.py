@@ -61,7 +61,7 @@ def fill(
 
     history = History.empty(len(groups), d)
     for place, (own, rows) in enumerate(sequences.by_place()):
-        grid, before = np.ix_(rows, layout.varying), pick(history, own)
+        grid, before = layout.cells_of(rows), pick(history, own)
         if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
             table = layout.row_table(x[grid], groups[own], place, before)
             evidence = _of_next_row(model, sequences, rows, groups[own], before)
@@ -102,7 +102,7 @@ def _predict_rows(
 ) -> np.ndarray:
     """`pasts` are the same sequences, and perhaps filled. Only earlier rows are read from them."""
     layout = model.layout
-    k, x = layout.varying.index(j), known.x[np.ix_(rows, layout.varying)]
+    k, x = layout.varying.index(j), known.x[layout.cells_of(rows)]
     groups = layout.group_table(pasts)[known.groups[rows]]
     x[:, k], before = np.nan, pick(layout.histories(pasts), rows)
     table = layout.row_table(x, groups, known.places[rows], before)
@@ -151,14 +151,14 @@ def _of_next_row(
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     layout, places = model.layout, sequences.places[rows]
 
-    def evidence(at: np.ndarray, particles: np.ndarray) -> np.ndarray:
+    def evidence(at: np.ndarray, particles: Any) -> np.ndarray:
         found, has_next = np.zeros(particles.shape[:2]), places[at] + 1 < groups[at, -1]
         at, tried = (
             at[has_next].repeat(found.shape[1]),
             particles[has_next, :, : len(layout.varying)],
         )
         history = pick(before, at).after(tried.reshape(len(at), len(layout.varying)))
-        following = sequences.x[np.ix_(rows[at] + 1, layout.varying)]
+        following = sequences.x[layout.cells_of(rows[at] + 1)]
         table = layout.row_table(following, groups[at], places[at] + 1, history)
         found[has_next] = _log_likelihood(model, table).reshape(-1, found.shape[1])
         return found
@@ -173,7 +173,7 @@ def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, part
     for place in range(_TELLING_ROWS):
         has_row = sequences.lengths[at] > place
         rows = (sequences.starts[at] + place * has_row).repeat(k)
-        own, is_used = sequences.x[np.ix_(rows, layout.varying)], has_row.repeat(k)
+        own, is_used = sequences.x[layout.cells_of(rows)], has_row.repeat(k)
         table = layout.row_table(own, particles.reshape(n * k, -1), place, history)
         found[has_row] += _log_likelihood(model, table[is_used]).reshape(-1, k)
         history = history.after(own)
@@ -191,8 +191,8 @@ def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:
     layout, x = model.layout, sequences.x
     table = layout.tables(sequences)[1]
     for _, rows in list(sequences.by_place())[:0:-1]:
-        table[rows, : len(layout.varying)] = x[np.ix_(rows, layout.varying)]
-        grid = np.ix_(rows - 1, layout.varying)
+        table[rows, : len(layout.varying)] = x[layout.cells_of(rows)]
+        grid = layout.cells_of(rows - 1)
         x[grid] = np.where(np.isnan(x[grid]), _previous_by_sums(model, table[rows]), x[grid])
 
 

@@ -68,7 +68,7 @@ class History(NamedTuple):
     previous: np.ndarray
     before_that: np.ndarray
     total: np.ndarray
-    count: np.ndarray  # of the cells that were no gaps
+    known: np.ndarray  # how many cells were no gaps
     moved: np.ndarray  # in all, from row to row
     changes: np.ndarray
 
@@ -119,10 +119,14 @@ class Layout:
         return range(self.place_column + 2, self.place_column + 2 + len(self.varying))
 
     @property
-    def echoes(self) -> tuple[tuple[int, int], ...]:
+    def echoes(self) -> tuple[tuple[int, ...], ...]:
         """Each varying column's two latest values. The step has none, and takes the place."""
         own = ((k, k + len(self.varying)) for k in self.previous_columns)
         return *own, *[(self.place_column,) * 2] * self.has_step
+
+    def cells_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An index of these rows' varying cells."""
+        return rows[:, None], np.array(self.varying)
 
     def group_codecs(self) -> list[AnyCodec]:
         length = derived(f"rows per {self.name}", INTEGER)
@@ -194,13 +198,13 @@ class Layout:
                 room = groups[:, self.constant.index(self.deadline)] - history.previous[:, k]
                 room = np.floor(room / step + 1e-6) * step if step else room
                 left = [on_step(room / (groups[:, -1] - places).clip(1)), room]
-        means = np.where(history.count > 0, history.total / history.count.clip(1), np.nan)
+        means = np.where(history.known > 0, history.total / history.known.clip(1), np.nan)
         is_label = [isinstance(self.schema.codecs[j], Category) for j in self.varying]
-        moves = np.where(is_label, history.changes, history.moved) / (history.count - 1).clip(1)
+        moves = np.where(is_label, history.changes, history.moved) / (history.known - 1).clip(1)
         places = np.broadcast_to(places, len(rows))
         context = groups[:, :-1], places, groups[:, -1] - places - 1, *history[:2]
         return np.column_stack(
-            [rows, *steps, *context, means, np.where(history.count > 1, moves, np.nan), *left]
+            [rows, *steps, *context, means, np.where(history.known > 1, moves, np.nan), *left]
         )
 
     def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
@@ -250,7 +254,8 @@ def open_model(model: Any) -> TableModel | GroupModel:
         return rows
     fields = json.loads(grouping[1])
     layout = Layout(**fields | {"schema": parse_schema(fields["schema"])})
-    return GroupModel(layout, *map(open_table, grouping[0]), rows)
+    groups, firsts = map(open_table, grouping[0])
+    return GroupModel(layout, groups, firsts, rows)
 
 
 def derived(name: str, kind: str = NUMBER) -> Number:

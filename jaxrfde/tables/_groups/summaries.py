@@ -34,8 +34,6 @@ def summarise(layout: Layout, sequences: Sequences) -> np.ndarray:
     total, count = (
         np.add.reduceat(own, starts) for own in (np.nan_to_num(moves), 1 * ~np.isnan(moves))
     )
-    ends = (
-        x[np.ix_(own, layout.varying)] for own in (starts, starts + (sequences.lengths - 1).clip(0))
-    )
+    ends = (x[layout.cells_of(own)] for own in (starts, starts + (sequences.lengths - 1).clip(0)))
     means = np.where(count > 0, total / count.clip(1), np.nan)
     return np.column_stack([sequences.lengths, layout.group_table(sequences)[:, :-1], *ends, means])

@@ -54,7 +54,7 @@ def fit_groups(
 
     models, sizes = [], [part.targets for part in parts]
     # The first rows are few, and so have half the members.
-    aims = {}, {"fits": 2}, {"echoes": layout.echoes}
+    aims: Any = {}, {"fits": 2}, {"echoes": layout.echoes}
     for i, (part, own, held) in enumerate(zip(parts, all_weights, all_held, strict=True)):
 
         def report(done: int, total: int, i: int = i) -> None:

@@ -48,9 +48,8 @@ def decode(model: Any, x: ArrayLike) -> Any:
     if x.ndim != 2 or x.shape[1] != len(schema.codecs):
         raise ValueError(f"x must have shape (n, {len(schema.codecs)}); got {x.shape}")
     plain = []
-    for codec, spikes, column in itertools.zip_longest(
-        schema.codecs, schema.spikes, x.T, fillvalue=[]
-    ):
+    all_spikes = schema.spikes or [[]] * len(schema.codecs)
+    for codec, spikes, column in zip(schema.codecs, all_spikes, x.T, strict=True):
         wide = column.astype(float)
         for spike in reversed(spikes if x.dtype == np.float32 else []):
             wide[column == np.float32(spike)] = spike

@@ -54,8 +54,8 @@ def pair_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> li
         expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-300)
     freedom = (counts.any((1, 2)).sum(1) - 1) * (counts.any((1, 3)).sum(1) - 1)
     found = [
-        _change(pair, *own, [bins[j].names for j in pair])
-        for pair, *own in zip(pairs, counts, expected, freedom, strict=True)
+        _change(pair, counts[i], expected[i], freedom[i], [bins[j].names for j in pair])
+        for i, pair in enumerate(pairs)
     ]
     return sorted(found, key=lambda change: (-change.distance, change.p_value))
 
@@ -75,13 +75,16 @@ def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[float
     a, b = a[:_MOST_CLASSIFIED], b[:_MOST_CLASSIFIED]
     x, is_other = np.vstack([a, b]).clip(-1e300, 1e300), np.repeat([0, 1], [len(a), len(b)])
     is_label = [isinstance(own, Category) for own in codecs]
-    for j in np.flatnonzero(is_label):
+    for j in np.flatnonzero(is_label).tolist():
         x[:, j] = np.hstack(cut(codecs[j], [a[:, j], b[:, j]], [0] * _TREE_LABELS).codes)
     folds, areas = np.hstack([np.arange(len(own)) % FOLDS for own in (a, b)]), []
+    settings: Any = {
+        "categorical_features": is_label,
+        "early_stopping": False,
+        "random_state": seed,
+    }
     for is_held in folds == np.arange(FOLDS)[:, None]:
-        trees = HistGradientBoostingClassifier(
-            categorical_features=is_label, early_stopping=False, random_state=seed
-        )
+        trees = HistGradientBoostingClassifier(**settings)
         is_blank = np.isnan(x[~is_held]).all(0)  # which the trees refuse
         trees.fit(np.where(is_blank, 0, x[~is_held]), is_other[~is_held])
         areas.append(roc_auc_score(is_other[is_held], trees.decision_function(x[is_held])))

@@ -39,19 +39,17 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
     sizes = zip(details.sizes, ("real", "other", "held-out"), strict=False)
     real = "held-out real" if details.sizes[2:] else "real"
     colour = lambda name, own: f'<b style="color: {own}">{name}</b>'
+    both = f"{colour(real, _REAL)} and the {colour('other', _OTHER)} {details.unit}"
     changes = {name: (size, p) for name, size, p in details.changes}
     rules = sorted(details.rules, key=lambda rule: -rule.in_other)
     parts = [
         f"<h1>{_text(verdict)}</h1>",
         f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.</p>",
         "<h2>Columns, the most changed first</h2>",
-        f"<p>The {colour(real, _REAL)} and the {colour('other', _OTHER)} {details.unit}. A distance "
-        "is the share of them that would have to move, beyond chance.</p>",
+        f"<p>The {both}. A distance is the share of them that would have to move, beyond chance.",
         *(_column(own, *changes[own.name]) for own in details.histograms),
         "<h2>Pairs that go together differently</h2>",
-        f"<p>Where {colour(real, _REAL)} or {colour('other', _OTHER)} {details.unit} are commoner.</p>"
-        if details.pairs
-        else "<p>None, beyond chance.</p>",
+        f"<p>The colour shows which is commoner, of the {both}." if details.pairs else "<p>None.",
         *map(_pair, details.pairs),
         "<h2>Rules of the real table</h2>",
         _table(

@@ -12,8 +12,16 @@ from jaxrfde.tables._reports import page
 from jaxrfde.tables._reports.profiles import Histogram
 
 _SURE = 0.01  # a p-value
-_SLIGHT = 0.6  # an AUC; and the membership or nearness from which rows are given away
+_SLIGHT = 0.6  # an AUC
+_TOO_NEAR = 0.65  # a share
 _NAMED = 3  # columns, pairs and rules, in the text
+_MEANINGS = {
+    "Detection": "The AUC of boosted trees that tell the two apart. Chance is 0.5.",
+    "p-value": "How often tables from one source would differ this much.",
+    "Copied whole": "The share of the other table that is in the real one too.",
+    "Nearer": "The share of it that is nearer to the real than to the held-out. Chance is 0.5.",
+    "Membership": "The AUC with which it shows who was in the real table. Chance is 0.5.",
+}
 
 
 class Pair(NamedTuple):
@@ -65,30 +73,18 @@ class Report:
     def verdict(self) -> str:
         """In words."""
         own, real = self._details, "the real rows" if self.nearer is None else "unseen real rows"
+        is_slight = self.detection < _SLIGHT and max(size for _, size, _ in own.changes) < 0.1
+        likeness = f"The other table differs {'slightly' if is_slight else 'clearly'} from {real}."
         if self.p_value >= _SURE:
             likeness = f"No test tells the other table from {real}."
-        else:
-            is_slight = self.detection < _SLIGHT and max(c[1] for c in own.changes) < 0.1
-            likeness = (
-                f"The other table differs {'slightly' if is_slight else 'clearly'} from {real}."
-            )
-        broken = f" It breaks {len(self._broken)} of their rules." * bool(self._broken)
+        likeness += f" It breaks {len(self._broken)} of their rules." * bool(self._broken)
+        leak = f"The other table gives real {own.unit} away"
         if self._is_copied:
-            return f"It gives real {own.unit} away: {self.copied:.0%} are copied whole. {likeness}{broken}"
-        if self.nearer is None or self.membership is None:
-            return likeness + broken
-        # Three standard errors, so that chance does not raise the alarm on a small table.
-        member_error, near_error = (6 * min(own.sizes[::2])) ** -0.5, 0.5 / min(own.sizes) ** 0.5
-        if self.membership > max(_SLIGHT, 0.5 + 3 * member_error) or self.nearer > max(
-            _SLIGHT + 0.05, 0.5 + 3 * near_error
-        ):
-            leak = (
-                f"It gives real {own.unit} away: it lies near them, and shows who was in the table."
-            )
-            return f"{leak} {likeness}{broken}"
-        return (
-            f"{likeness}{broken} These tests find little sign that it gives real {own.unit} away."
-        )
+            return f"{leak}: {self.copied:.0%} of its own are copied whole. {likeness}"
+        if self._is_too_near:
+            return f"{leak}: it lies near them, and shows who was in the table. {likeness}"
+        calm = f" These tests find little sign that it gives {own.unit} away."
+        return likeness + calm * (self.nearer is not None)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML file, which needs no network and runs no script."""
@@ -114,29 +110,10 @@ class Report:
         own, unit = self._details, self._details.unit
         p_value = "under 0.0001" if self.p_value < 1e-4 else f"{self.p_value:.2g}"
         copied = f"{self.copied:.1%}, against {own.copied_by_chance:.1%} among real {unit}"
-        figures = [
-            (
-                "Detection",
-                f"{self.detection:.3f}",
-                "The AUC of boosted trees that tell the two apart. Chance is 0.5.",
-            ),
-            ("p-value", p_value, "How often tables from one source would differ this much."),
-            ("Copied whole", copied, f"Of the other {unit}, those that equal a real one."),
-        ]
+        values = {"Detection": f"{self.detection:.3f}", "p-value": p_value, "Copied whole": copied}
         if self.nearer is not None:
-            figures += [
-                (
-                    "Nearer",
-                    f"{self.nearer:.3f}",
-                    f"Of the other {unit}, those nearer to the real ones than to the held-out ones. Chance is 0.5.",
-                ),
-                (
-                    "Membership",
-                    f"{self.membership:.3f}",
-                    "The AUC with which the other table shows who was in the real one. Chance is 0.5.",
-                ),
-            ]
-        return figures
+            values |= {"Nearer": f"{self.nearer:.3f}", "Membership": f"{self.membership:.3f}"}
+        return [(name, value, _MEANINGS[name]) for name, value in values.items()]
 
     @property
     def _broken(self) -> list[BrokenRule]:
@@ -150,3 +127,12 @@ class Report:
     def _is_copied(self) -> bool:
         chance, n = self._details.copied_by_chance, min(self._details.sizes)
         return self.copied > chance + 0.01 + 4 * (2 * max(chance * (1 - chance), 1 / n) / n) ** 0.5
+
+    @property
+    def _is_too_near(self) -> bool:
+        """By three standard errors too, so that chance raises no alarm on a small table."""
+        if self.nearer is None or self.membership is None:
+            return False
+        n = min(self._details.sizes)
+        is_shown = self.membership > max(_SLIGHT, 0.5 + 3 / (6 * n) ** 0.5)
+        return is_shown or self.nearer > max(_TOO_NEAR, 0.5 + 1.5 / n**0.5)
