@@ -18,7 +18,10 @@ nav:
   - Start: index.md
   - Jobs:
       - tables.md
+      - rules.md
+      - groups.md
       - synthetic.md
+      - compare.md
       - intervals.md
       - gaps.md
       - outliers.md

@@ -122,7 +122,11 @@ def test_a_numbers_quantiles_and_mean_are_those_of_the_density(known):
 def test_gaps_are_drawn_from_the_density_under_jit_too():
     known, names = {"is_rich": True, "town": "x"}, ["degree", "count"]
     rows = row_with(known, 20_000)
-    assert variation(tables.impute(KEY, model(), rows, draw=True), known, names) < 0.02
+    # Each key has its own error about the density.
+    fills = [
+        tables.impute(key, model(), rows[:400], draw=True) for key in jax.random.split(KEY, 50)
+    ]
+    assert variation(pd.concat(fills, ignore_index=True), known, names) < 0.02
     x = tables.encode(model(), rows[:500])
     eager, traced = (
         f(KEY, model(), x, ~np.isnan(x))

@@ -116,14 +116,18 @@ def test_later_rows_get_true_p_values_whatever_the_others_are():
     pd.testing.assert_frame_equal(alone, found[395:405], atol=1e-4)
 
 
-@pytest.mark.parametrize(("fault", "found_share"), [("unit", 0.95), ("scattered", 0.25)])
+@pytest.mark.parametrize(("fault", "found_share"), [("unit", 0.95), ("scattered", 0.5)])
 def test_without_a_model_many_faulty_rows_get_many_small_p_values(rng, fault, found_share):
     """A rank could mark no more than a tenth of them."""
     frame = STAFF.iloc[:, :4].assign(twin=(STAFF.skill + rng.normal(0, 0.03, 2000)).round(2))
     if fault == "unit":
         frame.loc[:199, "hours"] *= 60
     else:
-        frame.loc[:199, "twin"] = rng.normal(0, 3, 200).round(2)
+        frame = frame.assign(
+            **{f"twin{k}": frame.twin + rng.normal(0, 0.03, 2000) for k in range(4)}
+        )
+        for k, name in enumerate(frame.columns[4:]):
+            frame.loc[k:199:5, name] = rng.normal(size=40).round(2)
     found = tables.outliers(KEY, frame, effort=0.3)
     assert (found.p_value[:200] < 0.01).mean() > found_share
     assert (found.p_value[200:] < 0.01).mean() < 0.025

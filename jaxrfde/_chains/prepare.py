@@ -15,8 +15,9 @@ from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.echoes import fit_echoes
 from jaxrfde._conditional.head import NEVER, gap_odds
-from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs
+from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs, spike_inputs
 from jaxrfde._conditional.labels import fit_labels
+from jaxrfde._conditional.mixture import SPIKES
 from jaxrfde._conditional.regression import regress
 from jaxrfde._conditional.survey import Known, fit_numbers
 from jaxrfde._conditional.task import Start
@@ -157,6 +158,8 @@ class _Table:
     def __post_init__(self) -> None:
         picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
         some, specs = self.features[:, picked], input_specs(self.plan.kinds)
+        for own, head in zip(specs, self.heads, strict=True):
+            own += spike_inputs(head.prior[-SPIKES:]) if head.is_number else []
         candidates = [fit_inputs(j, own, some, shares) for j, own in enumerate(specs)]
         self.inputs = jax.tree.map(lambda *own: np.concatenate(own), *candidates)
         self.edges = np.array([getattr(own, "edges", [0, 0]) for own in self.heads], self.x.dtype)

@@ -15,6 +15,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 FEATURES = len(Features._fields)
 CODE, SCORE, RANK, VALUE = range(FEATURES)
 EQUALS, LINE, RAMP, WAVE = range(4)
+_FLAGGED_SPIKES, _FLAGGED_ODDS = 6, -3.5
 OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
@@ -63,6 +64,12 @@ class Spec(NamedTuple):
 
 def label_inputs(count: int) -> list[Spec]:
     return [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, count)]
+
+
+def spike_inputs(log_odds: np.ndarray) -> list[Spec]:
+    """Flags for the commonest, since such a value may mean something else than its neighbours."""
+    commonest = np.argsort(-log_odds, kind="stable")[:_FLAGGED_SPIKES].tolist()
+    return [Spec(CODE, EQUALS, i, gain=2.0) for i in commonest if log_odds[i] > _FLAGGED_ODDS]
 
 
 def number_inputs(ramps: int, is_time: bool) -> list[Spec]:

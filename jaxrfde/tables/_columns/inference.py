@@ -202,8 +202,8 @@ def _number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
     is_whole = kind == INTEGER or values.dtype.kind in "iu"
     some = np.unique(x[~np.isnan(x)][:4096])
     # A short number, such as 0.25, is a float32 by chance.
-    was_single = lambda digits: (some % 2.0**-10).any() and (as_single(some, digits) == some).all()
-    digits = next(filter(was_single, (17, 15)), 0)
+    was_single = (some % 2.0**-10).any() and np.allclose(as_single(some, 17), some, 1e-13, 0)
+    digits = 0 if not was_single else 17 if (as_single(some, 17) == some).all() else 15
     step = round_step(x.astype(np.float32) if digits or values.dtype == np.float32 else x, is_whole)
     digits *= bool(step) and values.dtype != np.float32
     return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)

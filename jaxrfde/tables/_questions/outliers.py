@@ -29,7 +29,7 @@ _FOLDS = 2
 _FEW_COPIES = 5
 _LEAST_ROWS = 2
 _SUSPECT, _MANY_SUSPECTS = 1.5, 0.03  # a score; and a share of rows that is worth fitting again
-_FAULTY = 4.0  # a score; by Markov's inequality, under 2% of sound rows could reach it
+_FAULTY = 6.0  # a score; by Markov's inequality, under 0.25% of a model's own rows reach it
 _FAR, _MINORITY = 2.0, 0.25  # ranges of the other values; and the most that such a cluster holds
 
 
