@@ -148,12 +148,14 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     order = sorted(
         range(len(codecs)), key=lambda j: (-columns[j].distance - paired[j], columns[j].p_value)
     )
+    p_values = np.array([min(1.0, own.p_value * len(codecs)) for own in columns])
+    alone = sorted(order, key=lambda j: (p_values[j] >= 0.05, -columns[j].distance))
     name = lambda own: own if own is None or library == "pandas" else str(own)
     names = lambda cells: np.fromiter(map(name, cells), object, len(codecs))[order]
     fields: dict[Hashable, Any] = {
         "column": names(compared.names),
         "distance": np.array([own.distance for own in columns])[order],
-        "p_value": np.array([min(1.0, own.p_value * len(codecs)) for own in columns])[order],
+        "p_value": p_values[order],
         "paired_with": names(own and own[0] for own in partners),
         "pair_distance": paired[order],
     }
@@ -168,11 +170,8 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     details = Details(
         sizes=list(map(len, compared.tables)),
         unit=compared.unit,
-        changes=[
-            (str(codecs[j].name), columns[j].distance, fields["p_value"][i])
-            for i, j in enumerate(order)
-        ],
-        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in order[:_PLOTS]],
+        changes=[(str(codecs[j].name), columns[j].distance, p_values[j]) for j in alone],
+        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in alone[:_PLOTS]],
         pairs=[
             Pair([str(codecs[j].name) for j in own.columns], *own[1:])
             for own in pairs[:_PAIR_PLOTS]

@@ -117,6 +117,8 @@ def _column(histogram: Histogram, distance: float, p_value: float) -> str:
         shapes.append(
             f'<polygon points="{points}" fill="{colour}" fill-opacity=".25" stroke="{colour}"/>'
         )
+    if places.dtype.kind == "f" and (places % 1 == 0.5).all():  # the edges of whole numbers
+        places = places + 0.5
     spell = lambda end: str(end.astype("M8[D]")) if places.dtype.kind == "M" else f"{end:,.4g}"
     for x, i, anchor in ((0, 0, "start"), (_WIDTH / 2, None, "middle"), (_WIDTH, -1, "end")):
         end = places[0] + (places[-1] - places[0]) / 2 if i is None else places[i]
