@@ -159,6 +159,11 @@ def test_a_small_collinear_table_is_filled_and_predicted_exactly(rng):
     np.testing.assert_allclose(tables.predict(model, frame, "a"), np.tile(a, (4, 1)).T, atol=1e-12)
 
 
+def test_known_cells_that_break_a_sum_of_flags_still_get_flags():
+    rows = CASES["one-hot"].frame[:3].assign(a=None, b=True, c=True)
+    assert not tables.impute(KEY, model_of("one-hot"), rows).a.any()
+
+
 def test_a_target_that_the_given_columns_fix_is_predicted_exactly():
     frame = CASES["sum"].frame
     predicted = tables.predict(fit(frame, target="drug"), frame)

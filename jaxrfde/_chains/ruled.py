@@ -64,9 +64,9 @@ class Fixed(NamedTuple):
             inside = xp.clip(value, *self.head.with_sentinels(self.head.caps))
             is_near = abs(inside - self.fix.centre) <= self.fix.slack + self.fix.error
             value = self.head.lattice.snap(xp.where(is_near, inside, value))
-        return self._or_free(
-            value if self.head.is_number else xp.round(value), lambda law: law.quantile(u)
-        )
+        else:
+            value = xp.clip(xp.round(value), 0, self.head.count - 1)
+        return self._or_free(value, lambda law: law.quantile(u))
 
     @property
     def _step(self) -> Any:

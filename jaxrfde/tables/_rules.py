@@ -64,7 +64,10 @@ def keep_rules(
         ends[j] = caps_of(model, j)
     for j, own in (ranges or {}).items():
         ends[j] = np.clip(ends[j], *own)
-    return keep(rules, x.T, is_free.T, steps, ends).T
+    kept = keep(rules, x.T, is_free.T, steps, ends).T
+    # Known cells that break a sum of flags would ask for a flag of -1.
+    is_flag = np.array([_sort(own) == protocol.FLAG for own in model.schema.codecs])
+    return np.where(is_free & is_flag, kept.clip(0, 1), kept)
 
 
 def broken_rules(model: TableModel, x: np.ndarray) -> np.ndarray:

@@ -56,7 +56,8 @@ def fit_encoded(
         owners=data.owners if owners is None else owners.astype(np.int32),
         has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
         min_count=np.asarray(min_count, data.x.dtype),
-        rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())),
+        # Rules are static, so a table without any must not differ by them.
+        rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())) if rules.all else rules,
     )
     chains = fit_chains(key, data, make_plan(data, kinds, aim), progress)
     table, names = TableModel(chains, offsets, schema), tuple(str(codec.name) for codec in codecs)
