@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -18,8 +19,11 @@ from experiments.baselines.mixed import arf_samples, cart_samples, chain_log_pro
 from experiments.harness import cached, machine, options, print_table, timed
 from experiments.yardsticks import TABLES, read_table, split, to_arrays
 from jaxrfde import tables
+from jaxrfde.tables import _encoding
+from jaxrfde.tables._rules import search_rules
 
 KEY = jax.random.key(0)
+_SIZES = (2000, 100, False), (10**6, 10, False), (10**5, 10, True), (10**6, 10, True)
 _SCREENED = 4000  # rows
 _ARF_TABLES = "adult", "diamonds", "ames", "german_credit", "penguins"
 
@@ -92,20 +96,34 @@ def quality(name: str, frame: pd.DataFrame, effort: float, quick: bool) -> dict[
     return found | {"Coarse": scores[0], "Chain": scores[1], "Lead a column": lead}
 
 
-def large_fit(n: int) -> dict[str, float]:
-    """Of 30 dependent columns: ten each of labels, counts, and amounts with gaps."""
+def large_fit(n: int, d: int, is_grouped: bool) -> dict[str, float]:
+    """Of dependent columns: labels, counts, and amounts with gaps; and a total of two counts."""
     rng, columns = np.random.default_rng(0), {}
     level = rng.normal(size=n)
-    for j in range(10):
+    for j in range(-(-d // 3)):
         level = 0.8 * level + 0.6 * rng.normal(size=n)
         columns[f"label{j}"] = pd.Categorical.from_codes(
             np.digitize(level, [-1, 0, 0.5, 1]), list("abcde")
         )
         columns[f"count{j}"] = rng.poisson(np.exp(level))
         columns[f"amount{j}"] = np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(level).round(2))
-    seconds = timed(lambda: tables.fit(KEY, pd.DataFrame(columns)))[1]
+    frame = (
+        pd.DataFrame(columns).iloc[:, : d - 1].assign(total=columns["count0"] + columns["count1"])
+    )
+    settings, searches = {}, []
+    if is_grouped:
+        frame, settings = frame.assign(id=np.arange(n) // 5), {"group": "id"}
+
+    def search(*arguments: Any) -> Any:
+        rules, seconds = timed(lambda: search_rules(*arguments))
+        searches.append(seconds)
+        return rules
+
+    with mock.patch.object(_encoding, "search_rules", search):
+        seconds = timed(lambda: tables.fit(KEY, frame, **settings))[1]
     return {
         "seconds": seconds,
+        "search": sum(searches),
         "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
     }
 
@@ -117,17 +135,15 @@ def in_new_process(f: Callable[..., dict[str, float]], *arguments: Any) -> dict[
 
 
 def print_times() -> None:
-    sizes = {
-        n: cached(f"mixed/rows_{n}", lambda n=n: in_new_process(large_fit, n))
-        for n in (10**4, 10**5, 10**6)
-    }
-    print_table(
-        ["Rows of 30 columns", "First fit, s", "Peak, GB"],
-        (
-            [f"{n:,}", f"{own['seconds']:.0f}", f"{own['gigabytes']:.1f}"]
-            for n, own in sizes.items()
-        ),
-    )
+    def row(n: int, d: int, is_grouped: bool) -> list[Any]:
+        name = f"mixed/size_{n}_{d}_{is_grouped}"
+        own = cached(name, lambda: in_new_process(large_fit, n, d, is_grouped))
+        search = "" if is_grouped else f"{own['search']:.1f}"
+        size = f"{n:,} × {d}" + ", in groups of 5" * is_grouped
+        return [size, f"{own['seconds']:.0f}", search, f"{own['gigabytes']:.1f}"]
+
+    header = ["Table", "First fit, s", "Of which the search for rules", "Peak, GB"]
+    print_table(header, (row(*size) for size in _SIZES))
 
 
 def main() -> None:

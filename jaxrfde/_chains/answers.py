@@ -11,13 +11,20 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains import scoring, weighing
-from jaxrfde._chains.chains import Chains, features_of, on_rows
+from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.particles import (
+    commonest,
+    made_consistent,
+    misses_a_result,
+    under_doubt,
+    weighted_quantiles,
+    with_evidence,
+)
 from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import pick, seed_of
 from jaxrfde._core.modes import dispatching
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.threads import in_threads
-from jaxrfde._rules.protocol import View
 
 _SLOTS = 2**16  # a member's particles that are weighed at once
 _FILL_PARTICLES, _FILL_EFFECTIVE = 16, 12  # for each member; and in all
@@ -27,7 +34,6 @@ _WITH_GAPS = 4  # times as many, for a row with other gaps too
 # A power of each member's share. A few noisy cells can hand a row to one member, and a best guess
 # is better for hearing them all.
 _FLATTENING = 0.3
-_TOLD = 24  # particles of a row, on which evidence from outside it is weighed
 _GROWTH = 1, 4, 16  # of the particles, for rows whose weights stay too uneven
 
 Summary = Callable[[np.ndarray, np.ndarray, Cells], np.ndarray]
@@ -59,8 +65,8 @@ def fill(
         at = np.nonzero(is_wanted & is_number)
         found[at] = weighted_quantiles(x[at], weights[at[0]], np.array([0.5]))[:, 0]
         at = np.nonzero(is_wanted & ~is_number)
-        found[at] = _commonest(x[at], weights[at[0]])
-        return _consistent(chains, found, x, weights, cells) if chains.rules.formulas else found
+        found[at] = commonest(x[at], weights[at[0]])
+        return made_consistent(chains, found, x, weights, cells) if chains.rules.formulas else found
 
     if key is None and d == 1 and is_number[0] and evidence is None:
         filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
@@ -71,28 +77,12 @@ def fill(
     elif key is not None and rows.any():
         with dispatching():
             cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
-        doubted = functools.partial(_doubted, chains, seed)
+        doubted = functools.partial(under_doubt, chains, seed)
         one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
         filled[rows] = _summarise(
             chains, cells, one, particles, _FILL_EFFECTIVE, _of(rows, evidence)
         )
     return np.where(is_wanted, filled, x[:, :d])
-
-
-def _doubted(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cells) -> Any:
-    """The particles' weights under a model that the training rows could as well have given."""
-    if chains.doubts is None:
-        return weights
-    shares = np.random.default_rng(int(seed)).exponential(size=chains.members)
-    tilts, known = np.zeros(weights.shape), cells.x.copy()
-    known[:, : chains.targets][cells.is_hidden] = np.nan
-    features = features_of(to_numpy(chains.blocks), known.T)
-    for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
-        rows, head = cells.is_hidden[:, j], chains.head(j)
-        own = features[:, rows], x[rows, j], weights[rows], 0 if head.is_number else int(head.count)
-        rng = np.random.default_rng([int(seed), j + 1])
-        tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*own, rng)
-    return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)
 
 
 def mean_and_quantiles(
@@ -167,49 +157,6 @@ def weighted_draws(
     return x.reshape(*x.shape[:2], -1).swapaxes(1, 2), (log_weights + odds).reshape(len(x), -1)
 
 
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """`(n, levels)`: the least of each row's values at which its running weight reaches each.
-
-    Gaps don't count, unless there is nothing else.
-    """
-    order, weights = values.argsort(1), weights * ~np.isnan(values)
-    running = np.take_along_axis(weights, order, 1).cumsum(1)
-    reach = np.maximum(levels, 1e-6) * (1 - 1e-6) * running[:, -1:]
-    places = np.zeros(reach.shape, int)
-    for k, own in enumerate(reach.T):
-        places[:, k] = (running < own[:, None]).sum(1)
-    return np.take_along_axis(values, np.take_along_axis(order, places, 1), 1)
-
-
-def _commonest(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    is_gap = np.isnan(codes)
-    codes, weights = np.where(is_gap, 0, codes), weights * ~is_gap
-    size = int(codes.max(initial=0)) + 1
-    slots = np.arange(len(codes))[:, None] * size + codes.astype(int)
-    totals = np.bincount(slots.ravel(), weights.ravel(), len(codes) * size)
-    return np.where(is_gap.all(1), np.nan, totals.reshape(-1, size).argmax(1))
-
-
-def _consistent(
-    chains: Chains, found: np.ndarray, x: np.ndarray, weights: np.ndarray, cells: Cells
-) -> np.ndarray:
-    """Where the cells' own best guesses miss a known result, the nearest particle gives them."""
-    rules, d, is_moved = chains.rules, chains.targets, np.zeros(found.shape, bool)
-    view = View(np.c_[found, cells.x[:, d:]].T, rules.offsets)
-    for j in rules.sort(range(d)):
-        if j in rules.results:
-            fix, is_hidden = rules.fix(j, view), cells.is_hidden[:, j]
-            view.x[j] = np.where(is_hidden & fix.applies & (fix.slack == 0), fix.centre, view.x[j])
-            is_broken = np.any([rule.is_broken(view) for rule in rules.fixing(j)], 0) & ~is_hidden
-            is_moved[:, [k for k in rules.ancestors(j) if k < d]] |= is_broken[:, None]
-    is_moved &= cells.is_hidden
-    misses = np.nan_to_num(abs(x - found[..., None])) * is_moved[..., None]
-    distances = (misses / (misses.mean(2, keepdims=True) + 1e-30)).sum(1)
-    is_likely = weights > 1e-6 * weights.max(1, keepdims=True)
-    nearest = x[np.arange(len(x)), :, np.where(is_likely, distances, np.inf).argmin(1)]
-    return np.where(is_moved, nearest, found)
-
-
 def _unknown(chains: Chains, x: np.ndarray, is_wanted: np.ndarray) -> Cells:
     """Every gap is unknown, and the wanted cells are known to be no gaps."""
     is_hidden = np.isnan(x[:, : chains.targets]) | is_wanted
@@ -244,9 +191,9 @@ def _summarise(
         def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
             own = pick(cells, chunk)
             x, weights = _on_host(weighing.posterior, chains, own, particles=each)
-            effective = ~_misses_a_result(chains, x, weights, own) / (weights**2).sum(1)
+            effective = ~misses_a_result(chains, x, weights, own) / (weights**2).sum(1)
             if evidence is not None:
-                weights = _told(x, weights, own, functools.partial(evidence, chunk))
+                weights = with_evidence(x, weights, own, functools.partial(evidence, chunk))
             return summary(x, weights, own), effective
 
         with dispatching():
@@ -257,38 +204,6 @@ def _summarise(
         if not len(rows := rows[effective < least_effective]):
             break
     return found
-
-
-def _told(x: np.ndarray, weights: np.ndarray, cells: Cells, evidence: Callable) -> np.ndarray:
-    """The weights, with the evidence on a few of the particles, since it costs more than they do.
-
-    For one wanted number those are quantiles, between which it is interpolated.
-    """
-    rows, is_wanted = np.arange(len(x))[:, None], cells.is_hidden & ~cells.allows_gap
-    levels = (np.arange(_TOLD) + 0.5) / _TOLD
-    values = x[rows[:, 0], is_wanted.argmax(1)]
-    grid = weighted_quantiles(values, weights, np.sin(np.pi / 2 * levels) ** 2)
-    picked = (weights.cumsum(1)[:, None] < levels[:, None]).sum(2).clip(max=x.shape[2] - 1)
-    is_lone = (is_wanted.sum(1) == 1) & ~np.isnan(grid).any(1)
-    tried = np.where(is_wanted[:, None], grid[..., None], cells.x[:, None, : x.shape[1]])
-    found = evidence(np.where(is_lone[:, None, None], tried, x[rows, :, picked]))
-    found = np.nan_to_num(found - found.max(1, keepdims=True), nan=0, neginf=-1e3)
-    told = np.zeros(weights.shape)
-    np.add.at(told, (rows, picked), np.exp(found))
-    for i in np.flatnonzero(is_lone):
-        told[i] = weights[i] * np.exp(np.interp(np.nan_to_num(values[i]), grid[i], found[i]))
-    told = np.where(found.any(1, keepdims=True), told, weights)
-    return (told / told.sum(1, keepdims=True)).astype(weights.dtype)
-
-
-def _misses_a_result(chains: Chains, x: np.ndarray, weights: np.ndarray, cells: Cells) -> Any:
-    """Whether even the heaviest particle breaks a formula, which other draws might keep."""
-    best, is_lost = x[np.arange(len(x)), :, weights.argmax(1)], np.zeros(len(x), bool)
-    view = View(np.c_[best, cells.x[:, chains.targets :]].T, chains.rules.offsets)
-    for rule in chains.rules.formulas:
-        drawn = [k for k in rule.sources if k < chains.targets]
-        is_lost |= rule.is_broken(view) & cells.is_hidden[:, drawn].any(1)
-    return is_lost
 
 
 def _log_weights(chains: Chains, cells: Cells, *, particles: int) -> Array:

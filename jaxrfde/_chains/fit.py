@@ -89,10 +89,8 @@ def _fit(key: Array, data: FitRows, rate: Array, meter: Any, *, plan: Plan) -> C
 
 def _with_across(seed: Array, chains: Chains, table: Prepared, plan: Plan, meter: Any) -> Chains:
     def fit_member(member: Array) -> Any:
-        part, weights = (
-            plan.members * plan.targets + member,
-            member_weights(table.rows, member, plan),
-        )
+        part = plan.members * plan.targets + member
+        weights = member_weights(table.rows, member, plan)
         picked, *weights = rows_for_trees(mix(seed, 1 + part), *weights, most=plan.across.rows)
         x, features = table.x.take(picked, 1), table.features.take(picked, 1)
         cdf = lambda j: chains.with_law(member, j, lambda law: law(features).place(x[j]).start)

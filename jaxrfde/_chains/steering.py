@@ -132,11 +132,9 @@ def _within(
     head, zeros = law.head, 0 * u
     if wish is None and (ends is None or (is_dispatching() and not np.isfinite(ends).any())):
         return law.quantile(u), zeros
-    (below, top), is_steered, log_share = (
-        (zeros - np.inf, zeros + np.inf) if ends is None else ends,
-        zeros > 0,
-        zeros,
-    )
+    (below, top) = (zeros - np.inf, zeros + np.inf) if ends is None else ends
+    is_steered = zeros > 0
+    log_share = zeros
     if wish is not None:
         span, u, log_share = _stratum(head, wish, Span(below + head.step, top), u)
         is_steered = (span.lo <= span.hi) & (xp.isfinite(wish.span.lo) | xp.isfinite(wish.span.hi))

@@ -36,10 +36,8 @@ def raised(outputs: Array, slots: Array, gain: Array) -> Array:
 def fit_echoes(head: Any, j: int, columns: Any, features: np.ndarray, weights: Any) -> Echoes:
     """Newton's method, on a logit model that also fits each value's own odds."""
     source: Any = FEATURES * np.array(columns, np.int32) + VALUE
-    slots, own = (
-        Echoes(source, source).slots(head, features),
-        head.slot_of(features[FEATURES * j + VALUE]),
-    )
+    slots = Echoes(source, source).slots(head, features)
+    own = head.slot_of(features[FEATURES * j + VALUE])
     used, codes = np.unique(own[own >= 0], return_inverse=True)
     gain, weights = np.zeros(ECHOES), weights[own >= 0]
     is_echo, odds = slots[:, None, own >= 0] == used[:, None], np.ones((len(used), 1))

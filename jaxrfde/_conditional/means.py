@@ -26,10 +26,8 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
     parents, dtype = task.start.parents, weights.dtype
     targets, weights = head.regression_targets(task.x, weights)
     examples, residuals, tree_inputs = _examples(parents, task.features, targets)
-    objective, shares = (
-        Objective(_loss, sizes.inputs, 2),
-        weights / xp.maximum(weights.sum(), 1e-30),
-    )
+    objective = Objective(_loss, sizes.inputs, 2)
+    shares = weights / xp.maximum(weights.sum(), 1e-30)
     # These folds interleave, since the held-out rows take an interval of the same numbers.
     folds = xp.floor(task.folds * 64 % 1 * sizes.mean_folds)
 

@@ -181,10 +181,8 @@ class Numbers(Head):
             fade = xp.minimum(abs(drift.shift) / spread, 5) ** 2
         # Spikes stay where they are, so those within the range fade as a trend leaves them.
         fades = (self.spikes > self.edges[0]) & (self.spikes < self.edges[1])
-        reach, shared = (
-            self._reach(context, move),
-            (context.spread, fades & (self.prior[1] > NEVER / 2)),
-        )
+        reach = self._reach(context, move)
+        shared = (context.spread, fades & (self.prior[1] > NEVER / 2))
         return shared, (outputs, self._support(context, reach, move), fade), reach, move
 
     def _reach(self, context: Context, move: Move | None) -> tuple[Array, ...]:

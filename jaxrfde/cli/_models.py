@@ -21,7 +21,7 @@ from jaxrfde.tables._columns.holders import find_owners, inseparable_rows
 from jaxrfde.tables._columns.inference import KINDS as KINDS
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import is_table_model
-from jaxrfde.tables._groups.layout import GroupModel, open_model
+from jaxrfde.tables._groups.model import GroupModel, open_model
 from jaxrfde.tables._questions.predicting import fill_gaps
 from jaxrfde.tables._questions.sampling import draw_columns, made_up
 
@@ -188,10 +188,8 @@ class TableModel(ArrayModel):
         return places < np.sort(places)[count]
 
     def _series(self, name: Any, plain: np.ndarray) -> pd.Series:
-        codec, series = (
-            self.schema.codecs[self.schema.index(name)],
-            pd.Series(plain, dtype=plain.dtype),
-        )
+        codec = self.schema.codecs[self.schema.index(name)]
+        series = pd.Series(plain, dtype=plain.dtype)
         if not (isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"):
             return series
         return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)

@@ -39,10 +39,8 @@ def fit_encoded(
     if held is not None:  # a label that training lacks says nothing of when to stop
         is_new = held >= np.array([kind if isinstance(kind, int) else np.inf for kind in kinds])
         held = np.where(is_new, np.nan, held)[~is_new[:, :targets].any(1)]
-    parts, steps = (
-        dict(zip(("frame", "given"), split(x), strict=False)),
-        np.array([codec.step for codec in codecs]),
-    )
+    parts = dict(zip(("frame", "given"), split(x), strict=False))
+    steps = np.array([codec.step for codec in codecs])
     data = check_rows(
         parts, kinds, True, weights, ends, split(steps), None if held is None else split(held)
     )

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains import answers
+from jaxrfde._chains.particles import weighted_quantiles
 from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.modes import dispatching
@@ -21,7 +22,8 @@ from jaxrfde._rules.sums import Sum
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._groups.layout import GroupModel, History, Sequences
+from jaxrfde.tables._groups.model import GroupModel
+from jaxrfde.tables._groups.sequences import History, Sequences
 from jaxrfde.tables._questions import cells
 
 _TELLING_ROWS = 4  # of a group, that weigh its constant columns
@@ -130,10 +132,8 @@ def _forecast(
 ) -> np.ndarray:
     """Of rows that follow unknown cells: pooled over a few draws of those."""
     groups = np.unique(sequences.groups[is_asked])
-    rows, lengths = (
-        np.tile(np.flatnonzero(np.isin(sequences.groups, groups)), _PASTS),
-        np.tile(sequences.lengths[groups], _PASTS),
-    )
+    rows = np.tile(np.flatnonzero(np.isin(sequences.groups, groups)), _PASTS)
+    lengths = np.tile(sequences.lengths[groups], _PASTS)
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
     pasts = copies._replace(x=fill(jax.random.key(0), model, copies, _unknown_cells(model, copies)))
     found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
@@ -141,9 +141,7 @@ def _forecast(
     if isinstance(model.schema.codecs[j], Category):
         return found.mean(0)
     values = found[..., 1:].swapaxes(0, 1).reshape(is_asked.sum(), -1)
-    return np.c_[
-        found[..., 0].mean(0), answers.weighted_quantiles(values, np.ones(values.shape), levels)
-    ]
+    return np.c_[found[..., 0].mean(0), weighted_quantiles(values, np.ones(values.shape), levels)]
 
 
 def _of_next_row(
@@ -152,15 +150,14 @@ def _of_next_row(
     layout, places = model.layout, sequences.places[rows]
 
     def evidence(at: np.ndarray, particles: Any) -> np.ndarray:
-        found, has_next = np.zeros(particles.shape[:2]), places[at] + 1 < groups[at, -1]
-        at, tried = (
-            at[has_next].repeat(found.shape[1]),
-            particles[has_next, :, : len(layout.varying)],
-        )
+        n, k, _ = particles.shape
+        found, has_next = np.zeros((n, k)), places[at] + 1 < groups[at, -1]
+        at = at[has_next].repeat(k)
+        tried = particles[has_next, :, : len(layout.varying)]
         history = pick(before, at).after(tried.reshape(len(at), len(layout.varying)))
         following = sequences.x[layout.cells_of(rows[at] + 1)]
         table = layout.row_table(following, groups[at], places[at] + 1, history)
-        found[has_next] = _log_likelihood(model, table).reshape(-1, found.shape[1])
+        found[has_next] = _log_likelihood(model, table).reshape(-1, k)
         return found
 
     return evidence

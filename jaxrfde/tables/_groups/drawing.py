@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core.arrays import pick
-from jaxrfde.tables._groups.layout import GroupModel, History, Sequences
+from jaxrfde.tables._groups.model import GroupModel
+from jaxrfde.tables._groups.sequences import History, Sequences
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.conditions import Condition
 from jaxrfde.tables._questions.drawing import MOST_REDRAWS, as_columns, draw_given, draw_rows

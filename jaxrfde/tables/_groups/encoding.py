@@ -21,7 +21,8 @@ from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._encoding import Encoded, read_columns
-from jaxrfde.tables._groups.layout import Layout, Sequences, sort_rows
+from jaxrfde.tables._groups.layout import Layout
+from jaxrfde.tables._groups.sequences import Sequences, sort_rows
 from jaxrfde.tables._rules import search_rules
 
 _TELLING = 0.1  # of the groups that have a value, those that must have two to show it constant
@@ -128,10 +129,8 @@ def _encoded(
         """`at` are the frame's rows, and `own` its columns, which come first."""
         schema = Schema(layout.schema.library, codecs, list(range(len(codecs))), [], [])
         leads = [None if (lead := found.leads[j]) is None else lead[at] for j in own]
-        owners, used = (
-            owners_of[at],
-            slice(None) if weights is None else np.asarray(weights)[at] > 0,
-        )
+        owners = owners_of[at]
+        used = slice(None) if weights is None else np.asarray(weights)[at] > 0
         # What summarises the earlier rows is in no rule.
         searched = slice(layout.previous_columns.stop)
         rules = search_rules(
@@ -141,10 +140,8 @@ def _encoded(
         return Encoded(schema, x, leads, targets, owners, min_count, rules)
 
     owners_of, length = found.owners.joined, len(layout.constant)
-    codecs, step_of = (
-        layout.group_codecs(),
-        lambda codec: codec.step or float(isinstance(codec, Category)),
-    )
+    codecs = layout.group_codecs()
+    step_of = lambda codec: codec.step or float(isinstance(codec, Category))
     childless = groups[sequences.lengths == 0]
     empty = [
         Exemption(j, step_of(codecs[j]), (length,), None, ((-0.5, 0.5),))

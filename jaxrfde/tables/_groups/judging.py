@@ -4,7 +4,8 @@ import numpy as np
 
 from jaxrfde._chains.suspicion import BROKEN_RULE
 from jaxrfde._core.arrays import pick
-from jaxrfde.tables._groups.layout import Layout, Sequences
+from jaxrfde.tables._groups.layout import Layout
+from jaxrfde.tables._groups.sequences import Sequences
 from jaxrfde.tables._questions.blame import Verdicts
 
 
@@ -12,12 +13,10 @@ def join_verdicts(
     layout: Layout, sequences: Sequences, groups: Verdicts, rows: Verdicts, least_p: float
 ) -> Verdicts:
     """In the frame's order. A group's own verdict competes with that of its first row."""
-    found, (table, is_child) = (
-        Verdicts.blank(len(sequences.x)),
-        (layout.tables(sequences), sequences.is_child),
-    )
+    found, is_child = Verdicts.blank(len(sequences.x)), sequences.is_child
+    group_table, row_table = layout.tables(sequences)
     if layout.has_step and layout.order is not None:
-        previous = table[1][is_child, layout.previous_columns[layout.varying.index(layout.order)]]
+        previous = row_table[is_child, layout.previous_columns[layout.varying.index(layout.order)]]
         is_step = rows.column == len(layout.varying)
         rows = rows._replace(expected=np.where(is_step, previous + rows.expected, rows.expected))
     columns = np.array([*layout.varying, -1 if layout.order is None else layout.order, -1])
@@ -34,7 +33,7 @@ def join_verdicts(
         zip(layout.constant_rules(), layout.changed(sequences).T, strict=True)
     ):
         score = np.maximum(found.score[is_changed], 0) + 2 * BROKEN_RULE
-        first = table[0][sequences.groups[is_changed], k]
+        first = group_table[sequences.groups[is_changed], k]
         own = (
             score,
             np.minimum(found.p_value[is_changed], least_p),

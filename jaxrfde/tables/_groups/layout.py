@@ -3,83 +3,19 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple, Self
+from collections.abc import Hashable
+from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER
-from jaxrfde._chains.model import grouping_of
 from jaxrfde._core.arrays import pick
 from jaxrfde.tables._columns.codecs import EXACT, Number, Time
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.key_finding import number_values
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import from_json
-from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, open_table, parse_schema
-
-MOST_ROWS = 10_000  # in a group
-
-
-class Sequences(NamedTuple):
-    """A frame's rows, sorted by group and by order. A childless group has one, and length 0."""
-
-    x: np.ndarray
-    rows: np.ndarray  # each one's index in the frame
-    starts: np.ndarray  # of each group
-    lengths: np.ndarray
-
-    @property
-    def groups(self) -> np.ndarray:
-        """Each row's."""
-        return np.repeat(np.arange(len(self.starts)), np.maximum(self.lengths, 1))
-
-    @property
-    def places(self) -> np.ndarray:
-        return np.arange(len(self.x)) - self.starts[self.groups]
-
-    @property
-    def is_child(self) -> np.ndarray:
-        return self.lengths[self.groups] > 0
-
-    def by_place(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For the first rows, then the second, and so on: their groups, and those rows."""
-        groups, place = np.flatnonzero(self.lengths), 0
-        while len(groups):
-            yield groups, self.starts[groups] + place
-            place += 1
-            groups = groups[self.lengths[groups] > place]
-
-    def first_known(self, j: int) -> np.ndarray:
-        """Each group's, in column j."""
-        known = np.flatnonzero(~np.isnan(self.x[:, j]))[::-1]
-        found = np.full(len(self.starts), np.nan)
-        found[self.groups[known]] = self.x[known, j]
-        return found
-
-    def unsorted(self, values: np.ndarray) -> np.ndarray:
-        return values[np.argsort(self.rows)]
-
-
-class History(NamedTuple):
-    """What each of some rows knows of those before it. The arrays are `(n, varying columns)`."""
-
-    previous: np.ndarray
-    before_that: np.ndarray
-    total: np.ndarray
-    known: np.ndarray  # how many cells were no gaps
-    moved: np.ndarray  # in all, from row to row
-    changes: np.ndarray
-
-    @classmethod
-    def empty(cls, n: int, d: int) -> Self:
-        return cls(*np.full((2, n, d), np.nan), *np.zeros((4, n, d)))
-
-    def after(self, row: np.ndarray) -> Self:
-        is_known, move = np.isfinite(row), np.nan_to_num(abs(row - self.previous), posinf=0)
-        sums = np.where(is_known, row, 0), is_known, move, move > 0
-        return type(self)(row, self.previous, *map(np.add, self[2:], sums))
+from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._groups.sequences import History, Sequences, gap_in_order, sort_rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,10 +69,8 @@ class Layout:
         return [*(self.schema.codecs[j] for j in self.constant), length]
 
     def row_codecs(self) -> list[AnyCodec]:
-        codecs, renamed = (
-            self.schema.codecs,
-            lambda own, name: dataclasses.replace(own, literal=name),
-        )
+        codecs = self.schema.codecs
+        renamed = lambda own, name: dataclasses.replace(own, literal=name)
         varying, steps = [codecs[j] for j in self.varying], []
         if self.has_step and self.order is not None:
             step = renamed(order := codecs[self.order], f"the step in {order.name}")
@@ -170,7 +104,7 @@ class Layout:
         found = found._replace(lengths=found.lengths * ~is_empty)
         if self.order is not None:
             for row in found.rows[np.isnan(found.x[:, self.order]) & found.is_child][:1]:
-                raise self.schema.codecs[self.order].fault(_gap_in_order(row))
+                raise self.schema.codecs[self.order].fault(gap_in_order(row))
         return found
 
     def group_table(self, sequences: Sequences) -> np.ndarray:
@@ -223,63 +157,5 @@ class Layout:
         return [f"{name} never changes within {self.name}" for name in names]
 
 
-class GroupModel(NamedTuple):
-    layout: Layout
-    groups: TableModel
-    firsts: TableModel  # of the same table as the later rows, but with no history
-    rows: TableModel
-
-    def at(self, place: int) -> TableModel:
-        return self.rows if place else self.firsts
-
-    def by_place(self, table: np.ndarray, f: Callable[[TableModel, np.ndarray], Any]) -> Any:
-        """`f(model, indices)` for the first rows of a table and for its others, joined."""
-        is_later = table[:, self.layout.place_column] > 0
-        parts = [np.flatnonzero(is_later == own) for own in (False, True)]
-        found = [f(self.at(k), rows) for k, rows in enumerate(parts) if len(rows) or k]
-        return jax.tree.map(lambda *own: np.concatenate(own)[np.argsort(np.hstack(parts))], *found)
-
-    @property
-    def schema(self) -> Schema:
-        return self.layout.schema
-
-    @property
-    def targets(self) -> list[AnyCodec]:
-        return self.schema.codecs
-
-
-def open_model(model: Any) -> TableModel | GroupModel:
-    rows = open_table(model)
-    if (grouping := grouping_of(model)) is None:
-        return rows
-    fields = json.loads(grouping[1])
-    layout = Layout(**fields | {"schema": parse_schema(fields["schema"])})
-    groups, firsts = map(open_table, grouping[0])
-    return GroupModel(layout, groups, firsts, rows)
-
-
 def derived(name: str, kind: str = NUMBER) -> Number:
     return Number(name, None, kind, float(kind == INTEGER), "native", [-EXACT, EXACT], None, 0)
-
-
-def sort_rows(
-    frame: Frame, group: Hashable, x: np.ndarray, order: int | None, codecs: list[AnyCodec]
-) -> Sequences:
-    """With every row counted in its group's length."""
-    groups = number_values(frame.cells(group))
-    for row in np.flatnonzero(groups < 0)[:1]:
-        advice = "give every row a group, or drop those that have none"
-        raise ValueError(f"column {group!r} is the group, but has a gap in row {row}; {advice}")
-    lengths = np.bincount(groups)
-    if lengths.max(initial=0) > MOST_ROWS:
-        size = f"a group of {lengths.max():,} rows, and the most is {MOST_ROWS:,}"
-        raise ValueError(f"column {group!r} has {size}; split it, as by year")
-    if order is not None:
-        for row in np.flatnonzero(np.isnan(x[:, order]) & (lengths[groups] > 1))[:1]:
-            raise codecs[order].fault(_gap_in_order(row))
-    rows = np.lexsort((groups,) if order is None else (x[:, order], groups))
-    return Sequences(x[rows], rows, np.cumsum(lengths) - lengths, lengths)
-
-
-def _gap_in_order(row: int) -> str:
-    return f"is the order, but has a gap in row {row}; only a group's one empty row may"

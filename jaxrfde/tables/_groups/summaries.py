@@ -8,7 +8,8 @@ import numpy as np
 from jaxrfde._chains.kinds import INTEGER
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
-from jaxrfde.tables._groups.layout import Layout, Sequences, derived
+from jaxrfde.tables._groups.layout import Layout, derived
+from jaxrfde.tables._groups.sequences import Sequences
 
 
 def summary_codecs(layout: Layout) -> list[tuple[Hashable, AnyCodec]]:

@@ -11,7 +11,7 @@ from jaxrfde._chains.model import Ensemble, with_groups
 from jaxrfde._chains.plan import Aim
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._groups.encoding import EncodedGroups
-from jaxrfde.tables._groups.layout import MOST_ROWS
+from jaxrfde.tables._groups.sequences import MOST_ROWS
 from jaxrfde.tables._training import Progress, fit_encoded
 
 _TICKS = 8  # of the progress, for each column
@@ -33,11 +33,9 @@ def fit_groups(
     is_first = rows.x[:, layout.place_column] == 0
     if is_first.all():
         raise ValueError(f"no group of {layout.name!r} has two rows; leave group out")
-    parts, all_weights, all_held = (
-        [groups, rows.at(is_first), rows.at(~is_first)],
-        [None] * 3,
-        [None] * 3,
-    )
+    parts = [groups, rows.at(is_first), rows.at(~is_first)]
+    all_weights = [None] * 3
+    all_held = [None] * 3
     if weights is not None:
         own = np.asarray(weights)[sequences.rows]
         if (own != own[sequences.starts][sequences.groups]).any():

@@ -14,7 +14,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._groups import cells as group_cells
-from jaxrfde.tables._groups.layout import GroupModel, open_model
+from jaxrfde.tables._groups.model import GroupModel, open_model
 from jaxrfde.tables._questions import cells, digits
 
 
@@ -101,10 +101,8 @@ def fill_gaps(
     wanted = range(d) if columns is None else [_modelled(model, name) for name in names]
     is_gap = np.isnan(x[:, :d]) & [not codec.is_empty for codec in model.targets]
     is_gap &= is_gap[:, wanted].any(1, keepdims=True)
-    rng, codecs = (
-        digits.host_rng(key).spawn(1)[0] if draw else None,
-        model.schema.spelled_as(table, x).codecs,
-    )
+    rng = digits.host_rng(key).spawn(1)[0] if draw else None
+    codecs = model.schema.spelled_as(table, x).codecs
     if isinstance(model, TableModel):
         x = cells.fill(key if draw else None, model, x, is_gap)
     elif len(x):

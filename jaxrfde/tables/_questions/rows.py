@@ -13,7 +13,7 @@ from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._groups import cells as group_cells
-from jaxrfde.tables._groups.layout import open_model
+from jaxrfde.tables._groups.model import open_model
 from jaxrfde.tables._questions import cells
 from jaxrfde.tables._rules import are_worth_listing, describe_rules
 

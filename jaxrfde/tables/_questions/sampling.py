@@ -14,7 +14,7 @@ from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._groups.drawing import check_condition, draw_groups
-from jaxrfde.tables._groups.layout import GroupModel, open_model
+from jaxrfde.tables._groups.model import GroupModel, open_model
 from jaxrfde.tables._questions import digits, drawing
 from jaxrfde.tables._questions.conditions import read_condition
 

@@ -25,6 +25,7 @@ from jaxrfde.tables._rules import in_words
 
 _LEAST_ROWS = 6
 _MOST_TESTED = 200_000  # rows of each table
+_SIGNIFICANT = 0.05
 _PLOTS, _PAIR_PLOTS, _BARS = 12, 6, 8
 
 
@@ -91,10 +92,8 @@ def _by_rows(encoded: Encoded, frames: list[Frame], rng: np.random.Generator) ->
     tables = [encoded.x, *(schema.encode(own, is_judged=True) for own in frames[1:])]
     for frame, x in zip(frames, tables, strict=True):
         names = [key.name for key in schema.keys if str(key.name) in map(str, frame.names)]
-        owners, rows = (
-            find_owners({own: frame.cells(own) for own in names}),
-            rng.permutation(len(x)),
-        )
+        owners = find_owners({own: frame.cells(own) for own in names})
+        rows = rng.permutation(len(x))
         if owners is not None:
             rows = rows[np.sort(np.unique(owners.joined[rows], return_index=True)[1])]
         strangers.append(x[rows[:_MOST_TESTED]])
@@ -140,42 +139,24 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     p_value = min(1.0, 3 * min(p_detected, least(columns), least(pairs)))
     pairs = [own._replace(p_value=min(1.0, own.p_value * len(pairs))) for own in pairs]
 
-    partners: list[Any] = [None] * len(codecs)
-    for pair in (own for own in reversed(pairs) if own.p_value < 0.05):
-        for j, k in (pair.columns, pair.columns[::-1]):
-            partners[j] = compared.names[k], pair.distance
-    paired = np.array([own[1] if own else 0.0 for own in partners])
-    order = sorted(
-        range(len(codecs)), key=lambda j: (-columns[j].distance - paired[j], columns[j].p_value)
+    columns = [own._replace(p_value=min(1.0, own.p_value * len(columns))) for own in columns]
+    pairs = [own for own in pairs if own.p_value < _SIGNIFICANT]
+    alone = sorted(
+        range(len(codecs)), key=lambda j: (columns[j].p_value >= _SIGNIFICANT, -columns[j].distance)
     )
-    p_values = np.array([min(1.0, own.p_value * len(codecs)) for own in columns])
-    alone = sorted(order, key=lambda j: (p_values[j] >= 0.05, -columns[j].distance))
-    name = lambda own: own if own is None or library == "pandas" else str(own)
-    names = lambda cells: np.fromiter(map(name, cells), object, len(codecs))[order]
-    fields: dict[Hashable, Any] = {
-        "column": names(compared.names),
-        "distance": np.array([own.distance for own in columns])[order],
-        "p_value": p_values[order],
-        "paired_with": names(own and own[0] for own in partners),
-        "pair_distance": paired[order],
-    }
-
-    # Of a group's several measures of one column, the most changed stands for it.
-    firsts = np.sort(np.unique(fields["column"].astype(str), return_index=True)[1])
     nearer = membership = None
     if holdout:
         points = nearness.as_points(codecs, compared.tables)
         nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
-    shown = lambda j: [(holdout or [frame])[0][:, j], other[:, j]]
+    shown = lambda j: [real[:, j], judged[:, j]]
     details = Details(
         sizes=list(map(len, compared.tables)),
         unit=compared.unit,
-        changes=[(str(codecs[j].name), columns[j].distance, p_values[j]) for j in alone],
+        changes=[(str(codecs[j].name), columns[j].distance, columns[j].p_value) for j in alone],
         histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in alone[:_PLOTS]],
         pairs=[
             Pair([str(codecs[j].name) for j in own.columns], *own[1:])
             for own in pairs[:_PAIR_PLOTS]
-            if own.p_value < 0.05
         ],
         rules=compared.rules,
         copied_by_chance=nearness.copied_share(frame, *holdout or [None]),
@@ -184,9 +165,30 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     return Report(
         detection,
         p_value,
-        make_frame(library, {name: own[firsts] for name, own in fields.items()}),
+        _column_frame(compared.names, columns, pairs, library),
         nearer,
         membership,
         copied,
         details,
     )
+
+
+def _column_frame(names: Sequence[Hashable], columns: list, pairs: list, library: str) -> Any:
+    """By a column's own change and its greatest with another. Of its measures, the first stays."""
+    partners, paired = np.full(len(names), None), np.zeros(len(names))
+    names = [own if library == "pandas" else str(own) for own in names]
+    for pair in reversed(pairs):
+        for j, k in (pair.columns, pair.columns[::-1]):
+            partners[j], paired[j] = names[k], pair.distance
+    distances, p_values = np.array([(own.distance, own.p_value) for own in columns]).T
+    firsts = {}
+    for j in np.lexsort((p_values, -distances - paired)):
+        firsts.setdefault(names[j], j)
+    fields = {
+        "column": np.fromiter(names, object, len(names)),
+        "distance": distances,
+        "p_value": p_values,
+        "paired_with": partners,
+        "pair_distance": paired,
+    }
+    return make_frame(library, {name: own[[*firsts.values()]] for name, own in fields.items()})

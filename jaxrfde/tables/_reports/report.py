@@ -117,7 +117,7 @@ class Report:
 
     @property
     def _broken(self) -> list[BrokenRule]:
-        """More often than new real rows would. A rule that n rows keep may fail a few times in n."""
+        """More often than new real rows would, which is a few times in n if n rows keep it."""
         n, m = self._details.sizes[:2]
         usual = lambda rule: 2 * rule.in_frame + 6 / n
         rules = (own for own in self._details.rules if own.in_other > usual(own) + 2 / m)

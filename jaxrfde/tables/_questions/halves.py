@@ -1,0 +1,75 @@
+"""Judges each half of a table by a model of the other."""
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde._chains.plan import Aim
+from jaxrfde.tables._columns.codecs import Number
+from jaxrfde.tables._columns.holders import equal_rows
+from jaxrfde.tables._columns.schema import TableModel, open_table
+from jaxrfde.tables._encoding import Encoded
+from jaxrfde.tables._questions import digits
+from jaxrfde.tables._questions.blame import Verdicts, blame, score_rows
+from jaxrfde.tables._training import fit_encoded
+
+_FOLDS = 2
+_FEW_COPIES = 5
+_LEAST_ROWS = 2
+_SUSPECT, _MANY_SUSPECTS = 1.5, 0.03  # a score; and a share of rows that is worth fitting again
+_FAULTY = 6.0  # a score; by Markov's inequality, under 0.25% of a model's own rows reach it
+_FAR, _MINORITY = 2.0, 0.25  # ranges of the other values; and the most that such a cluster holds
+
+
+def judge_by_halves(key: Array, encoded: Encoded, effort: float, unit: str) -> Verdicts:
+    """Faults that are common would vouch for one another, so suspect rows are not trained on."""
+    x, n = encoded.x, len(encoded.x)
+    if n < _LEAST_ROWS:
+        raise ValueError(f"frame has {n} {unit}(s); finding odd ones needs at least {_LEAST_ROWS}")
+    folds, is_suspect = _folds(digits.host_rng(key), x, encoded.owners), _in_far_clusters(encoded)
+    scores, odds, models = np.empty(n), np.empty((n, encoded.targets)), {}
+    for _ in range(2):
+        for k in range(_FOLDS):
+            rows = (folds != k) & (~is_suspect | is_suspect[folds != k].all())
+            models[k] = _fit_to(jax.random.fold_in(key, k), encoded, rows, effort)
+            scores[folds == k], odds[folds == k] = score_rows(models[k], x[folds == k])
+        is_new = (scores > _SUSPECT) & ~is_suspect
+        if is_new.sum() < _MANY_SUSPECTS * n + 3 * (_MANY_SUSPECTS * n) ** 0.5:
+            break
+        is_suspect |= is_new
+    sound = np.sort(scores[scores < _FAULTY + max(np.median(scores), 0)])
+    is_faulty, verdicts = scores > sound[-1], Verdicts.blank(n)
+    chances = (len(sound) - sound.searchsorted(scores) + is_faulty) / (len(sound) + is_faulty)
+    for k, model in models.items():
+        own = folds == k
+        verdicts.put(own, Verdicts(scores[own], chances[own], *blame(model, x[own], odds[own])))
+    return verdicts
+
+
+def _in_far_clusters(encoded: Encoded) -> np.ndarray:
+    """Marks rows with a number in a small cluster far from the rest, as a wrong unit makes."""
+    found = np.zeros(len(encoded.x), bool)
+    for codec, column in zip(encoded.schema.codecs[: encoded.targets], encoded.x.T, strict=False):
+        for sign in (1, -1) if isinstance(codec, Number) else ():
+            values, counts = np.unique(sign * column[~np.isnan(column)], return_counts=True)
+            is_cut = np.diff(values) > _FAR * (values[:-1] - values[:1])
+            is_cut &= np.cumsum(counts)[:-1] >= (1 - _MINORITY) * counts.sum()
+            # A spike and a sentinel are no clusters.
+            cuts = [i for i in np.flatnonzero(is_cut) if 10 <= i < len(values) - 3]
+            found |= sign * column > (values[cuts[0]] if cuts else np.inf)
+    return found
+
+
+def _folds(rng: np.random.Generator, x: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
+    """Rows with one key stay together, as do a few copies, or they would vouch for one another."""
+    first, rows = equal_rows(x), np.arange(len(x))
+    choices = owners, np.where(np.bincount(first)[first] <= _FEW_COPIES, first, rows), rows
+    leaders = next(own for own in choices if own is not None and len(set(own)) >= _LEAST_ROWS)
+    kept, places = np.unique(leaders, return_inverse=True)
+    return rng.permutation(len(kept))[places] % _FOLDS
+
+
+def _fit_to(key: Array, encoded: Encoded, rows: np.ndarray, effort: float) -> TableModel:
+    return open_table(
+        fit_encoded(key, encoded.at(rows), {}, None, None, Aim(True, False, effort, _FOLDS), None)
+    )
