@@ -195,7 +195,7 @@ def test_a_row_cannot_hide_among_its_own_copies_or_behind_a_gap():
     frame.loc[:2] = [["p", 0.0, 9.0, np.nan, 3]] * 3
     frame.loc[3] = None
     found = tables.outliers(KEY, pl.from_pandas(frame), effort=0.3)
-    assert found.columns == ["anomaly_score", "p_value", "column", "expected"]
+    assert found.columns == ["anomaly_score", "p_value", "column", "expected", "rule"]
     assert found["column"][:4].to_list() == ["a", "a", "a", None]
     assert (found["p_value"][:3] < 0.01).all()
     assert found["anomaly_score"].is_finite().all()

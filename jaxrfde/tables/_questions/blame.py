@@ -52,14 +52,16 @@ def blame(model: TableModel, x: np.ndarray, odds: np.ndarray) -> tuple[np.ndarra
     """The last three fields of the verdicts."""
     d, is_broken = len(model.targets), broken_rules(model, x)
     odds = np.where(np.isnan(x[:, :d]), -1e9, odds)
-    blamed = _oddest(odds, [own.kind == CATEGORY for own in model.targets])
+    is_label = [own.kind == CATEGORY for own in model.targets]
+    blamed = _oddest(odds, is_label)
     rules = np.full(len(x), None)
     each = zip(model.chains.rules.all, describe_rules(model), is_broken, strict=True)
     for rule, words, rows in reversed(list(each)):
         columns = np.array([k for k in rule.columns if k < d])
         own = odds[np.ix_(rows, columns)]
         if isinstance(rule, Formula):
-            own[:, 0] = _ODD_SOURCE
+            is_pair = [is_label[k] for k in columns] == [True, False]  # as in `_oddest`
+            own[:, 0] = -np.inf if is_pair else _ODD_SOURCE
         blamed[rows], rules[rows] = columns[own.argmax(1)], words
 
     is_blamed = (blamed[:, None] == np.arange(x.shape[1])) & ~np.isnan(x)
