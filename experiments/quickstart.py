@@ -9,9 +9,10 @@ from vega_datasets import local_data
 
 from experiments.timings import timed
 from jaxrfde import tables
+from jaxrfde._core.names import printable
+from jaxrfde.cli._files import File
 from jaxrfde.cli._options import Columns, DropMissing, Layout, command
-from jaxrfde.cli._reading import complete_rows, read_frame, read_sheet
-from jaxrfde.cli._writing import printable
+from jaxrfde.cli._reading import complete_rows, read_frame
 
 KEY = jax.random.key(0)
 _SHOWN = 5
@@ -25,7 +26,7 @@ def main(
     drop_missing: DropMissing = False,
 ) -> None:
     data = data or Path(local_data.seattle_weather.filepath)
-    frame = read_frame(read_sheet(data, layout), column, None, [])[0]
+    frame = read_frame(File(data, layout).sheet(), column, None, [])[0]
     frame = (complete_rows(frame) if drop_missing else frame).sample(frac=1, random_state=0)
     if len(frame) < 10:
         raise ValueError(f"{data} has {len(frame)} rows; holding some out needs at least 10")

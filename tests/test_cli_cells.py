@@ -6,14 +6,15 @@ import re
 import pandas as pd
 import pytest
 
+from jaxrfde.cli._files import File
 from jaxrfde.cli._options import Layout
-from jaxrfde.cli._reading import read_frame, read_sheet
+from jaxrfde.cli._reading import read_frame
 from jaxrfde.cli._writing import spelled_like
 from tests.test_cli import write
 
 
 def frame(path, kinds=(), **layout):
-    return read_frame(read_sheet(path, Layout(**layout)), None, list(kinds), [])[0]
+    return read_frame(File(path, Layout(**layout)).sheet(), None, list(kinds), [])[0]
 
 
 def column(folder, cells, between=",", **layout):
@@ -172,7 +173,7 @@ def test_common_spellings_of_dates_are_read_and_written(tmp_path, spelling):
     dates = [day for day in pd.date_range("2019", "2021") if day.day <= 12]
     dates.append(pd.Timestamp(2021, 3, 25))
     cells = [day.strftime(spelling) for day in dates]
-    sheet = read_sheet(write(tmp_path, "".join(f"{c};a\n" for c in ["x", *cells])), Layout())
+    sheet = File(write(tmp_path, "".join(f"{c};a\n" for c in ["x", *cells])), Layout()).sheet()
     assert sheet.column("x").tolist() == dates
     assert spelled_like(pd.Series(dates), sheet.spellings["x"]).tolist() == cells
 
@@ -196,5 +197,5 @@ def test_only_a_nameless_first_column_is_left_out(tmp_path, capsys):
 
 
 def test_a_models_label_is_no_gap(tmp_path):
-    sheet = read_sheet(write(tmp_path, "x,y\n NA ,1\nnull,1\n10.0,1\n"), Layout())
+    sheet = File(write(tmp_path, "x,y\n NA ,1\nnull,1\n10.0,1\n"), Layout()).sheet()
     assert sheet.column("x", "category", ["NA", 10]).fillna("gap").tolist() == ["NA", "gap", "10.0"]

@@ -27,6 +27,7 @@ from jaxrfde._destructor.stack import Stack
 from jaxrfde._rules.book import NO_RULES, Rules
 
 T = TypeVar("T")
+UNSEEN_ROWS = 0.25  # what training never showed gets as much mass as this many rows
 
 
 @saved_as("block", columns="columns", heads="heads", conditionals="conditionals")
@@ -59,6 +60,7 @@ class Calibration:
     rules="rules",
     calibration="calibration",
     doubts="doubts",
+    seed="seed",
 )
 @pytree
 class Chains:
@@ -71,6 +73,12 @@ class Chains:
     rules: Rules = static(default=NO_RULES)
     calibration: Calibration | None = None  # a table's
     doubts: Doubt | None = None  # of each modelled column, if there may be gaps to fill
+    seed: Array | None = None  # of the folds, so that a later fit can hold out the same rows
+
+    @property
+    def observations(self) -> Array:
+        """How many it surveyed."""
+        return UNSEEN_ROWS / self.unseen / self.targets - 1
 
     @property
     def members(self) -> int:

@@ -8,10 +8,11 @@ from jax.typing import ArrayLike
 
 from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import NUMBER, check_kinds
-from jaxrfde._chains.model import Ensemble, make_ensemble
+from jaxrfde._chains.model import Ensemble, as_earlier, check_start, make_ensemble
 from jaxrfde._chains.plan import Aim, check_effort, make_plan
 from jaxrfde._chains.progress import check_progress
 from jaxrfde._chains.rows import check_rows
+from jaxrfde._conditional.task import Tuning
 from jaxrfde._core import checks
 from jaxrfde._core.names import check_same_index, in_order, names_of
 from jaxrfde._core.promotion import with_standard_promotion
@@ -32,6 +33,9 @@ def fit(
     kinds: Sequence[str | int] | None = None,
     given: ArrayLike | None = None,
     smooth: bool = False,
+    learning_rate: ArrayLike = 1.0,
+    regularisation: ArrayLike = 1.0,
+    start: Ensemble | None = None,
 ) -> Ensemble:
     """The best density that the library can find for a table, with nothing to tune.
 
@@ -53,17 +57,33 @@ def fit(
         given: `(n, k)` or `(n,)` conditions. The model is then of `x` given these.
         smooth: Gives up some accuracy for a density whose gradient, in `x` and in `given`, is that
             of its values; static.
+        learning_rate: Above 0: multiplies the networks' own.
+        regularisation: From 0: multiplies their weight decay, and the variance of any noise that
+            their inputs get.
+        start: An earlier model of the same columns, to go on from. `x` must hold all the rows that
+            the new one is to describe; put any earlier ones first, in their earlier order.
     """
     key, effort = checks.check_key(key), check_effort(effort)
     check_progress(progress)
     if not isinstance(smooth, bool):
         raise TypeError(f"smooth must be True or False, and static; got {smooth!r}")
 
+    tuning = Tuning(
+        checks.positive("learning_rate", learning_rate),
+        checks.non_negative("regularisation", regularisation),
+    )
+    if start is not None:
+        check_start(start)
+        x = in_order("x", x, start.columns)
+        given = given if given is None else in_order("given", given, start.given_columns)
+
     parts = {"x": x} if given is None else {"x": x, "given": given}
     for name, part in parts.items():
         check_same_index(name, part, "weights", weights)
     check_same_index("x", x, "given", given)
     names = [names_of(part) for part in (x, given)]
+    if start is not None:
+        names = [names[0] or start.columns, names[1] or start.given_columns]
     if validation is not None:
         if given is not None and not (isinstance(validation, tuple) and len(validation) == 2):
             raise ValueError("with given, validation must be a pair (x, given)")
@@ -78,4 +98,6 @@ def fit(
         parts, own_kinds, is_discrete, weights, bounds, [resolution, None], validation
     )
     plan = make_plan(data, own_kinds, Aim(is_discrete, smooth, effort))
-    return make_ensemble(fit_chains(key, data, plan, progress), data.centrings, names[0], names[1])
+    earlier = None if start is None else as_earlier(start, data, own_kinds)
+    chains = fit_chains(key, data, plan, progress, tuning, earlier)
+    return make_ensemble(chains, data.centrings, names[0], names[1])

@@ -12,10 +12,14 @@ from jax import Array
 
 from jaxrfde._chains import drawing, scoring, weighing
 from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
+from jaxrfde._chains.kinds import Kind
+from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import seed_of
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
+from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._core.names import Names, check_same_index, in_order
 from jaxrfde._core.programs import dispatch
@@ -49,6 +53,24 @@ class Ensemble(Model):
     def given_columns(self) -> Names | None:
         """Their names, if it was fitted with a data frame as `given`, or with a target."""
         return self._given_names
+
+    @property
+    def networks(self) -> list[Array]:
+        """The weights of its networks, with any of which the density is still normalised."""
+        return [block.conditionals.networks for block in self._chains.modelled]
+
+    def with_networks(self, networks: Sequence[Array]) -> Self:
+        """A copy that has these in place of `networks`."""
+        shapes, chains, new = [own.shape for own in self.networks], self._chains, iter(networks)
+        if (got := list(map(jnp.shape, networks))) != shapes:
+            raise ValueError(
+                f"networks must be a list of arrays with the shapes {shapes}; got {got}"
+            )
+        changed = lambda old: old and dataclasses.replace(old, networks=next(new))
+        blocks = [
+            dataclasses.replace(b, conditionals=changed(b.conditionals)) for b in chains.blocks
+        ]
+        return dataclasses.replace(self, _chains=dataclasses.replace(chains, blocks=tuple(blocks)))
 
     @property
     def is_discrete(self) -> bool:
@@ -163,6 +185,32 @@ def make_ensemble(
     centrings = centrings if is_traced(chains) else jax.device_put(centrings)
     given = centrings[1] if centrings[1:] else None
     return Ensemble(centrings[0], given, chains, given_names, schema, _names=names)
+
+
+def check_start(start: Any) -> None:
+    check_model("start", start, Model)
+    if not isinstance(start, Ensemble):
+        raise TypeError(f"start must be a model from fit; got {type(start).__name__}")
+
+
+def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earlier:
+    """For an array with the same columns, in the same order."""
+    chains, centrings = start._chains, [own for own in (start._centring, start._given) if own]
+    before, now = ([own.d for own in each] for each in (centrings, data.centrings))
+    if before != now or start._groups is not None:
+        sizes = lambda own: " given ".join(map(str, own))
+        raise ValueError(f"start is a model of {sizes(before)} column(s), and not of {sizes(now)}")
+    for j, kind in enumerate(() if is_traced(chains) else kinds):
+        if chains.head(j).is_number == isinstance(kind, int):
+            was = "a number" if chains.head(j).is_number else "a category"
+            raise ValueError(f"column {j} is {was} in start; give it that kind again")
+    numpy = jnp if is_traced(centrings, data.centrings) else np
+    moves = [
+        new.offset - numpy.asarray(old.offset)
+        for new, old in zip(data.centrings, centrings, strict=True)
+    ]
+    zeros, d = numpy.concatenate(moves, 1).sum(0), len(kinds)
+    return earlier_of(chains, zeros, same_codes(d), range(d), data.x.dtype)
 
 
 def opened(model: Ensemble) -> tuple[Chains, np.ndarray, Any]:

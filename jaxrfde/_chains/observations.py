@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrfde._core.arrays import map_first_axis, scramble
+from jaxrfde._core.modes import xp
 from jaxrfde._data import columns
 from jaxrfde._data.folds import fold_positions
 from jaxrfde._data.repeats import (
@@ -30,6 +31,18 @@ class Observations(NamedTuple):
     least_share: Any  # of the folds, that is sure to hold some rows
     is_held: Any  # marks the caller's validation rows; or None
     spreads: Any  # a stack of the lattices over whose steps each column's values were spread
+    identities: Any  # of each one's owner, or else of its values before they were spread
+    by_identity: Any  # the order that sorts them
+
+
+def identities(x: Any, owners: Any) -> Any:
+    x = xp.nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
+    return xp.where(owners == NO_OWNER, fingerprints(x), scramble(owners.astype(np.uint32)))
+
+
+def spread_over_steps(x: Any, steps: Any, bounds: Any, draws: Any) -> Any:
+    lo, hi = (xp.clip(x + sign * steps / 2, *bounds.T) for sign in (-1, 1))
+    return xp.where(steps > 0, xp.minimum(lo + (hi - lo) * draws, hi), x)
 
 
 def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> Repeats:
@@ -59,6 +72,7 @@ def observe_rows(
     holders = np.where(owners == NO_OWNER, start + (slots - start) % people.astype(int), leaders)
     n_leaders, is_held = ((leaders == slots) & (weights > 0)).sum(), None
     leaders, least_share = (slots, 0) if n_leaders < _LEAST_OWNERS else (leaders, 2 / n_leaders)
+    names = np.where(weights > 0, identities(x, owners), np.uint32(0))
     if np.isnan(spreads).any():
         spreads = np.where(np.isnan(spreads), _tie_steps(x, weights), spreads).astype(x.dtype)
     if validation is not None:
@@ -72,12 +86,12 @@ def observe_rows(
     lattices = lattice_of(x[:size][weights[:size] > 0], spreads)
     folds = fold_positions(seed, weights * (leaders == slots))[leaders]
     if spreads.any():
-        lo, hi = (np.clip(x + sign * spreads / 2, *bounds.T) for sign in (-1, 1))
         rng, real = np.random.default_rng(int(seed) + 1), np.where(weights > 0, x.T, np.inf)
         draws = np.stack([_even_among_ties(own, rng) for own in real], 1).astype(x.dtype)
-        x = np.where(spreads > 0, np.minimum(lo + (hi - lo) * draws, hi), x)
+        x = spread_over_steps(x, spreads, bounds, draws)
     holders, least_share = holders.astype(np.int32), np.float32(least_share)
-    return Observations(x.T, weights, holders, folds, least_share, is_held, lattices)
+    order = np.argsort(names, kind="stable").astype(np.int32)
+    return Observations(x.T, weights, holders, folds, least_share, is_held, lattices, names, order)
 
 
 def _even_among_ties(column: np.ndarray, rng: np.random.Generator) -> np.ndarray:

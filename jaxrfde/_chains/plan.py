@@ -8,7 +8,7 @@ import numpy as np
 from jaxrfde._chains.kinds import TIME, Kind
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional.batches import BATCH
-from jaxrfde._conditional.inputs import OWN_INPUTS, Spec, label_inputs, number_inputs
+from jaxrfde._conditional.inputs import FEATURES, OWN_INPUTS, Spec, label_inputs, number_inputs
 from jaxrfde._conditional.labels import label_outputs
 from jaxrfde._conditional.stages import BLOCK
 from jaxrfde._conditional.task import Sizes
@@ -19,6 +19,7 @@ from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
+_GROWTH, _MOST_GROWTH = 0.25, 2  # of the steps, as a power of the rows that are past the sample
 _MEAN_STEPS = 1600
 _SMALL, _LARGE = 4096, 20_000  # rows
 
@@ -61,6 +62,13 @@ class Plan(NamedTuple):
     step_scale: float  # of the steps that the rows ask for
     most_steps: float  # for each network
     echoes: tuple[tuple[int, ...], ...]
+    chunks: int  # of so many rows, into which a larger table is dealt
+
+    @property
+    def scratch(self) -> int:
+        """About how many numbers a conditional needs while it trains."""
+        chunk = 2 * FEATURES * len(self.kinds) * (self.chunks > 1)
+        return self.rows * (3 * self.sizes.inputs + 512 + chunk) * len(self.sizes.lengths)
 
     @property
     def columns(self) -> int:
@@ -92,6 +100,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     inputs = next(size for size in (64, 96, 128, 192, 256, 512, 1088) if size >= most)
     most_rows = 2**25 * root / max(inputs, 4 * len(kinds), 256)
     rows = min(padded_rows(room), max(1, round(most_rows / BLOCK)) * BLOCK)
+    chunks, growth = -(-n // rows), min(max(1, n / rows) ** _GROWTH, _MOST_GROWTH)
 
     budget = _BUDGET * aim.effort * max(1, min(n, rows) / 10_000) ** 0.5 / (targets + aim.others)
     least = 1 if is_lone else 2  # so that any two columns come in both orders
@@ -113,13 +122,16 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         forgets=aim.is_discrete and not is_lone and n <= 2 * _SMALL,
     )
     sizes = _for_lone_target(sizes, n, root, len(kinds) > 1) if is_lone else sizes
+    chunks = 1 if sizes.mean_folds else chunks  # whose predictions only surveyed rows can be given
+    sizes = sizes._replace(chunk_steps=-(-n // (chunks * BATCH))) if chunks > 1 else sizes
     across = Across(
         layers=has_across * max(1, round(400 * root * min(1, 32 / padded_columns(targets)))),
         depth=6 if n <= _SMALL else 8,
         rows=min(rows, _snug_rows(room), 2**16),
     )
+    schedule = min(1, root) * growth, most_steps * growth
     return Plan(
-        kinds, targets, *aim[:2], members, sizes, across, rows, min(1, root), most_steps, aim.echoes
+        kinds, targets, *aim[:2], members, sizes, across, rows, *schedule, aim.echoes, chunks
     )
 
 

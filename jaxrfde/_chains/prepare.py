@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrfde._chains.chains import Block, features_of
+from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows
@@ -14,7 +15,7 @@ from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.echoes import fit_echoes
-from jaxrfde._conditional.head import NEVER, gap_odds
+from jaxrfde._conditional.head import gap_odds
 from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs, spike_inputs
 from jaxrfde._conditional.labels import fit_labels
 from jaxrfde._conditional.mixture import SPIKES
@@ -40,11 +41,11 @@ class Prepared(NamedTuple):
     rows: Observations
     x: Any  # (d, n), with lone extremes pulled in
     features: Any
-    is_free: Any  # (targets, n): where no formula settles the cell
     orders: Any
     blocks: list[Block]  # for each of the plan's groups, with heads alone
     starts: list[Start | None]  # for each, by members and columns
     doubts: Doubt | None
+    seed: Any  # of the folds
 
 
 def member_weights(rows: Observations, member: Any, plan: Plan) -> tuple[Any, Any]:
@@ -61,16 +62,21 @@ def discrete_columns(plan: Plan) -> np.ndarray:
     return plan.is_discrete & ~np.array(is_smooth)
 
 
-def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
-    """`data` is a `FitRows`, in NumPy."""
+def prepare(
+    seed: Any, data: Any, label_shares: dict[int, Any], earlier: Earlier | None, *, plan: Plan
+) -> Prepared:
+    """`data` is a `FitRows`. All is in NumPy."""
     if not data.is_valid:  # the model will answer NaN, so any rows will do
         data = jax.tree.map(np.ones_like, data)
-    rows = _observe(seed, data, plan)
+    fold_seed = seed if earlier is None else earlier.chains.seed
+    rows = _observe(fold_seed, data, plan)
     weights = rows.weights if rows.is_held is None else rows.weights * ~rows.is_held
-    heads = [_fit_head(j, rows, weights, data, plan) for j in range(len(plan.kinds))]
-    rules, is_free = data.rules or NO_RULES, np.ones((plan.targets, len(weights)), bool)
+    heads = [
+        _fit_head(j, rows, weights, data, label_shares.get(j), plan) for j in range(len(plan.kinds))
+    ]
+    rules = data.rules or NO_RULES
     for j in rules.results:
-        heads[j], is_free[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
+        heads[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
     blocks = [
         Block(xp.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
         for own in plan.groups
@@ -86,11 +92,20 @@ def prepare(seed: Any, data: Any, *, plan: Plan) -> Prepared:
     orders = _orders(
         seed, plan, rules, np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
     )
-    starts = [table.starts(np.int32(m), order) for m, order in enumerate(orders)]  # pyright: ignore[reportArgumentType]
+    names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
+    if earlier and names:
+        orders = np.array(list(map(rules.sort, earlier.orders())), np.int32)
+
+    def of_member(m: int) -> list[Start]:
+        starts = table.starts(np.int32(m), orders[m])
+        carry = lambda j: earlier and earlier.carry(m, j, starts[j].parents, heads[j], names, plan)
+        return [start._replace(carried=carry(j)) for j, start in enumerate(starts)]
+
+    starts = list(map(of_member, range(plan.members)))
     of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
     by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
     doubts = table.doubts() if plan.is_discrete else None
-    return Prepared(rows, x, table.features, is_free, orders, blocks, by_groups, doubts)
+    return Prepared(rows, x, table.features, orders, blocks, by_groups, doubts, fold_seed)
 
 
 def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.ndarray:
@@ -109,13 +124,12 @@ def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.n
 
 def _apart_from_formulas(
     rules: Rules, j: int, head: Any, x: np.ndarray, weights: np.ndarray
-) -> tuple[Any, np.ndarray]:
-    """The head, with the odds of a gap that no rule asks for; and the rows left to its network."""
+) -> Any:
+    """The head, with the odds of a gap that no rule asks for."""
     fix = rules.fix(j, View(x, rules.offsets))
     is_empty = fix.applies & np.isnan(fix.centre)
     prior = np.append(gap_odds(x[j], weights * ~is_empty), head.prior[1:]).astype(x.dtype)
-    is_free = ~is_empty if prior[0] > NEVER / 2 else ~fix.applies
-    return dataclasses.replace(head, prior=prior), is_free
+    return dataclasses.replace(head, prior=prior)
 
 
 def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
@@ -126,10 +140,15 @@ def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
     return observe_rows(seed, rows, held, spreads, data.bounds, plan.rows)
 
 
-def _fit_head(j: int, rows: Any, weights: np.ndarray, data: Any, plan: Plan) -> Any:
+def _fit_head(j: int, rows: Any, weights: np.ndarray, data: Any, shares: Any, plan: Plan) -> Any:
     kind, is_discrete, zero = plan.kinds[j], discrete_columns(plan)[j], rows.x.dtype.type(0)
     if isinstance(kind, int):
-        return fit_labels(rows.x[j], weights, kind, data.has_pool[j])
+        x = rows.x[j]
+        if shares is not None:  # of each label and then of a gap, some of which the sample missed
+            is_missed = ~np.isin(np.arange(kind + 1), np.nan_to_num(x[weights > 0], nan=kind))
+            x = np.append(x, np.append(np.arange(kind), np.nan)).astype(x.dtype)
+            weights = np.append(weights, is_missed * shares * weights.sum())
+        return fit_labels(x, weights, kind, data.has_pool[j])
     known = Known(
         step=data.steps[j] if is_discrete else zero,
         spread=pick(rows.spreads, j),

@@ -32,6 +32,10 @@ def with_meter(progress: Callable[[int, int], Any], total: int, work: Callable[[
     _meters[number] = count
     try:
         result = work(np.int32(number))
+        if not is_traced(result):
+            jax.effects_barrier()
+            for part in range(total):  # which another process may have done
+                count(part)
         return result
     finally:
         if not is_traced(result):

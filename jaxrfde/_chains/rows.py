@@ -1,7 +1,10 @@
 """The arguments of a fit, checked once, as one table: the columns of x, and then those of given."""
 
+import dataclasses
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,12 +15,17 @@ from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
-from jaxrfde._core.programs import on_host, to_numpy
+from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import dispatch, on_host
 from jaxrfde._core.pytree import pytree, static
+from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_local_devices
 from jaxrfde._core.threads import on_cpu
 from jaxrfde._data.steps import round_step
+from jaxrfde._data.thinning import some_rows
 from jaxrfde._data.training import TrainingRows, check_more_rows, check_training, count_columns
 from jaxrfde._rules.book import Rules
+
+_STEP_ROWS = 2**15  # of a table on several devices, from which its steps are found
 
 
 @pytree
@@ -36,12 +44,21 @@ class FitRows:
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
     is_valid: Any
     has_weights: bool = static()
+    shards: Shards = static()
     rules: Rules | None = static(default=None)  # without them, orders are looked for
 
     @property
     def offsets(self) -> Any:
         """`(2, d)`, on the host."""
         return np.concatenate([own.offset for own in self.centrings], 1)
+
+
+def on_every_device(data: FitRows) -> FitRows:
+    """Of rows on the host. A CPU's threads use all its cores as it is, and a caller may choose."""
+    if on_cpu() or jax.local_device_count() == 1 or jax.default_device.value is not None:
+        return data
+    x, weights, owners = on_local_devices((data.x, data.weights, data.owners))
+    return dataclasses.replace(data, x=x, weights=weights, owners=owners, shards=find_shards(x))
 
 
 def check_rows(
@@ -54,9 +71,9 @@ def check_rows(
     validation: list[Any] | None,
 ) -> FitRows:
     """`parts` are real arrays by name. Bounds are those of the first."""
-    is_host = not is_traced(parts, weights, bounds, resolutions, validation) and on_cpu(
-        parts, weights, validation
-    )
+    arrays = parts, weights, validation
+    is_numpy = all(isinstance(own, np.ndarray) for own in jax.tree.leaves(arrays))
+    is_host = not is_traced(bounds, resolutions) and (is_numpy or on_cpu(arrays))
     numpy, dtype = np if is_host else jnp, checks.working_dtype()
     checked, more, steps, is_valid, done = [], [], [], np.True_, 0
     for i, (name, x) in enumerate(parts.items()):
@@ -91,22 +108,22 @@ def check_rows(
 
     centre = lambda data: data.centring.centre_on_host(data.rows) if is_host else data.x
     join = lambda tables: numpy.concatenate(list(map(centre, tables)), 1)
-    first = checked[0]
+    x, checked_weights = join(checked), checked[0].weights
+    ones = numpy.ones_like(x[:, 0])  # which lie on the devices as the rows do
     return FitRows(
-        x=join(checked),
-        weights=numpy.ones(len(first.rows.values), dtype)
-        if first.weights is None
-        else numpy.asarray(first.weights, dtype),
+        x=x,
+        weights=ones if checked_weights is None else checked_weights.astype(dtype),
         validation=join(more) if more else None,
         bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
         steps=numpy.concatenate(steps).astype(dtype),
         clocks=None,
-        owners=np.full(len(first.rows.values), NO_OWNER, np.int32),
+        owners=ones.astype(np.int32) * NO_OWNER,
         has_pool=np.zeros(len(kinds), bool),
         min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),
         is_valid=is_valid,
         has_weights=weights is not None,
+        shards=find_shards(x),
     )
 
 
@@ -124,27 +141,45 @@ def _steps(x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> AnyArray
         return np.array(list(map(round_step, x.T, is_integer)), data.centring.offset.dtype)
 
     arrays = x, data.weights
-    return on_host(find, *arrays) if is_traced(arrays) else find(*to_numpy(arrays))  # pyright: ignore[reportArgumentType]
+    if mesh_of(arrays) is not None:
+        arrays = dispatch(_for_steps, *arrays, shards=data.shards)
+    return on_host(find, *arrays)
+
+
+def _for_steps(x: Any, weights: Any, *, shards: Shards) -> tuple[Any, Any]:
+    weights = jnp.ones(len(x)) if weights is None else jnp.sign(weights).astype(float)
+    return some_rows(x, weights, _STEP_ROWS, shards)
 
 
 def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> Any:
     """Whether integers are whole, and codes in range. If they are concrete and not, it raises."""
-    if is_traced(data):
-        numpy, is_valid = jnp, data.is_valid()
+    is_valid = data.is_valid() if is_traced(data) else np.True_
+    if all(kind != INTEGER and not isinstance(kind, int) for kind in kinds):
+        return is_valid
+    arrays = x, data.weights
+    if is_traced(arrays) or mesh_of(arrays) is not None:
+        found = dispatch(_first_bad_cell, *arrays, kinds=kinds)
     else:
-        numpy, is_valid = np, np.True_
-    columns = np.flatnonzero([isinstance(kind, int) or kind == INTEGER for kind in kinds])
-    counts = np.array([kind if isinstance(kind, int) else np.inf for kind in kinds])[columns]
-    cells = numpy.asarray(x).reshape(len(x), -1)[:, columns].astype(float)
-    is_bad = (cells % 1 > 0) | (cells >= counts) | ((cells < 0) & np.isfinite(counts))
-    if data.weights is not None:
-        is_bad &= numpy.asarray(data.weights)[:, None] > 0
-    if numpy is np and is_bad.any():
-        row, k = np.argwhere(is_bad)[0]
-        kind = kinds[columns[k]]
+        found = on_host(functools.partial(_first_bad_cell, kinds=kinds), *arrays)
+    if is_traced(found):
+        return is_valid & ~found[0]
+    is_found, row, column, value = (own.item() for own in found)
+    if is_found:
+        kind = kinds[column]
         wanted = "whole numbers" if kind == INTEGER else f"codes from 0 to {int(kind) - 1}"
         raise ValueError(
-            f"{name} has {cells[row, k]} at row {row}, column {columns[k]}, "
-            f"whose kind asks for {wanted}"
+            f"{name} has {value} at row {row}, column {column}, whose kind asks for {wanted}"
         )
-    return is_valid & ~is_bad.any()
+    return is_valid
+
+
+def _first_bad_cell(x: Any, weights: Any, *, kinds: tuple[Kind, ...]) -> tuple[Any, ...]:
+    """Whether there is one; its row and column; and its value."""
+    columns = np.flatnonzero([isinstance(kind, int) or kind == INTEGER for kind in kinds])
+    counts = np.array([kind if isinstance(kind, int) else np.inf for kind in kinds])[columns]
+    cells = x.reshape(len(x), -1)[:, columns].astype(float)
+    is_bad = (cells % 1 > 0) | (cells >= counts) | ((cells < 0) & np.isfinite(counts))
+    if weights is not None:
+        is_bad &= weights[:, None] > 0
+    k = is_bad[row := is_bad.any(1).argmax()].argmax()
+    return is_bad.any(), row, xp.asarray(columns)[k], cells[row, k]

@@ -101,6 +101,13 @@ def fix_of(rules: Rules, j: Array, features: Array) -> Fix | None:
     return for_column(j, rules.results, lambda k: rules.fix(k, view), rules.fix(-1, view))
 
 
+def free_rows(rules: Rules, head: Head, j: Array, features: Array) -> Array | bool:
+    """Those in which a network has something to learn of column j, if only whether it is a gap."""
+    if (fix := fix_of(rules, j, features)) is None:
+        return True
+    return ~(fix.applies & (xp.isnan(fix.centre) | (head.prior[0] <= NEVER / 2)))
+
+
 def value_ranges(rules: Rules, blocks: Any) -> Array:
     """`(d, 2)`: the least and the greatest value that each column can be drawn with."""
     ends = xp.zeros((len(rules.offsets), 2), blocks[0].heads.prior.dtype)

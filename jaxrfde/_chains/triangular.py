@@ -6,10 +6,12 @@ from jax.typing import ArrayLike
 
 from jaxrfde._chains import drawing, scoring
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.fit import LEARNING_RATE, fit_chains
+from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import NUMBER
 from jaxrfde._chains.plan import Aim, make_plan
 from jaxrfde._chains.rows import check_rows
+from jaxrfde._conditional.task import Tuning
+from jaxrfde._conditional.training import LEARNING_RATE
 from jaxrfde._core.checks import share, static_int
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
@@ -61,4 +63,4 @@ def _fit_layer(
     plan = make_plan(data, kinds, Aim(is_discrete=False, is_smooth=True, effort=1))
     sizes = plan.sizes._replace(width=width, lengths=(1.0,), networks=1)
     plan = plan._replace(members=1, sizes=sizes, step_scale=2**16, most_steps=steps)
-    return Triangular(fit_chains(key, data, plan, learning_rate=learning_rate))
+    return Triangular(fit_chains(key, data, plan, tuning=Tuning(learning_rate / LEARNING_RATE)))

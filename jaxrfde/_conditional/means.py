@@ -9,7 +9,7 @@ from jax import Array
 from jaxrfde._conditional import network, optimiser, trees
 from jaxrfde._conditional.batches import make_batches
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
-from jaxrfde._conditional.optimiser import Objective, Schedule
+from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.task import Sizes, Task
 from jaxrfde._core.arrays import mix, product
@@ -24,8 +24,8 @@ _RANK_WEIGHT = 0.1  # of errors on the scale of ranks, beside those of the score
 def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean, Array]:
     """Also returns what it adds to each row's regression, from the fold that left the row out."""
     parents, dtype = task.start.parents, weights.dtype
-    targets, weights = head.regression_targets(task.x, weights)
-    examples, residuals, tree_inputs = _examples(parents, task.features, targets)
+    targets, weights = head.regression_targets(task.rows.x, weights)
+    examples, residuals, tree_inputs = _examples(parents, task.rows.features, targets)
     objective = Objective(_loss, sizes.inputs, 2)
     shares = weights / xp.maximum(weights.sum(), 1e-30)
     # These folds interleave, since the held-out rows take an interval of the same numbers.
@@ -36,8 +36,11 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
         batches, steps = make_batches(*parts), xp.asarray(sizes.mean_steps, np.int32)
         start = network.random_network(seed, sizes.inputs, 2, sizes.width, task.start.variance)
         decay = xp.minimum(_DECAY_ROWS / batches.n_training, 0.3)
-        schedule = Schedule(seed, steps, xp.asarray(_LEARNING_RATE, dtype), decay, 0 * decay)
-        best = optimiser.train(objective, examples, None, batches, start, schedule).network
+        rate, decay = _LEARNING_RATE * task.tuning.learning_rate, decay * task.tuning.regularisation
+        schedule = Schedule(seed, steps, rate, decay, 0 * decay)
+        best = optimiser.train(
+            objective, Examples(examples, None, batches), start, schedule
+        ).network
         best, added = _in_own_units(best, parents.mean.spread, examples)
         if not sizes.layers:
             return best, None, added

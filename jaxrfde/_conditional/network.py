@@ -5,6 +5,7 @@ first input and the first unit of each layer are always 1, and stand in for bias
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,6 +37,18 @@ def run(network: Array, inputs: Array, outputs: int, precision: str | None = "hi
     for matrix in network[first : first + _HIDDEN_LAYERS]:
         h += (1 - bias) * activation(dot(matrix, h))
     return dot(network[first + _HIDDEN_LAYERS :].reshape(-1, width)[:outputs], h)
+
+
+def layers_of(network: Any, inputs: int) -> tuple[Any, Any, Any]:
+    """A row for each input; the hidden layers; and a row for each output, and perhaps some more."""
+    width = network.shape[-1]
+    first, hidden, last = np.split(network, -(-inputs // width) + np.array([0, _HIDDEN_LAYERS]))
+    return first.reshape(-1, width)[:inputs], hidden, last.reshape(-1, width)
+
+
+def from_layers(first: Any, hidden: Any, last: Any, width: int) -> np.ndarray:
+    blocks = lambda a: np.pad(a, ((0, -len(a) % width), (0, 0))).reshape(-1, width, width)
+    return np.concatenate([blocks(first), hidden, blocks(last)])
 
 
 def for_head(outputs: Array, prior: Array) -> Array:

@@ -51,21 +51,36 @@ class _State(NamedTuple):
     average: Array  # of recent networks
 
 
+class Examples(NamedTuple):
+    table: Array  # by rows
+    constants: Any
+    batches: Batches
+
+
 def train(
     objective: Objective,
-    examples: Array,
-    constants: Any,
-    batches: Batches,
+    examples: Examples,
     start: Array,
     schedule: Schedule,
+    fresh: Callable[[Array, Array], Examples] | None = None,
+    stops_early: bool = True,
 ) -> Candidate:
-    """Check 0 judges the start, which stands if no rows are held out."""
+    """Check 0 judges the start, which stands if no rows are held out.
+
+    With `fresh(stretch, first step)` to train on, the examples only judge.
+    """
 
     def advance(old: tuple[Array, _State, Candidate]) -> tuple[Array, _State, Candidate]:
         check, state, best = old
         ends = xp.maximum(check + np.array([-1, 0], np.int32), 0) * schedule.steps // _CHECKS
-        arrays = state, examples, constants, batches, schedule, ends
-        state, loss = _train_and_judge(*arrays, objective=objective)
+        if fresh is not None:
+            own = fresh(xp.maximum(check - 1, 0), ends[0])
+            ends = xp.where(own.batches.n_training > 0, ends, 0)
+            state, ends = (
+                _train_and_judge(state, *own, schedule, ends, objective=objective)[0],
+                0 * ends,
+            )
+        state, loss = _train_and_judge(state, *examples, schedule, ends, objective=objective)
         new = Candidate(
             state.average,
             loss + xp.where(check > 0, margin, 0) + check.astype(loss.dtype) * toll,
@@ -74,12 +89,20 @@ def train(
         return check + 1, state, select(new.loss < best.loss, new, best)
 
     def goes_on(old: tuple[Array, _State, Candidate]) -> Array:
-        return old[0] <= xp.minimum(xp.maximum(old[2].check, 1) + _PATIENCE, _CHECKS)
+        last = xp.maximum(old[2].check, 1) + _PATIENCE if stops_early else _CHECKS
+        return old[0] <= xp.minimum(last, _CHECKS)
 
+    batches = examples.batches
     margin, first = _MARGIN / batches.n_held, xp.zeros((), np.int32)
     toll = _TOLL * objective.forgets / xp.maximum(batches.n_training, 1)
     worst = Candidate(start, xp.full((), np.inf, start.dtype), first)
     return repeat(goes_on, advance, (first, _State(start, 0 * start, start), worst))[2]
+
+
+def judge(objective: Objective, examples: Examples, weights: Array, schedule: Schedule) -> Array:
+    """The held-out loss of a network."""
+    state, ends = _State(weights, 0 * weights, weights), xp.zeros(2, np.int32)
+    return _train_and_judge(state, *examples, schedule, ends, objective=objective)[1]
 
 
 @program("objective")
@@ -132,7 +155,9 @@ def _update(state: _State, gradient: Array, step: Array, schedule: Schedule) -> 
     direction = _orthogonalise(gradient + _MOMENTUM * momentum)
     step, steps = step.astype(gradient.dtype), schedule.steps.astype(gradient.dtype)
     rate = schedule.learning_rate * jnp.minimum((step + 1) / 30, 1 - step / steps)
-    weights = state.network - rate * (direction + schedule.weight_decay * state.network)
+    weights = state.network - rate * (
+        direction + jnp.minimum(schedule.weight_decay, 1 / rate) * state.network
+    )
     average = state.average + jnp.minimum(30 / steps, 1) * (weights - state.average)
     return _State(weights, momentum, average)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import take, unfused
+from jaxrfde._core.blocks import map_on_any_device
 from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.layers.boosting import first_largest
@@ -86,7 +87,7 @@ def split_rows(
         slots = lambda own: (
             node * bins + jnp.clip((own * (bins - 1) + phase).astype(jnp.int32), 0, bins - 1)
         )
-        sums = lax.map(lambda own: tally(slots(own), width * bins), values)
+        sums = map_on_any_device(lambda own: tally(slots(own), width * bins), values)
         sums = sums.reshape(tried, -1, width, bins).swapaxes(0, 1)
         left = jnp.matmul(sums, jnp.tri(bins, dtype=sums.dtype).T, precision="highest")
         gains = gain(left) + gain(left[..., -1:] - left)

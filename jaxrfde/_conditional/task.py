@@ -1,10 +1,12 @@
 """What is settled about a conditional before its training starts."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax import Array
 
 from jaxrfde._conditional.conditional import Parents
+from jaxrfde._conditional.splitting import Trees
 
 
 class Sizes(NamedTuple):
@@ -21,6 +23,30 @@ class Sizes(NamedTuple):
     depth: int
     tree_rows: int
     forgets: bool  # whether the table is so small that single rows must be kept from showing
+    chunk_steps: int = 0  # that use up a chunk of a large table
+    is_in_step: bool = (
+        False  # whether devices exchange chunks, so that none may stop before the rest
+    )
+
+
+class Tuning(NamedTuple):
+    """Multiples of the defaults."""
+
+    learning_rate: Any = 1.0
+    regularisation: Any = 1.0
+
+
+class Carried(NamedTuple):
+    """From an earlier model."""
+
+    networks: Any  # one for each that is trained
+    trees: Trees | None
+    observations: Any  # that it had; 0 if nothing could be carried
+
+
+def is_mostly_old(earlier: Array, now: Array) -> Array:
+    """Whether there are so few more observations that an earlier model's trees may still serve."""
+    return 1.5 * earlier >= now
 
 
 class Start(NamedTuple):
@@ -31,16 +57,27 @@ class Start(NamedTuple):
     corrections: Array  # (2, rows): what leaving each one out does to its own prediction
     variance: Array  # the sum of the inputs'
     tree_odds: Array  # of trying each of the trees' inputs
+    carried: Carried | None = None
 
 
-class Task(NamedTuple):
-    seed: Array
+class Rows(NamedTuple):
     x: Array  # (n,), the column
     features: Array  # (FEATURES · d, n), of the whole table
     training: Array  # weights
     held_out: Array
-    folds: Array  # each row's place in [0, 1), which rows of one holder share
     room: Any  # the floor and the ceiling that formulas set, or None
+
+    def at(self, picked: Array) -> "Rows":
+        room = self.room and [own[picked] for own in self.room]
+        x, training, held_out = (own[picked] for own in (self.x, self.training, self.held_out))
+        return Rows(x, self.features.take(picked, 1), training, held_out, room)
+
+
+class Task(NamedTuple):
+    seed: Array
+    rows: Rows  # those that were surveyed
+    folds: Array  # each one's place in [0, 1), which rows of one holder share
     start: Start
     steps: Array  # of each network's training
-    learning_rate: Array
+    tuning: Tuning
+    chunk: Callable[[Array], Rows] | None  # of a large table, for any number

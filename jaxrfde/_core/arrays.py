@@ -131,9 +131,11 @@ def unfused(arrays: T) -> T:
 
     XLA fuses a gather into the arithmetic around it, and on processors with slow gathers the whole
     kernel then runs one row at a time. `optimization_barrier` doesn't stop that, but passing
-    through a loop does, even one that never turns.
+    through a loop does, even one that never turns. An accelerator needs none of this.
     """
-    return _through_a_loop(arrays)
+    if jax.default_backend() == "cpu":
+        return _through_a_loop(arrays)
+    return lax.platform_dependent(arrays, cpu=_through_a_loop, default=lambda same: same)
 
 
 @jax.custom_jvp

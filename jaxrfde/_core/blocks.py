@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import unfused
@@ -93,6 +94,28 @@ def map_stack(f: Callable[[Any], T], stack: Any, work: int) -> T:
         cpu=lambda: lax.map(f, stack),
         default=lambda: lax.map(f, stack, batch_size=_trees_at_once(stack, work)),
     )
+
+
+def map_on_any_device(f: Callable[[Any], T], stack: Any, work: int = 1) -> T:
+    """`vmap(f)(stack)`: one at a time on a CPU, and elsewhere as many as the device has room for.
+
+    Unlike `map_stack` it traces one loop, for the default device, which halves a CPU's wait.
+    """
+    if jax.default_backend() == "cpu":
+        return lax.map(f, stack)
+    count, most = _length(stack), max(1, _room_on_device() // work)
+    if count <= most:
+        return jax.vmap(f)(stack)
+    batches = -(-count // most)
+    # The last entry fills up the last batch, since a shorter one would compile apart.
+    index = np.minimum(np.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
+    found = lax.map(jax.vmap(f), jax.tree.map(lambda a: a[index], stack))
+    return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], found)
+
+
+def _room_on_device() -> int:
+    """How many numbers fill a third of its memory."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 2**35) // 12
 
 
 def map_first(f: Callable[[Any], T], stack: Any, count: Array | None, work: int) -> T:

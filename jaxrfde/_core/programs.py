@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.blocks import map_stack
+from jaxrfde._core.blocks import map_on_any_device
+from jaxrfde._core.checks import is_traced
 from jaxrfde._core.modes import dispatching, is_dispatching, xp
-from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._core.shards import Shards, on_any_mesh
 from jaxrfde._core.threads import in_threads, on_cpu, stop_if_abandoned
 
 T = TypeVar("T")
@@ -94,8 +95,8 @@ def on_host(f: Callable[..., T], *arrays: Any) -> T:
         with dispatching():
             return to_numpy(f(*arrays))
 
-    if is_dispatching():
-        return run(*arrays)
+    if not is_traced(arrays):
+        return run(*to_numpy(arrays))
     trial = run(*jax.tree.map(lambda a: np.ones(a.shape, a.dtype), arrays))
     # As bytes, since the callback's thread knows nothing of an `enable_x64` block.
     pack = lambda tree: jax.tree.map(lambda a: a.reshape(-1).view(np.uint8), tree)
@@ -108,15 +109,20 @@ def on_host(f: Callable[..., T], *arrays: Any) -> T:
     return unpack(jax.pure_callback(call, pack(trial), *packed, vmap_method="sequential"), trial)
 
 
-def each(f: Callable[[Array], T], count: int, work: int) -> T:
-    """The stack of `f(i)` for i below `count`, each needing about `work` numbers of scratch."""
-    return side_by_side([(f, count)], work)[0]
+def each(f: Callable[[Array], T], count: int, work: int, shards: Shards = Shards()) -> T:
+    """The stack of `f(i)` for i below `count`, each needing about `work` numbers of scratch.
+
+    Inside the `reduce` of `shards`, its devices divide the calls among them.
+    """
+    return side_by_side([(f, count)], work, shards)[0]
 
 
-def side_by_side(jobs: list[tuple[Callable[[Array], Any], int]], work: int) -> list[Any]:
+def side_by_side(
+    jobs: list[tuple[Callable[[Array], Any], int]], work: int, shards: Shards = Shards()
+) -> list[Any]:
     """`each` for several functions and their counts, which share the threads."""
     if not is_dispatching():
-        return [_traced_each(f, count, work) for f, count in jobs]
+        return [_traced_each(f, count, work, shards) for f, count in jobs]
     # The jobs take turns, so that threads compile different programs at once.
     calls = sorted((i, k) for k, (_, count) in enumerate(jobs) for i in range(count))
     results = in_threads(lambda call: jobs[call[1]][0](np.int32(call[0])), calls)  # pyright: ignore[reportArgumentType]
@@ -124,13 +130,16 @@ def side_by_side(jobs: list[tuple[Callable[[Array], Any], int]], work: int) -> l
     return [stacked(of_job(k)) for k in range(len(jobs))]
 
 
-def _traced_each(f: Callable[[Array], T], count: int, work: int) -> T:
+def _traced_each(f: Callable[[Array], T], count: int, work: int, shards: Shards) -> T:
     if count == 1:
         return stacked([f(jnp.int32(0))])
     # A gradient that recomputes each call has half the kernels of one that stacks their values.
-    f, indices = jax.checkpoint(f, prevent_cse=False), jnp.arange(count, dtype=np.int32)  # pyright: ignore[reportPrivateImportUsage]
-    # `map_stack` traces its loop for every kind of device, which would double a CPU's wait.
-    return lax.map(f, indices) if jax.default_backend() == "cpu" else map_stack(f, indices, work)
+    f, size = jax.checkpoint(f, prevent_cse=False), -(-count // shards.count)  # pyright: ignore[reportPrivateImportUsage]
+    indices = jnp.arange(size, dtype=np.int32)
+    if not shards.axes:
+        return map_on_any_device(f, indices, work)
+    found = map_on_any_device(f, jnp.minimum(indices + size * shards.index(), count - 1), work)
+    return jax.tree.map(lambda a: a[:count], shards.joined(found))
 
 
 def repeat(goes_on: Callable[[T], Any], step: Callable[[T], T], state: T) -> T:

@@ -12,8 +12,16 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, use_abstract_mesh
+from jax.sharding import (
+    AbstractMesh,
+    Mesh,
+    NamedSharding,
+    PartitionSpec,
+    auto_axes,
+    use_abstract_mesh,
+)
 
 from jaxrfde._core.checks import is_traced
 
@@ -36,6 +44,25 @@ class Shards:
         """Inside `reduce`, the sum over devices."""
         return lax.psum(array, self.axes) if self.axes else array
 
+    def index(self) -> Any:
+        """Inside `reduce`, which device this is."""
+        return lax.axis_index(self.axes) if self.axes else np.int32(0)
+
+    def joined(self, arrays: T) -> T:
+        """Inside `reduce`, those of all the devices, end to end."""
+        return lax.all_gather(arrays, self.axes, tiled=True) if self.axes else arrays
+
+    def fetch(self, stack: Any, i: Array) -> Any:
+        """Inside `reduce`, entry i of every device's stack, joined along the last axis.
+
+        Each device may ask for another entry, but all must ask at once.
+        """
+        if not self.axes:
+            return jax.tree.map(lambda a: a[i], stack)
+        wanted = lax.all_gather(i, self.axes)
+        swap = lambda a: lax.all_to_all(a[wanted], self.axes, 0, a.ndim - 1, tiled=True)[0]
+        return jax.tree.map(swap, stack)
+
     def reduce(self, f: Callable[..., T], rows: Any, *shared: Any) -> T:
         """`f(rows, *shared)` of each device's rows, padded with zeros.
 
@@ -55,6 +82,14 @@ class Shards:
         specs = _along(self.axes), *[PartitionSpec()] * len(shared)
         each = jax.shard_map(f, in_specs=specs, out_specs=out, check_vma=False)
         return each(jax.tree.map(pad, rows), *shared)
+
+
+def on_local_devices(rows: T) -> T:
+    """NumPy arrays, padded with zeros and divided among all of this process's devices."""
+    devices = jax.local_devices()
+    by_rows = NamedSharding(Mesh(np.array(devices), ("rows",)), PartitionSpec("rows"))
+    pad = lambda a: np.pad(a, [(0, -len(a) % len(devices))] + [(0, 0)] * (a.ndim - 1))
+    return jax.device_put(jax.tree.map(pad, rows), by_rows)
 
 
 def find_shards(x: Any) -> Shards:

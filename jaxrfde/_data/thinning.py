@@ -6,8 +6,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._core.arrays import count_below, running_max, take
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import count_below, pick, running_max, take
+from jaxrfde._core.modes import is_dispatching, xp
+from jaxrfde._core.shards import Shards
 
 _DRIFT = (5**0.5 - 1) / 64  # of the picks' phase, so that they follow no cycle in the rows
 
@@ -27,6 +28,18 @@ def thin(weights: Any, most: int, phase: ArrayLike = 0.0) -> tuple[Array, Array]
     picked = rows_at(xp.where(all_fit, is_real, weights), places)
     carried = xp.maximum(take(weights, picked), xp.where(all_fit, 0, stretch))
     return picked, xp.where(xp.diff(picked, prepend=np.int32(-1)) > 0, carried, 0)
+
+
+def some_rows(rows: Any, weights: Any, most: int, shards: Shards) -> tuple[Any, Array]:
+    """At most so many of these arrays' rows, and their weights. Each device thins its own."""
+
+    def of_device(own: tuple[Any, Array]) -> tuple[Any, Array]:
+        rows, weights = own
+        is_long = is_dispatching() and len(weights) > 2**22  # for a float32 running sum
+        picked, carried = thin(weights.astype(float) if is_long else weights, most // shards.count)
+        return shards.joined((pick(rows, picked), carried.astype(weights.dtype)))
+
+    return shards.reduce(of_device, (rows, weights))
 
 
 def rows_at(lengths: Array, places: Array) -> Array:

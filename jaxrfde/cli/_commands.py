@@ -1,4 +1,4 @@
-"""The commands."""
+"""The commands, but for those that write a table."""
 
 import math
 import warnings
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import jax
-import numpy as np
 import pandas as pd
 from rich.progress import Progress
 from typer import Argument, Option, Typer
@@ -14,42 +13,37 @@ from typer import Argument, Option, Typer
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde._core.names import printable
-from jaxrfde.cli._models import KINDS, TableModel, is_table_model, open_density
+from jaxrfde.cli import _answers
+from jaxrfde.cli._files import File
+from jaxrfde.cli._models import TableModel, is_table_model, open_density
 from jaxrfde.cli._options import (
     Columns,
     Data,
     DropMissing,
     Effort,
+    Group,
+    Kinds,
     Layout,
+    MinCount,
     ModelFile,
+    Order,
     Output,
     Seed,
     command,
 )
+from jaxrfde.cli._output import check_output
 from jaxrfde.cli._reading import (
     complete_rows,
     find_columns,
     read_grouped,
     read_like,
-    read_pairs,
-    read_sheet,
 )
-from jaxrfde.cli._writing import console, digits, spelled, tell, write_csv
+from jaxrfde.cli._writing import console, tell
+from jaxrfde.tables._columns.lazy import share_to_keep
 
 app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_completion=False)
 
-Kinds = Annotated[
-    list[str] | None,
-    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
-]
-MinCount = Annotated[
-    int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
-]
-Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
-Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
-
 _MOST_HELD_OUT = 10_000
-_BATCH = 2**14  # rows drawn and written at once
 _CORNER_COLUMNS = 12
 
 
@@ -80,8 +74,11 @@ def fit(
     order: Order = None,
 ) -> None:
     """Fit a density to a table, and save it."""
-    _check_output(output, data)
-    sheet = read_sheet(data, layout)
+    check_output(output, data)
+    file = File(data, layout)
+    sheet = file.sheet(share_to_keep(file.rows, len(file.names), effort), seed, group)
+    if len(sheet.cells) < file.rows:
+        tell(f"Took {len(sheet.cells):,} of its {file.rows:,} rows at random; --effort takes more")
     targets = find_columns(sheet.cells, target or [])
     frame, kinds, grouping = read_grouped(sheet, column, kind, targets, group, order)
     if drop_missing:
@@ -104,103 +101,8 @@ def fit(
         tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {is_held.sum():,} rows")
 
 
-@app.command()
-@command
-def score(model: ModelFile, data: Data, layout: Layout) -> None:
-    """Write the table as CSV, with a log_prob column."""
-    density, sheet = open_density(model), read_sheet(data, layout)
-    scores = density.log_prob(density.read(sheet))
-    if incomplete := np.isnan(scores).sum():
-        tell(f"{incomplete} row(s) with a missing cell get no log_prob")
-    write_csv(sheet.cells, {"log_prob": digits(scores)})
-
-
-@app.command()
-@command
-def sample(
-    model: ModelFile,
-    rows: Annotated[int, Option("--rows", "-n", min=1, help="How many rows, or groups.")] = 10,
-    seed: Seed = 0,
-    where: Annotated[
-        list[str] | None,
-        Option(
-            metavar="NAME=VALUE",
-            help="A cell that every row has, or a range LO..HI. Repeat a name for any of several.",
-        ),
-    ] = None,
-) -> None:
-    """Write new rows as CSV."""
-    density, texts = open_density(model), {}
-    for flag in where or []:
-        ((name, text),) = read_pairs("--where", [flag], density.names).items()
-        texts.setdefault(name, []).append(text)
-    fixed = {name: density.condition(name, own) for name, own in texts.items()}
-    done = 0
-    for start in range(0, rows, _BATCH):
-        key = jax.random.fold_in(jax.random.key(seed), start // _BATCH)
-        drawn = density.sample(key, min(rows - start, _BATCH), fixed, done)
-        write_csv(pd.DataFrame(), {name: spelled(own) for name, own in drawn.items()}, done == 0)
-        done += len(drawn)
-
-
-@app.command()
-@command
-def impute(
-    model: ModelFile,
-    data: Data,
-    layout: Layout,
-    seed: Seed = 0,
-    draw: Annotated[
-        bool, Option(help="Draw at random; or else take the median or the likeliest label.")
-    ] = True,
-    column: Annotated[
-        list[str] | None, Option(help="A column to fill; repeat it for more. By default, all.")
-    ] = None,
-) -> None:
-    """Write the table as CSV, with each missing cell filled given the rest of its row."""
-    density = open_density(model)
-    columns = column and find_columns(density.names, column)
-    write_csv(density.impute(jax.random.key(seed), read_sheet(data, layout), draw, columns), {})
-
-
-@app.command()
-@command
-def outliers(
-    data: Data,
-    layout: Layout,
-    column: Columns = None,
-    seed: Seed = 0,
-    top: Annotated[int | None, Option(min=1, help="Write only so many, the oddest first.")] = None,
-    kind: Kinds = None,
-    effort: Effort = 1.0,
-    model: Annotated[
-        Path | None, Option(help="Judge the rows by this model of earlier ones, and fit nothing.")
-    ] = None,
-    group: Group = None,
-    order: Order = None,
-) -> None:
-    """Write the table as CSV, with anomaly_score, p_value, and the column most to blame."""
-    sheet, key = read_sheet(data, layout), jax.random.key(seed)
-    if model is None:
-        frame, kinds, grouping = read_grouped(sheet, column, kind, [], group, order)
-        found = tables.outliers(key, frame, kinds=kinds, effort=effort, **grouping)
-    elif column or kind or group or order:
-        raise ValueError(
-            "--column, --kind, --group and --order are for a fit, and --model has its own"
-        )
-    elif not isinstance(density := open_density(model), TableModel):
-        raise ValueError("--model needs a model from `jaxrfde fit` or from tables.fit")
-    else:
-        found = tables.outliers(key, density.read(sheet), model=density.model)
-    found = found.nlargest(top, "anomaly_score") if top else found
-    by_column = found.groupby("column", dropna=False)["expected"]
-    added = {
-        name: digits(found[name].to_numpy(np.float32)) for name in ("anomaly_score", "p_value")
-    }
-    added["column"] = spelled(found["column"])
-    added["expected"] = by_column.transform(lambda own: spelled(own.infer_objects())).to_numpy()
-    added["rule"] = spelled(found["rule"])
-    write_csv(sheet.cells.loc[found.index], added)
+for answer in _answers.COMMANDS:
+    app.command()(answer)
 
 
 @app.command()
@@ -224,10 +126,11 @@ def compare(
 ) -> None:
     """Say how OTHER differs from DATA, and what it gives away."""
     paths = [other] if holdout is None else [other, holdout]
-    if output is not None:
-        _check_output(output, data, *paths)
-    frame, kinds, grouping = read_grouped(read_sheet(data, layout), column, kind, [], group, order)
-    frames = [read_like(read_sheet(path, layout), frame, kinds) for path in paths]
+    check_output(output, data, *paths)
+    frame, kinds, grouping = read_grouped(
+        File(data, layout).sheet(), column, kind, [], group, order
+    )
+    frames = [read_like(File(path, layout).sheet(), frame, kinds) for path in paths]
     settings = {"holdout": frames[1] if holdout else None, "kinds": kinds, "min_count": min_count}
     report = tables.compare(jax.random.key(seed), frame, frames[0], **settings, **grouping)
     print(report)
@@ -251,10 +154,10 @@ def plot(
 
     from jaxrfde import plot as draw
 
-    _check_output(output, model, *([data] if data else []))
+    check_output(output, model, data)
     density = open_density(model)
     if data is not None:
-        frame = density.read(sheet := read_sheet(data, layout))
+        frame = density.read(sheet := File(data, layout).sheet())
         drawn = density.like(jax.random.key(seed), frame, 5000)
         if not density.has_names:
             frame, drawn = (own.rename(columns=density.match(sheet)) for own in (frame, drawn))
@@ -300,33 +203,6 @@ def info(model: ModelFile) -> None:
         print(printable(f"rule: {rule}"))
 
 
-@app.command()
-@command
-def predict(
-    model: ModelFile,
-    data: Data,
-    layout: Layout,
-    column: Annotated[
-        str | None, Option(help="The one to predict. By default, the model's target.")
-    ] = None,
-    quantile: Annotated[
-        list[float] | None,
-        Option(min=0, max=1, help="A level; repeat it for more. By default 0.05, 0.5 and 0.95."),
-    ] = None,
-) -> None:
-    """Write the table as CSV, with a column's mean and quantiles, or its labels' probabilities."""
-    density, sheet = open_density(model), read_sheet(data, layout)
-    if not isinstance(density, TableModel):
-        raise ValueError("predict needs a model from `jaxrfde fit` or from tables.fit")
-    if column is None and len(density.targets) > 1:
-        raise ValueError(f"say which column to predict, by --column: one of {density.targets}")
-    (name,) = find_columns(density.names, [column or density.targets[0]])
-    has_past = density.group is not None and name.casefold() in map(str.casefold, sheet.cells)
-    frame = density.read(sheet, [other for other in density.names if other != name or has_past])
-    found = tables.predict(density.model, frame, name, quantiles=quantile or (0.05, 0.5, 0.95))
-    write_csv(sheet.cells, {label: spelled(own) for label, own in found.items()})
-
-
 def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:
     with Progress(console=console) as bar:
         task = bar.add_task(title, total=None)
@@ -334,10 +210,3 @@ def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str
         model = tables.fit(jax.random.key(seed), frame, progress=report, **settings)
         jax.effects_barrier()
     return model
-
-
-def _check_output(output: Path, *inputs: Path) -> None:
-    if not output.resolve().parent.is_dir():
-        raise ValueError(f"there is no folder {output.parent} for --output")
-    if output.exists() and any(own.exists() and output.samefile(own) for own in inputs):
-        raise ValueError(f"--output would overwrite the input {output}")

@@ -1,6 +1,7 @@
 """A saved model, as the commands see it: text goes in, and text comes out."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,13 @@ from jax import Array
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli import _reading
+from jaxrfde.cli._files import File
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import TEXT, as_read, spelled_like, tell
+from jaxrfde.cli._writing import TEXT, tell
 from jaxrfde.tables._columns.codecs import Number, Time
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import find_owners, inseparable_rows
-from jaxrfde.tables._columns.inference import KINDS as KINDS
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import is_table_model
 from jaxrfde.tables._groups.model import GroupModel, open_model
@@ -33,6 +34,7 @@ class ArrayModel:
         self.model, self.has_names = model, model.columns is not None
         self.names = list(model.columns or _reading.default_names(math.prod(model.row_shape)))
         self.fitted_names = self.names  # with any keys
+        self.group: str | None = None
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
         """The sheet's name for each of these columns of the model."""
@@ -45,6 +47,10 @@ class ArrayModel:
             counts = f"the file has {len(own)} and the model {len(wanted)}"
             raise ValueError(f"without names, columns match by position, but {counts}; use --drop")
         return {name: own[wanted.index(name)] for name in names}
+
+    def sheets(self, file: File, title: str) -> Iterable[Sheet]:
+        """A group's rows may lie anywhere in the file, which must then be read whole."""
+        return file.sheets(title) if self.group is None else [file.sheet()]
 
     def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
         """These columns, under the model's names."""
@@ -73,7 +79,8 @@ class ArrayModel:
         """Samples to set beside these rows."""
         return self.sample(key, n, {})
 
-    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> pd.DataFrame:
+    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> dict[str, pd.Series]:
+        """The new values, by the sheet's columns and rows."""
         if not draw or columns:
             raise ValueError(
                 "--no-draw and --column need a model from `jaxrfde fit` or from tables.fit"
@@ -84,9 +91,7 @@ class ArrayModel:
         if left := np.isnan(filled.to_numpy()).any(1).sum():
             tell(f"Could not fill {left} row(s), whose other values have no density")
         matched = self.match(sheet).items()
-        return _with_fills(
-            sheet, {own: filled.loc[frame[name].isna(), name] for name, own in matched}
-        )
+        return {own: filled.loc[frame[name].isna(), name] for name, own in matched}
 
     def condition(self, name: str, texts: list[str]) -> Any:
         """From what follows the `=` of a column's `--where` flags."""
@@ -159,12 +164,12 @@ class TableModel(ArrayModel):
             {self.targets[j]: self._series(self.targets[j], own[1]) for j, own in fills}
         )
 
-    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> pd.DataFrame:
+    def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> dict[str, pd.Series]:
         table, names, fills = Frame(self.read(sheet)), self.match(sheet), {}
         for j, (rows, values) in fill_gaps(key, self.parts, table, draw, columns).items():
             name = self.targets[j]
             fills[names[name]] = self._series(name, values).set_axis(sheet.cells.index[rows])
-        return _with_fills(sheet, fills)
+        return fills
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
         codec = self.schema.codecs[self.schema.index(name)]
@@ -190,17 +195,11 @@ class TableModel(ArrayModel):
     def _series(self, name: Any, plain: np.ndarray) -> pd.Series:
         codec = self.schema.codecs[self.schema.index(name)]
         series = pd.Series(plain, dtype=plain.dtype)
+        if codec.kind == "integer" and plain.dtype.kind == "f":
+            return series.astype("Int64")
         if not (isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"):
             return series
         return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
-
-
-def _with_fills(sheet: Sheet, fills: dict[str, pd.Series]) -> pd.DataFrame:
-    cells = sheet.cells.copy()
-    for name, values in fills.items():
-        cells[name] = as_read(cells.loc[:, name])
-        cells.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
-    return cells
 
 
 def open_density(path: Path) -> ArrayModel:

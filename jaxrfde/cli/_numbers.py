@@ -6,6 +6,7 @@ import pandas as pd
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._writing import SPACES, UNITS, Spelling, about, stray, tell
 
+_PLAIN = r"-?[0-9]+(\.[0-9]+)?"
 _CODE = r"(0[0-9]+|[0-9]{17,})"  # a number would lose its zeros, or its last digits
 _PHONE_OR_IP = r"(\+[1-9][0-9 ]{8,}|[0-9]{3}([ .][0-9]{3}){2,}|([12]?[0-9]{1,2}\.){3}[0-9]{1,3})"
 _LIST = r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))*"
@@ -15,6 +16,8 @@ _FEW_VALUES = 20  # distinct numbers, which may be labels like "8" beside "10+"
 
 def parse(text: pd.Series, mark: str) -> pd.Series:
     """By this decimal mark. A cell that is no number is NaN."""
+    if mark == "." and text.str.fullmatch(_PLAIN).all():  # most columns, and much the quickest
+        return text.astype("float64[pyarrow]").astype(float)
     group = f"[{SPACES}{',' if mark == '.' else '.'}]"
     plain = rf"([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
     grouped = rf"[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]+)?"
@@ -44,7 +47,11 @@ def are_quantities(text: pd.Series, layout: Layout) -> bool:
 
 
 def read(text: pd.Series, layout: Layout) -> tuple[pd.Series, Spelling]:
-    readings = {mark: parse(text, mark) for mark in layout.mark or ".,"}
+    # A point that is not followed by just three digits is no thousands separator.
+    is_plain = (
+        text.str.fullmatch(_PLAIN).all() and text.str.contains(r"\.(?:[0-9]{1,2}|[0-9]{4,})$").any()
+    )
+    readings = {mark: parse(text, mark) for mark in layout.mark or ("." if is_plain else ".,")}
     mark = max(readings, key=lambda mark: readings[mark].count())
     x, rival = readings[mark], readings.get(",", readings[mark])
     if not np.isfinite(x).all():

@@ -16,17 +16,36 @@ import typer
 from typer import Argument, Option
 
 from jaxrfde.cli._writing import tell
+from jaxrfde.tables._columns.inference import KINDS
 
 Data = Annotated[
     Path, Argument(help="CSV or TSV, perhaps gzipped; Parquet; .xlsx; or - for standard input.")
 ]
 ModelFile = Annotated[Path, Argument(help="Written by fit, or by jaxrfde.save.")]
 Output = Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")]
+TableOutput = Annotated[
+    Path | None,
+    Option(
+        "--output",
+        "-o",
+        dir_okay=False,
+        help="A .csv or .parquet file. By default, standard output.",
+    ),
+]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
 Effort = Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")]
 Columns = Annotated[
     list[str] | None, Option(help="A column to use; repeat it for more. By default, all.")
 ]
+Kinds = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
+]
+MinCount = Annotated[
+    int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
+]
+Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
+Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 _PANEL: dict[str, Any] = {"rich_help_panel": "Reading DATA"}

@@ -1,99 +1,16 @@
-"""Finds the table in a file, and columns in the table. What could be misread is refused."""
+"""Finds columns in a file's table, and reads them as a frame."""
 
-import dataclasses
-import lzma
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from jaxrfde.cli import _numbers, _parsing
-from jaxrfde.cli._options import Layout
-from jaxrfde.cli._values import Sheet, without_gaps
-from jaxrfde.cli._writing import NUMBER, TEXT, as_read, from_text, tell
-
-_DAMAGED = EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error
-_TITLE_ROWS = 20
-_TOTAL = r"(?i:(grand )?(total[es]?|sums?|summe|gesamt|all)\b.*)"
+from jaxrfde.cli._values import Sheet
+from jaxrfde.cli._writing import tell
 
 
 def default_names(d: int) -> list[str]:
     return [f"x{j + 1}" for j in range(d)]
-
-
-def read_sheet(path: Path, layout: Layout) -> Sheet:
-    """Rows count from 1."""
-    suffix = path.suffix.lower()
-    try:
-        if suffix in (".xls", ".ods", ".numbers"):
-            raise ValueError("it is a spreadsheet of a kind that isn't read; save it as .xlsx")
-        if suffix in (".parquet", ".pq"):
-            source, cells = "parquet", _parsing.read_parquet(path)
-        elif suffix in (".xlsx", ".xlsm"):
-            source, cells = "workbook", _table(_parsing.read_workbook(path, layout), layout)
-        else:
-            rows, sep = _parsing.read_text(path, layout)
-            source, cells = "text", _table(rows, layout)
-            layout = dataclasses.replace(layout, sep=sep)
-    except (UnicodeError, pd.errors.ParserError):
-        raise ValueError(
-            f"{path} is not {layout.encoding} text or has NULs; set --encoding"
-        ) from None
-    except (ValueError, OSError, ImportError, *_DAMAGED) as error:
-        raise ValueError(f"cannot read {path}: {error}") from None
-    if cells.empty:
-        raise ValueError(f"{path} has no rows")
-    header = default_names(cells.shape[1]) if layout.header is False else cells.columns
-    names = pd.Index([str(name).strip() or f"Unnamed: {j}" for j, name in enumerate(header)])
-    if names.has_duplicates:
-        raise ValueError(f"{path} has two columns named {names[names.duplicated()][0]!r}")
-    cells = cells.set_axis(names, axis=1).set_axis(range(1, len(cells) + 1))
-    return Sheet(cells.drop(columns=find_columns(cells, layout.drop or [])), layout, source)
-
-
-def _table(rows: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    """Without a title, blank rows, blank columns or a total."""
-    is_filled = np.asarray(rows.apply(lambda own: as_read(own).str.strip() != ""), bool)
-    if not is_filled.any():
-        raise ValueError("it is empty")
-    # A title fills at most half the width. A header that is blank over an index is no title.
-    counts = is_filled.sum(1)
-    is_title = (2 * counts <= counts.max()) & is_filled[:, is_filled.any(0).argmax()]
-    may_have_title = not layout.skip_rows and layout.header is not False
-    first = (is_title | (counts == 0))[:_TITLE_ROWS].argmin() if may_have_title else 0
-    if counts[:first].any():
-        tell(f"Skipped {first} row(s) above the header")
-    if blanks := (counts[first:] == 0).sum():
-        tell(f"Skipped {blanks} blank row(s)")
-    cells = rows.iloc[first:].loc[counts[first:] > 0, is_filled[first:].any(0)].apply(from_text)
-    fields = np.asarray(cells.notna().sum(axis=1))
-    if (cells.dtypes == TEXT).all() and (row := (fields != fields[0]).argmax()):
-        place = f"row {row + (layout.header is False)} has {fields[row]} field(s)"
-        advice = "correct it, check --sep, or if a title is above the header, use --skip-rows"
-        raise ValueError(f"{place} where the first line has {fields[0]}; {advice}")
-    if layout.header is not False:
-        header = as_read(cells.iloc[0])
-        if layout.header is None and header.str.replace(",", ".").str.fullmatch(NUMBER).any():
-            raise ValueError("its first row holds numbers; use --no-header, or for names, --header")
-        cells = cells.iloc[1:].set_axis(header, axis=1)
-    if len(cells) > 2 and _ends_in_total(cells):
-        tell("Skipped the last row, which is a total of the others")
-        cells = cells.iloc[:-1]
-    return cells.infer_objects()
-
-
-def _ends_in_total(cells: pd.DataFrame) -> bool:
-    """A row that says so needs one sum, since Total may be a name. A nameless one has only sums."""
-    last = as_read(cells.iloc[-1]).str.strip()
-    columns = (without_gaps(own) for _, own in cells.loc[:, list(last != "")].items())
-    readings = (np.array([_numbers.parse(own, mark) for mark in ".,"]) for own in columns)
-    are_sums = (x.shape[1] > 2 and np.isclose(x.sum(1), 2 * x[:, -1], 5e-4).any() for x in readings)
-    return any(are_sums) if last.str.fullmatch(_TOTAL).any() else not last.iloc[0] and all(are_sums)
 
 
 def find_columns(own: Iterable[str], names: Iterable[str]) -> list[str]:

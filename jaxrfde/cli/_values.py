@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxrfde.cli import _dates, _numbers
 from jaxrfde.cli._options import Layout
-from jaxrfde.cli._writing import as_read
+from jaxrfde.cli._writing import TEXT, Spelling, as_read
 
 _GAPS = ["", "#n/a", "na", "n/a", "nan", "null", "<na>", "nat"]
 _GAPS_AMONG_VALUES = [*_GAPS, "-", "–", "—", "?", ".", "\\n"]
@@ -18,14 +18,31 @@ _TIMES = datetime.date | datetime.time | datetime.timedelta
 
 
 class Sheet:
-    """A file's cells, as they were read. `source` is "text", "workbook" or "parquet"."""
+    """Some of a file's rows, as they were read. `source` is "text", "workbook" or "parquet".
 
-    def __init__(self, cells: pd.DataFrame, layout: Layout, source: str = "text") -> None:
-        self.cells, self.layout, self.source, self.spellings = cells, layout, source, {}
+    Witnesses are rows from elsewhere in the file, so that all its batches are understood alike.
+    """
+
+    def __init__(
+        self,
+        cells: pd.DataFrame,
+        layout: Layout,
+        source: str = "text",
+        witnesses: pd.DataFrame | None = None,
+    ) -> None:
+        self.cells, self.layout, self.source, self._witnesses = cells, layout, source, witnesses
+        self.values: dict[str, pd.Series] = {}  # of the columns that were read
+        self.spellings: dict[str, Spelling | None] = {}
 
     def column(self, name: str, kind: str | None = None, known: Iterable[Any] = ()) -> pd.Series:
         """As this kind, or else as what it seems to be. A known label is never a gap."""
         cells = self.cells.loc[:, name]
+        if self._witnesses is not None:
+            cells = pd.concat([cells, self._witnesses.loc[:, name]])
+        self.values[name] = self._read(cells, kind, known).iloc[: len(self.cells)]
+        return self.values[name]
+
+    def _read(self, cells: Any, kind: str | None, known: Iterable[Any]) -> pd.Series:
         if kind == "key" and without_gaps(cells).str.isdigit().all():
             kind = None  # so that made-up ones are numbers too
         if kind is None and self.source != "parquet" and cells.dtype.kind == "O":
@@ -40,7 +57,7 @@ class Sheet:
         if text.empty and values.empty:
             return pd.Series(float("nan"), cells.index)
         if len(text):
-            parsed, self.spellings[name] = read(text, self.layout)
+            parsed, self.spellings[cells.name] = read(text, self.layout)
             values = pd.concat([values, parsed.astype(object)]) if len(values) else parsed
         return values.infer_objects().reindex(cells.index)
 
@@ -67,4 +84,6 @@ def without_gaps(cells: pd.Series) -> pd.Series:
 
 
 def _are(cells: pd.Series, types: Any) -> pd.Series:
+    if cells.dtype == TEXT:
+        return cells.notna() & issubclass(str, types)
     return pd.Series([isinstance(cell, types) for cell in cells.astype(object)], cells.index, bool)

@@ -1,13 +1,13 @@
 """Writes tables and messages, in which a user's text stays text."""
 
 import shlex
-import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from rich.console import Console
+from rich.progress import Progress
 
 from jaxrfde._core.names import printable
 
@@ -17,7 +17,6 @@ UNITS = "$€£¥₹%"
 TEXT = pd.StringDtype("pyarrow")
 _FORMULA = r"(?:[\t\r]|\s*[=+\-@])"
 _AMOUNT = rf"(?:{NUMBER}|\s*[+-][0-9.,{SPACES}{UNITS}]*)"  # a sign, but nothing to run
-_SCORES = "log_prob", "anomaly_score", "p_value"  # a reader must never get stale ones
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -32,6 +31,21 @@ class Spelling(NamedTuple):
 
 def tell(message: str) -> None:
     console.print(printable(message))
+
+
+def with_bar(title: str, batches: Iterable[Any], total: int, size: Any = len) -> Iterator[Any]:
+    """Shows how many rows are done, from the second batch on."""
+    bar = Progress(console=console, transient=True, redirect_stdout=False)
+    task, done = bar.add_task(title, total=total), 0
+    try:
+        for batch in batches:
+            yield batch
+            bar.update(task, completed=(done := done + size(batch)))
+            if done < total and console.is_terminal:
+                bar.start()
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 def about(cells: Any, problem: str) -> str:
@@ -76,7 +90,7 @@ def spelled(values: Any) -> np.ndarray:
     cells = pd.Series(values)
     if cells.dtype.kind == "f":
         x = cells.to_numpy(na_value=np.nan)
-        if (np.nan_to_num(x) % 1 != 0).any() or (abs(x) > 2**53).any():
+        if x.dtype == np.float32 or (np.nan_to_num(x) % 1 != 0).any() or (abs(x) > 2**53).any():
             return digits(x)
         cells = cells.astype("Int64")
     return as_read(cells).to_numpy(object)
@@ -107,24 +121,3 @@ def _plain(cell: Any) -> Any:
     if isinstance(cell, bytes):
         return cell.hex()
     return str(cell.tolist()) if isinstance(cell, np.ndarray) else cell
-
-
-def write_csv(cells: pd.DataFrame, added: Mapping[Any, Any], has_header: bool = True) -> None:
-    """A file's cells, and then more columns of text, to standard output."""
-    table = pd.DataFrame({name: as_read(own) for name, own in cells.items()})
-    for name, column in added.items():
-        name = str(name)
-        if name in table and name in _SCORES:
-            raise ValueError(f"there is a column {name!r} already; use --drop {name}")
-        while name in table:
-            tell(f"There is a column {name!r} already, so the new one gains an underscore")
-            name += "_"
-        table[name] = column
-    names, table = as_text(table.columns.to_series()), table.astype(TEXT).apply(as_text)
-    if sys.stdout.isatty():
-        names, table = names.map(printable), table.map(printable)
-    table = table.set_axis(names, axis=1)
-    # With CRLF, a cell that holds either character is quoted.
-    table.to_csv(
-        sys.stdout.buffer, header=has_header, index=False, encoding="utf-8", lineterminator="\r\n"
-    )

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -11,13 +12,15 @@ from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import TIME
 from jaxrfde._chains.model import Ensemble, make_ensemble
 from jaxrfde._chains.plan import Aim, make_plan
-from jaxrfde._chains.rows import check_rows
+from jaxrfde._chains.rows import check_rows, on_every_device
 from jaxrfde._conditional.survey import MIN_COUNT
+from jaxrfde._core.programs import to_numpy
 from jaxrfde.tables._columns.calendar import fit_paces, shared_range, stack_clocks
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import Schema, TableModel, encode_one
 from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._questions.digits import find_spikes
+from jaxrfde.tables._starting import as_earlier
 
 Progress = Callable[[int, int], Any]
 
@@ -30,6 +33,7 @@ def fit_encoded(
     held: np.ndarray | None,
     aim: Aim,
     progress: Progress | None,
+    start: TableModel | None = None,
 ) -> Ensemble:
     schema, x, _, targets, owners, min_count, rules = encoded
     codecs, used = schema.codecs, slice(None) if weights is None else np.asarray(weights) > 0
@@ -57,7 +61,12 @@ def fit_encoded(
         # Rules are static, so a table without any must not differ by them.
         rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())) if rules.all else rules,
     )
-    chains = fit_chains(key, data, make_plan(data, kinds, aim), progress)
+    plan, earlier = (
+        make_plan(data, kinds, aim),
+        start and as_earlier(start, schema, offsets, data.x.dtype),
+    )
+    chains = fit_chains(key, on_every_device(data), plan, progress, earlier=earlier)
+    chains = jax.device_put(to_numpy(chains))  # on one device
     table, names = TableModel(chains, offsets, schema), tuple(str(codec.name) for codec in codecs)
     text = dataclasses.replace(schema, spikes=find_spikes(table, x[used])).to_json()
     return make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None, text)

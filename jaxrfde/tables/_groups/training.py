@@ -11,7 +11,9 @@ from jaxrfde._chains.model import Ensemble, with_groups
 from jaxrfde._chains.plan import Aim
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._groups.encoding import EncodedGroups
+from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import MOST_ROWS
+from jaxrfde.tables._starting import difference
 from jaxrfde.tables._training import Progress, fit_encoded
 
 _TICKS = 8  # of the progress, for each column
@@ -25,6 +27,7 @@ def fit_groups(
     validation: Any,
     effort: float,
     progress: Progress | None,
+    start: GroupModel | None,
 ) -> Ensemble:
     layout, sequences, groups, rows = encoded
     for name in bounds:
@@ -65,5 +68,9 @@ def fit_groups(
         ends = {name: pair for name, pair in bounds.items() if name in names}
         aim = Aim(True, False, effort, others=len(layout.schema.codecs) - sizes[i] + 1, **aims[i])
         own_key = jax.random.fold_in(key, i)
-        models.append(fit_encoded(own_key, part, ends, own, held, aim, progress and report))
+        earlier = start and (start.groups, start.firsts, start.rows)[i]
+        if earlier and difference(earlier, part.schema, part.targets):
+            earlier = None  # a column that was constant in a group no longer is, or the like
+        settings = ends, own, held, aim, progress and report, earlier
+        models.append(fit_encoded(own_key, part, *settings))
     return with_groups(models[2], (models[0], models[1]), layout.to_json())

@@ -1,0 +1,100 @@
+"""What a fit takes from the earlier model that it goes on from: orders, networks and trees."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.plan import Plan
+from jaxrfde._conditional import carrying, network, trees
+from jaxrfde._conditional.carrying import UNKNOWN, Renaming
+from jaxrfde._conditional.labels import MOST_LABELS
+from jaxrfde._conditional.splitting import no_trees
+from jaxrfde._conditional.task import Carried
+from jaxrfde._core.arrays import pick
+from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.pytree import pytree, static
+
+
+@pytree
+class Earlier:
+    """Its last three fields have an entry for each of the new table's columns."""
+
+    chains: Chains
+    zeros: AnyArray  # where the new centring's 0 lay
+    codes: AnyArray  # (d, MOST_LABELS): each label's earlier one, or UNKNOWN
+    columns: tuple[int, ...] = static()  # its earlier place
+
+    def like(self, plan: Plan) -> Plan:
+        """The plan, with the sizes that let networks and trees be carried over."""
+        first, sizes, across = self.chains.modelled[0].conditionals, plan.sizes, plan.across
+        sizes = sizes._replace(width=first.networks.shape[-1])
+        if first.trees is not None and sizes.layers:
+            tree = first.trees._layers
+            sizes = sizes._replace(layers=tree.feature.shape[-2], depth=tree.depth)
+        if self.has_across and across.layers:
+            stack = pick(self.chains.across, 0)
+            across = across._replace(layers=stack._size, depth=stack._layers.depth)
+        return plan._replace(members=self.chains.members, sizes=sizes, across=across)
+
+    @property
+    def has_across(self) -> bool:
+        return self.chains.across is not None and list(self.columns) == sorted(self.columns)
+
+    def suits(self, heads: list[Any]) -> bool:
+        """In NumPy. A model that was traced could not be refused, and is passed over instead."""
+        places = np.concatenate([block.columns for block in self.chains.blocks])
+        if not self.chains.is_valid or sorted(places.tolist()) != list(range(len(heads))):
+            return False
+        pairs = zip(heads, map(self.chains.head, self.columns), strict=True)
+        return all(new.is_number == old.is_number for new, old in pairs)
+
+    def orders(self) -> list[list[int]]:
+        return np.argsort(self.columns)[np.asarray(self.chains.orders)].tolist()
+
+    def renaming(self, heads: list[Any]) -> Renaming:
+        codes = np.array(self.codes)
+        for j, head in enumerate(heads):
+            old = self.chains.head(self.columns[j])
+            if head.is_number:
+                own = carrying.spike_codes(head, old, float(self.zeros[j]))
+                codes[j, : len(own)] = own
+            else:
+                codes[j] = np.where(codes[j] < old.count, codes[j], UNKNOWN)
+        return Renaming(np.array(self.columns), codes, np.asarray(self.zeros))
+
+    def carry(
+        self, member: int, j: int, parents: Any, head: Any, names: Renaming | None, plan: Plan
+    ) -> Carried:
+        """Without `names`, it has the right shapes and nothing else."""
+        sizes, one = plan.sizes, np.ones((), head.prior.dtype)
+        has_trees = sizes.layers and self.chains.modelled[0].conditionals.trees is not None
+        if names is None:
+            blank = network.random_network(
+                np.uint32(0), sizes.inputs, len(head.prior), sizes.width, one
+            )  # pyright: ignore[reportArgumentType]
+            empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, one)  # pyright: ignore[reportArgumentType]
+            networks = np.stack([blank] * len(sizes.lengths))
+            return Carried(networks, empty if has_trees else None, 0 * one)
+        old = self._conditional(member, self.columns[j])
+        networks = carrying.carry_networks(old, parents.inputs, head, j, names, len(sizes.lengths))
+        own = carrying.carry_trees(old, parents.tree_inputs, names) if has_trees else None
+        return Carried(networks, own, one * self.chains.observations)
+
+    def _conditional(self, member: int, j: int) -> Any:
+        block = next(own for own in self.chains.modelled if j in own.columns)
+        return pick(block.conditionals, member, block.columns.tolist().index(j))
+
+
+def same_codes(d: int) -> np.ndarray:
+    return np.tile(np.arange(MOST_LABELS, dtype=np.int32), (d, 1))
+
+
+def earlier_of(chains: Chains, zeros: Any, codes: Any, columns: Any, dtype: Any) -> Earlier:
+    if chains.seed is None:
+        raise ValueError("start was saved by version 0.1, and can't be gone on from; leave it out")
+    cast = lambda a: a.astype(dtype) if a.dtype.kind == "f" else a
+    chains = jax.tree.map(cast, dataclasses.replace(chains, doubts=None))
+    return Earlier(chains, zeros.astype(dtype), codes, tuple(columns))

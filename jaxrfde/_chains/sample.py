@@ -1,0 +1,39 @@
+"""The part of a table that goes to the host to be surveyed: all of it, unless it is large."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxrfde._chains.plan import Plan
+from jaxrfde._chains.rows import FitRows
+from jaxrfde._core.arrays import add_at
+from jaxrfde._core.modes import xp
+from jaxrfde._core.shards import find_shards
+from jaxrfde._data.thinning import some_rows
+
+_MOST_VALIDATION_ROWS = 2**15
+
+
+def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
+    """Also returns each label's share of a large table, since its sample may miss a rare one."""
+    (x, owners), weights = some_rows((data.x, data.owners), data.weights, plan.rows, data.shards)
+    if (held := data.validation) is not None:
+        ones = xp.ones_like(held[:, 0])
+        held = some_rows(held, ones, _MOST_VALIDATION_ROWS, find_shards(held))[0]
+    some = {"x": x, "weights": weights, "owners": owners, "validation": held}
+    sample = dataclasses.replace(data, is_valid=xp.asarray(data.is_valid), **some)
+    counts = {j: kind for j, kind in enumerate(plan.kinds) if isinstance(kind, int)}
+
+    def label_shares(rows: Any) -> dict[int, Any]:
+        x, weights = rows
+        shares = weights / data.shards.total(weights.sum())
+
+        def of_column(j: int) -> Any:
+            codes = xp.clip(xp.nan_to_num(x[:, j], nan=counts[j]), 0, counts[j]).astype(np.int32)
+            return data.shards.total(add_at(xp.zeros(counts[j] + 1, x.dtype), codes, shares))
+
+        return {j: of_column(j) for j in counts}
+
+    rows = data.x, data.weights
+    return sample, data.shards.reduce(label_shares, rows) if plan.chunks > 1 else {}

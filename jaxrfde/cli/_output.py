@@ -1,0 +1,142 @@
+"""Writes a command's table batch by batch: CSV to standard output, or CSV or Parquet to a file."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from jaxrfde._core.names import printable
+from jaxrfde.cli._parsing import PARQUET
+from jaxrfde.cli._values import Sheet
+from jaxrfde.cli._writing import TEXT, as_read, as_text, spelled, spelled_like, tell
+
+_SCORES = "log_prob", "anomaly_score", "p_value"  # a reader must never get stale ones
+
+
+class Batch(NamedTuple):
+    """Some rows of any input; new columns; and new values for some of its cells."""
+
+    sheet: Sheet | None
+    added: Mapping[Any, Any]
+    fills: Mapping[str, pd.Series] = {}
+
+
+def write_table(output: Path | None, batches: Iterable[Batch]) -> None:
+    """A file appears only when it is whole."""
+    if output is None:
+        _write_csv(sys.stdout.buffer, batches, sys.stdout.isatty())
+        return
+    with tempfile.TemporaryDirectory(dir=output.resolve().parent) as folder:
+        partial = Path(folder, "table")
+        if output.suffix.lower() in PARQUET:
+            partial = _write_parquet(partial, batches)
+        else:
+            with partial.open("wb") as file:
+                _write_csv(file, batches, False)
+        partial.replace(output.resolve())
+    tell(f"Saved {output}")
+
+
+def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> None:
+    for k, (sheet, added, fills) in enumerate(batches):
+        table = pd.DataFrame(
+            {} if sheet is None else {n: as_read(c) for n, c in sheet.cells.items()}
+        )
+        for name, values in fills.items():
+            assert sheet is not None
+            table.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
+        for name, own in zip(_new_names(table, added, k == 0), added.values(), strict=True):
+            table[name] = spelled(own)
+        names, table = as_text(table.columns.to_series()), table.astype(TEXT).apply(as_text)
+        if is_terminal:
+            names, table = names.map(printable), table.map(printable)
+        # With CRLF, a cell that holds either character is quoted.
+        settings: Any = {"index": False, "encoding": "utf-8", "lineterminator": "\r\n"}
+        table.set_axis(names, axis=1).to_csv(file, header=k == 0, **settings)
+
+
+def _write_parquet(path: Path, batches: Iterable[Batch]) -> Path:
+    """If a batch needs wider types than those before it, they are copied to a new file."""
+    with contextlib.ExitStack() as writers:
+        writer = None
+        for k, batch in enumerate(batches):
+            table = _typed(batch, k == 0)
+            if writer is None:
+                writer = writers.enter_context(pq.ParquetWriter(path, table.schema))
+            wider = _common_schema(writer.schema, table.schema)
+            if wider != writer.schema:
+                writer.close()
+                old, path = pq.ParquetFile(path, pre_buffer=False), path.with_suffix(f".{k}")
+                writer = writers.enter_context(pq.ParquetWriter(path, wider))
+                with old:
+                    for part in old.iter_batches():
+                        writer.write(part.cast(wider))
+            writer.write(table.cast(wider))
+    return path
+
+
+def _common_schema(*schemas: pa.Schema) -> pa.Schema:
+    def common(fields: tuple[pa.Field, ...]) -> pa.Field:
+        try:
+            own = [pa.schema([field]) for field in fields]
+            return pa.unify_schemas(own, promote_options="permissive").field(0)
+        except pa.ArrowTypeError:
+            return fields[0].with_type(pa.large_string())
+
+    return pa.schema(map(common, zip(*schemas, strict=True)))
+
+
+def _typed(batch: Batch, is_first: bool) -> pa.Table:
+    """Of a text file, the columns that were modelled have types, and the others stay text."""
+    (sheet, added, fills), columns = batch, {}
+    if sheet is not None:
+        columns = dict(sheet.cells.items()) | ({} if sheet.source == "parquet" else sheet.values)
+        for name, values in fills.items():
+            known = sheet.values[name].drop(values.index)
+            parts = [own.astype(object) for own in (known, values) if len(own)]
+            columns[name] = pd.concat(parts).reindex(sheet.cells.index)
+    columns |= dict(zip(_new_names(columns, added, is_first), added.values(), strict=True))
+    return pa.table({name: _arrow(pd.Series(own)) for name, own in columns.items()})
+
+
+def _arrow(cells: pd.Series) -> pa.Array:
+    if cells.isna().all() and cells.dtype.kind in "fO":
+        return pa.nulls(len(cells))
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, OverflowError):  # its cells are of several types
+        return pa.array(as_read(cells).mask(cells.isna()))
+
+
+def _new_names(old: Iterable[str], added: Iterable[Any], is_told: bool) -> list[str]:
+    names = list(old)
+    for name in map(str, count := list(added)):
+        if name in names and name in _SCORES:
+            raise ValueError(f"there is a column {name!r} already; use --drop {name}")
+        while name in names:
+            if is_told:
+                tell(f"There is a column {name!r} already, so the new one gains an underscore")
+            name += "_"
+        names.append(name)
+    return names[len(names) - len(count) :]
+
+
+def check_output(output: Path | None, *inputs: Path | None) -> None:
+    if output is None:
+        return
+    if not output.resolve().parent.is_dir():
+        raise ValueError(f"there is no folder {output.parent} for --output")
+    if output.exists() and any(own and own.exists() and output.samefile(own) for own in inputs):
+        raise ValueError(f"--output would overwrite the input {output}")
+
+
+def check_table_output(output: Path | None, *inputs: Path | None) -> None:
+    check_output(output, *inputs)
+    if output is not None and output.suffix.lower() not in (".csv", *PARQUET):
+        raise ValueError(f"--output must end in .csv or .parquet; got {output}")
