@@ -6,12 +6,15 @@ import sys
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import jaxrfde as rf
 
 X = np.random.default_rng(0).beta(2, 5, (40_000, 3)).astype(np.float32)
+KINDS, _LABELS = [3, "number", "number"], np.arange(len(X)) * 3 // len(X)
+SORTED = np.c_[_LABELS, X[:, 0], X[:, 1] / 4 + X[:, 0] * (_LABELS - 1)].astype(np.float32)
 WEIGHTS = np.arange(len(X), dtype=np.int32) % 3
 dense = functools.partial(rf.fit_forest, n_trees=3, depth=6, smoothing=0.0, bounds=(0, 1))
 tuned = functools.partial(rf.fit_forest, n_trees=3, max_depth=20)
@@ -37,9 +40,22 @@ def assert_forest_is_identical(fit, spread):
     assert_scores(many, spread, rf.log_prob(one, X))
 
 
-def largest_exchange(fit, x):
-    """The most numbers in any one message between devices, to fit and score inside `jit`."""
-    program = jax.jit(lambda x: rf.log_prob(fit(jax.random.key(0), x), x)).lower(x).compile()
+def assert_chains_match(spread):
+    """Each device has rows that the others lack, and none has a whole chunk."""
+    fit, calls = functools.partial(rf.fit, jax.random.key(0), kinds=KINDS, effort=0.01), []
+    many = fit(spread(SORTED), progress=lambda *call: calls.append(call))
+    assert calls == [(done, 6) for done in range(7)]
+    scores = [rf.log_prob(jax.device_get(own), SORTED).mean() for own in (many, fit(SORTED))]
+    assert scores[0] == pytest.approx(scores[1], abs=0.03)
+    bad = SORTED.copy()
+    bad[30_000, 0] = 3
+    with pytest.raises(ValueError, match=r"3\.0 at row 30000, column 0"):
+        fit(spread(bad))
+
+
+def largest_exchange(job, x):
+    """The most numbers in any one message between devices."""
+    program = jax.jit(job).lower(x).compile()
     messages = re.findall(r"= (.*) (?:all-[a-z-]+|collective-[a-z-]+)\(", program.as_text())
     shapes = re.findall(r"\[([\d,]+)\]", " ".join(messages))
     return max(np.prod([int(size) for size in shape.split(",")]) for shape in shapes)
@@ -50,26 +66,50 @@ def four_devices():
     key, explicit, auto = jax.random.key(0), spreader(AxisType.Explicit), spreader(AxisType.Auto)
     for spread in (explicit, auto):
         assert_forest_is_identical(dense, spread)
-        assert largest_exchange(dense, spread(X)) == 3 * 2**6
-        assert largest_exchange(boosted, spread(X)) == 3 * 32 * 16
+        for fit, size in ((dense, 3 * 2**6), (boosted, 3 * 32 * 16)):
+            job = lambda x, fit=fit: rf.log_prob(fit(key, x), x)
+            assert largest_exchange(job, spread(X)) == size
     assert_forest_is_identical(tuned, explicit)
     assert_scores(boosted(key, explicit(X)), auto, rf.log_prob(boosted(key, X), X), 1e-5)
     twice = rf.update(dense(key, X), explicit(X))
     assert_scores(twice, explicit, rf.log_prob(dense(key, X), X))
 
+    assert_chains_match(explicit)
+    job = lambda x: rf.fit(key, x[:, 0], given=x[:, 1:], kinds=KINDS, effort=0.01)
+    assert largest_exchange(job, auto(np.tile(SORTED, (25, 1)))) < 2**18  # of a million rows
     with jax.set_mesh(explicit(X).sharding.mesh):
-        for kinds, parts in ((None, 8), (["number"] * 3, 6)):
-            calls = []
-            report = lambda *call, calls=calls: calls.append(call)
-            fit = functools.partial(rf.fit, kinds=kinds, effort=0.01, progress=report)
-            model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
-            jax.effects_barrier()
-            assert calls == [(done, parts) for done in range(parts + 1)]
-            entropy = 3 * -0.4845  # of Beta(2, 5)
-            assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
+        model = jax.jit(functools.partial(rf.fit, effort=0.01))(key, explicit(X[:4000]))
+        entropy = 3 * -0.4845  # of Beta(2, 5)
+        assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
         drawn = rf.conditional_sample(key, twice, explicit(X[:400]), [True, True, False])
         np.testing.assert_array_equal(np.asarray(drawn)[:, :2], X[:400, :2])
         assert rf.sample(key, twice, 5).shape == (5, 3)
+
+
+def take_for_accelerator(patch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("jaxrfde") and hasattr(module, "on_cpu"):
+            patch.setattr(module, "on_cpu", lambda *_: False)
+
+
+def frames_on_accelerators():
+    """Four CPU devices, taken for accelerators."""
+    jax.config.update("jax_num_cpu_devices", 4)
+    from jaxrfde import tables
+    from jaxrfde._chains import fit
+
+    key, frame, used = jax.random.key(0), pd.DataFrame(X[:1001, :2]), set()
+    frame[1] += frame[0] ** 2
+    expected = tables.log_prob(tables.fit(key, frame, effort=0.01), frame).mean()
+    note = lambda device, part: used.add((int(device), int(part)))
+    with pytest.MonkeyPatch.context() as patch:
+        take_for_accelerator(patch)
+        tell = lambda _, part, *a: a and jax.debug.callback(note, jax.lax.axis_index("rows"), part)
+        patch.setattr(fit, "report", tell)
+        model = tables.fit(key, frame, effort=0.01)
+    jax.effects_barrier()
+    assert used == {(k, k) for k in range(4)}
+    assert tables.log_prob(model, frame).mean() == pytest.approx(expected, abs=0.01)
 
 
 def two_processes(address, rank):
@@ -78,6 +118,7 @@ def two_processes(address, rank):
     key, spread = jax.random.key(0), spreader(AxisType.Explicit)
     assert_forest_is_identical(dense, spread)
     assert_scores(boosted(key, spread(X)), spread, rf.log_prob(boosted(key, X), X), 1e-5)
+    assert_chains_match(spread)
     bad = X.copy()
     bad[30_000, 2] = np.nan
     with pytest.raises(ValueError, match="nan at row 30000, column 2"):
@@ -87,4 +128,4 @@ def two_processes(address, rank):
 
 
 if __name__ == "__main__":
-    {"four_devices": four_devices, "two_processes": two_processes}[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]](*sys.argv[2:])

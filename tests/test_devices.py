@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
+from tests.sharded import take_for_accelerator
 
 KEY = jax.random.key(0)
 
@@ -36,6 +37,11 @@ def test_four_devices():
 
 
 @pytest.mark.slow
+def test_a_frames_fit_uses_every_accelerator():
+    run_together(["frames_on_accelerators"])
+
+
+@pytest.mark.slow
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -55,9 +61,7 @@ def test_the_path_of_an_accelerator_gives_a_cpus_results(monkeypatch, compilatio
         return rf.log_prob(model, x[:n]), rf.sample(key, model, 200), drawn
 
     expected = use(200)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("jaxrfde") and hasattr(module, "on_cpu"):
-            monkeypatch.setattr(module, "on_cpu", lambda *_: False)
+    take_for_accelerator(monkeypatch)
     calls.clear()
     for actual, wanted in zip(use(200), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-4)

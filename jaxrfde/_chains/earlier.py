@@ -12,10 +12,11 @@ from jaxrfde._conditional import carrying, network, trees
 from jaxrfde._conditional.carrying import UNKNOWN, Renaming
 from jaxrfde._conditional.labels import MOST_LABELS
 from jaxrfde._conditional.splitting import no_trees
-from jaxrfde._conditional.task import Carried
+from jaxrfde._conditional.task import Carried, Start
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.pytree import pytree, static
+from jaxrfde._rules.book import Rules
 
 
 @pytree
@@ -66,22 +67,41 @@ class Earlier:
         return Renaming(np.array(self.columns), codes, np.asarray(self.zeros))
 
     def carry(
-        self, member: int, j: int, parents: Any, head: Any, names: Renaming | None, plan: Plan
-    ) -> Carried:
-        """Without `names`, it has the right shapes and nothing else."""
-        sizes, one = plan.sizes, np.ones((), head.prior.dtype)
+        self, member: int, starts: list[Start], heads: list[Any], names: Renaming | None, plan: Plan
+    ) -> list[Carried]:
+        """For each modelled column. Without `names`, they have only the right shapes."""
+        sizes, dtype = plan.sizes, heads[0].prior.dtype
         has_trees = sizes.layers and self.chains.modelled[0].conditionals.trees is not None
-        if names is None:
-            blank = network.random_network(
-                np.uint32(0), sizes.inputs, len(head.prior), sizes.width, one
-            )  # pyright: ignore[reportArgumentType]
-            empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, one)  # pyright: ignore[reportArgumentType]
-            networks = np.stack([blank] * len(sizes.lengths))
-            return Carried(networks, empty if has_trees else None, 0 * one)
-        old = self._conditional(member, self.columns[j])
-        networks = carrying.carry_networks(old, parents.inputs, head, j, names, len(sizes.lengths))
-        own = carrying.carry_trees(old, parents.tree_inputs, names) if has_trees else None
-        return Carried(networks, own, one * self.chains.observations)
+
+        def of_column(j: int, parents: Any) -> Carried:
+            one: Any = np.ones((), dtype)
+            if names is None:
+                shape = sizes.inputs, len(heads[j].prior), sizes.width
+                blank = [network.random_network(one.astype(np.uint32), *shape, one)]
+                empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, one)
+                return Carried(
+                    np.stack(blank * len(sizes.lengths)), empty if has_trees else None, 0 * one
+                )
+            old = self._conditional(member, self.columns[j])
+            return Carried(
+                carrying.carry_networks(
+                    old, parents.inputs, heads[j], j, names, len(sizes.lengths)
+                ),
+                carrying.carry_trees(old, parents.tree_inputs, names) if has_trees else None,
+                one * self.chains.observations,
+            )
+
+        return [of_column(j, start.parents) for j, start in enumerate(starts)]
+
+    def worth(self, member: int, order: np.ndarray, rules: Rules) -> np.ndarray:
+        """How much of each column's earlier training counts, since rules may have come or gone.
+
+        Half does if they gave it other parents, and none if it was fixed, and so never trained.
+        """
+        old, new = (np.argsort(own) for own in (self.orders()[member], order))
+        has_moved = ((old[:, None] > old) != (new[:, None] > new)).any(1)
+        was_fixed = np.isin(self.columns[: len(order)], self.chains.rules.results)
+        return (1 - has_moved / 2) * (~was_fixed | np.isin(np.arange(len(order)), rules.results))
 
     def _conditional(self, member: int, j: int) -> Any:
         block = next(own for own in self.chains.modelled if j in own.columns)

@@ -98,8 +98,16 @@ def prepare(
 
     def of_member(m: int) -> list[Start]:
         starts = table.starts(np.int32(m), orders[m])
-        carry = lambda j: earlier and earlier.carry(m, j, starts[j].parents, heads[j], names, plan)
-        return [start._replace(carried=carry(j)) for j, start in enumerate(starts)]
+        if earlier is None:
+            return starts
+        worth = (
+            earlier.worth(m, orders[m], rules).astype(x.dtype)
+            if names
+            else np.zeros(len(starts), x.dtype)
+        )
+        carried = zip(earlier.carry(m, starts, heads, names, plan), worth, strict=True)
+        carried = (own._replace(observations=own.observations * k) for own, k in carried)
+        return [start._replace(carried=own) for start, own in zip(starts, carried, strict=True)]
 
     starts = list(map(of_member, range(plan.members)))
     of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])

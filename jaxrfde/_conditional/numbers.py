@@ -60,7 +60,7 @@ class Numbers(Head):
 
     @property
     def lattice(self) -> Lattice:
-        return Lattice(self.step, self.phase)
+        return constant(Lattice(self.step, self.phase))  # or an infinite bound would give NaN
 
     @property
     def scales(self) -> Scales:
@@ -155,7 +155,7 @@ class Numbers(Head):
         x, one = xp.nan_to_num(x), xp.ones_like(self.step)
         rate = self.curve.rate * xp.minimum(self.curve.gain, 1e3)
         curve = Curve(self.curve.centre, rate, 0 * one, one)
-        lo, hi = map(curve.score, self.lattice.outer_edges(*self.bounds))
+        lo, hi = map(constant(curve).score, self.lattice.outer_edges(*self.bounds))
         span, broad = curve.span(self._snap(x), self.step), truncated(0 * lo, 0 * lo, lo, hi)
         # Beyond what the logistic resolves, its tail is an exponential.
         far = xp.maximum(abs(span.start - broad.centre) - 30, 0)

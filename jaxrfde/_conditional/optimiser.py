@@ -15,7 +15,7 @@ from jaxrfde._core.arrays import mix, select, take, uniform
 from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import program, repeat
 
-_CHECKS = 10
+CHECKS = 10
 _PATIENCE = 4  # checks
 _MARGIN = 1.5  # nats in all, by which a network must beat the start; of many, one will be lucky
 _TOLL = 1.5  # nats in all, that each further check must gain, since it remembers more of each row
@@ -37,6 +37,7 @@ class Schedule(NamedTuple):
     learning_rate: Array
     weight_decay: Array
     noise: Array  # of the inputs, if the objective forgets
+    checks: Any = np.int32(CHECKS)
 
 
 class Candidate(NamedTuple):
@@ -72,7 +73,8 @@ def train(
 
     def advance(old: tuple[Array, _State, Candidate]) -> tuple[Array, _State, Candidate]:
         check, state, best = old
-        ends = xp.maximum(check + np.array([-1, 0], np.int32), 0) * schedule.steps // _CHECKS
+        ends = xp.clip(check + np.array([-1, 0], np.int32), 0, schedule.checks)
+        ends = ends * schedule.steps // schedule.checks
         if fresh is not None:
             own = fresh(xp.maximum(check - 1, 0), ends[0])
             ends = xp.where(own.batches.n_training > 0, ends, 0)
@@ -89,8 +91,8 @@ def train(
         return check + 1, state, select(new.loss < best.loss, new, best)
 
     def goes_on(old: tuple[Array, _State, Candidate]) -> Array:
-        last = xp.maximum(old[2].check, 1) + _PATIENCE if stops_early else _CHECKS
-        return old[0] <= xp.minimum(last, _CHECKS)
+        last = xp.minimum(xp.maximum(old[2].check, 1) + _PATIENCE, schedule.checks)
+        return old[0] <= last if stops_early else old[0] <= CHECKS
 
     batches = examples.batches
     margin, first = _MARGIN / batches.n_held, xp.zeros((), np.int32)

@@ -133,6 +133,7 @@ def _go_on(
     brief = schedule._replace(
         steps=xp.maximum(schedule.steps * steps, xp.minimum(schedule.steps, 30)).astype(np.int32),
         learning_rate=schedule.learning_rate * rate,
+        checks=xp.ceil(steps * optimiser.CHECKS).astype(np.int32),
     )
     return *select(is_carried, (both[0], brief), (blank, schedule)), is_carried
 

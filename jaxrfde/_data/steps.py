@@ -54,13 +54,20 @@ def round_step(column: np.ndarray, is_integer: bool) -> float:
 
     Steps too fine for the column's dtype to confirm don't count.
     """
-    values = np.unique(column[np.isfinite(column)])
-    values = abs(values[:: len(values) // _MOST_VALUES + 1])
-    with np.errstate(over="ignore", invalid="ignore"):
-        position = values / _ROUND_STEPS.astype(values.dtype)[:, None]
-        slack = 2 * np.finfo(values.dtype).eps * position
-        fits = (abs(position - np.round(position)) <= slack).all(1)
-    is_told = 2 * ((slack < 0.02) & (values > 0)).sum(1) >= (values > 0).sum()
-    is_allowed = _IS_DECIMAL | (len(values) > _MANY_VALUES)
+    values = abs(np.unique(column[np.isfinite(column)]))
+    # At random, since every other one of a run of values would have twice its step.
+    some = np.random.default_rng(0).choice(values, min(len(values), _MOST_VALUES), replace=False)
+    fits, slack = _are_multiples(some, _ROUND_STEPS)
+    is_told = 2 * ((slack < 0.02) & (some > 0)).sum(1) >= (some > 0).sum()
+    is_allowed = _IS_DECIMAL | (len(some) > _MANY_VALUES)
     is_allowed &= (_ROUND_STEPS % 1 == 0) | (not is_integer)
-    return float(np.where(fits & is_told & is_allowed, _ROUND_STEPS, int(is_integer)).max())
+    steps = np.sort(_ROUND_STEPS[fits & is_told & is_allowed])[::-1]
+    return float(next((s for s in steps if _are_multiples(values, s[None])[0]), is_integer))
+
+
+def _are_multiples(values: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each step; and what rounding leaves uncertain of each value, in steps."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        position = values / steps.astype(values.dtype)[:, None]
+        slack = 2 * np.finfo(values.dtype).eps * position
+        return (abs(position - np.round(position)) <= slack).all(1), slack

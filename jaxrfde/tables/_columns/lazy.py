@@ -63,11 +63,13 @@ def keep_some(
     """
     rng, done, kept, greatest = np.random.default_rng(seed), 0, [], {}
     for batch in (nw.from_native(own, eager_only=True) for own in batches):
-        draws = rng.random(len(batch)) if group is None else _draws_of(batch[group], seed)
+        draws = (
+            rng.random(len(batch)) if group is None else _draws_of(batch.get_column(group), seed)
+        )
         at = np.flatnonzero(draws < share)
         kept.append((batch[at], done + at))
         for name in batch.columns if share < 1 else ():
-            numbers = _numbers(batch[name])
+            numbers = _numbers(batch.get_column(name))
             if numbers[row := numbers.argmax()] > greatest.get(name, [-np.inf])[0]:
                 greatest[name] = numbers[row], batch[[int(row)]], np.array([done + row])
         done += len(batch)
