@@ -32,6 +32,7 @@ nav:
       - destructors.md
       - inputs.md
       - grids.md
+      - research.md
       - questions.md
       - scale.md
   - Around a model:

@@ -17,6 +17,7 @@ from experiments import yardsticks
 from experiments.baselines import apart
 from experiments.baselines.mixed import arf_samples, cart_samples, chain_log_prob
 from experiments.harness import cached, machine, options, print_table, timed
+from experiments.timings import mixed_table
 from experiments.yardsticks import TABLES, read_table, split, to_arrays
 from jaxrfde import tables
 from jaxrfde.tables import _encoding
@@ -97,20 +98,7 @@ def quality(name: str, frame: pd.DataFrame, effort: float, quick: bool) -> dict[
 
 
 def large_fit(n: int, d: int, is_grouped: bool) -> dict[str, float]:
-    """Of dependent columns: labels, counts, and amounts with gaps; and a total of two counts."""
-    rng, columns = np.random.default_rng(0), {}
-    level = rng.normal(size=n)
-    for j in range(-(-d // 3)):
-        level = 0.8 * level + 0.6 * rng.normal(size=n)
-        columns[f"label{j}"] = pd.Categorical.from_codes(
-            np.digitize(level, [-1, 0, 0.5, 1]), list("abcde")
-        )
-        columns[f"count{j}"] = rng.poisson(np.exp(level))
-        columns[f"amount{j}"] = np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(level).round(2))
-    frame = (
-        pd.DataFrame(columns).iloc[:, : d - 1].assign(total=columns["count0"] + columns["count1"])
-    )
-    settings, searches = {}, []
+    frame, settings, searches = mixed_table(n, d), {}, []
     if is_grouped:
         frame, settings = frame.assign(id=np.arange(n) // 5), {"group": "id"}
 

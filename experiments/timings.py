@@ -36,6 +36,23 @@ def curved_table(n: int, d: int) -> np.ndarray:
     return t.astype(np.float32)
 
 
+def mixed_table(n: int, d: int, seed: int = 0) -> Any:
+    """Dependent columns: labels, counts, and amounts with gaps; and a total of two counts."""
+    import pandas as pd
+
+    rng, columns = np.random.default_rng(seed), {}
+    level = rng.normal(size=n)
+    for j in range(-(-d // 3)):
+        level = 0.8 * level + 0.6 * rng.normal(size=n)
+        codes = np.digitize(level, [-1, 0, 0.5, 1])
+        columns[f"label{j}"] = pd.Categorical.from_codes(codes, list("abcde"))
+        columns[f"count{j}"] = rng.poisson(np.exp(level))
+        columns[f"amount{j}"] = np.where(rng.random(n) < 0.1, np.nan, rng.lognormal(level).round(2))
+    return (
+        pd.DataFrame(columns).iloc[:, : d - 1].assign(total=columns["count0"] + columns["count1"])
+    )
+
+
 def timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     result = jax.block_until_ready(call())
@@ -104,6 +121,19 @@ def large_fit() -> Figures:
     score = _first_and_best(lambda: rf.log_prob(model, x), 10)[2]
     sample = _first_and_best(lambda: rf.sample(KEY, model, len(x)), 10)[2]
     return {"fit": fit, "score": score, "sample": sample}
+
+
+def million() -> Figures:
+    import pandas as pd
+
+    from jaxrfde import tables
+
+    frame = pd.DataFrame(curved_table(1_020_000, 30))
+    score = lambda model: float(tables.log_prob(model, frame[10**6 :]).mean())
+    model, seconds = timed(lambda: tables.fit(KEY, frame[: 10**6]))
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    figures = {"fit": seconds, "memory": memory, "loss": -score(model)}
+    return figures | {"tenth": -score(tables.fit(KEY, frame[: 10**5]))}
 
 
 def interrupts() -> Figures:

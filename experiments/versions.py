@@ -32,6 +32,12 @@ JOBS = {
         "second": "Then the same for 1,300 × 5, s",
         "size": "That model, saved, MB",
     },
+    "million": {
+        "fit": "A first `tables.fit` of 1,000,000 × 30 numbers, s",
+        "memory": "Its peak memory, GB",
+        "loss": "Minus its test log-likelihood, nats a row",
+        "tenth": "The same, from 100,000 of the rows",
+    },
     "large_fit": {
         "fit": "A compiled `rf.fit` of 20,000 × 10 numbers, s",
         "score": "Scoring its rows, s",
@@ -63,7 +69,7 @@ def compare(jobs: list[str], commit: str | None) -> None:
         for job in jobs:
             now, before = run_job(job), commit and run_job(job, checkout(commit))
             for name, title in JOBS[job].items():
-                gain = [f"{before[name]:.3g}", f"{before[name] / now[name]:.2f}×"] if before else []
-                yield [title, f"{now[name]:.3g}", *gain]
+                gain = [f"{before[name]:.4g}", f"{before[name] / now[name]:.2f}×"] if before else []
+                yield [title, f"{now[name]:.4g}", *gain]
 
     print_table(["", "Now", *([commit, "Gain"] if commit else [])], rows())

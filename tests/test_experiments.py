@@ -68,6 +68,7 @@ def test_the_baseline_layer_does_the_same_job():
     ("name", "file", "printed"),
     [
         pytest.param("speed", None, "× the speed", marks=needs_gcc),
+        ("accelerator", None, "| Sampling as many |"),
         ("streaming", None, "| 2,000 |"),
         ("papers.simulated", None, "| 2 | I |"),
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),

@@ -187,7 +187,7 @@ def test_every_command_works_through_a_large_file(tmp_path, monkeypatch, request
         run(*words, "-o", output := tmp_path / "out.parquet")
         found = pd.read_parquet(output)
         assert list(found) == list(expected)
-        np.testing.assert_allclose(found.level, pd.to_numeric(expected.level), atol=1e-6)
+        np.testing.assert_allclose(*(pd.to_numeric(own.level) for own in (found, expected)))
     run("sample", model, "-n", 1000, "-o", output)
     drawn = pd.read_parquet(output)
     assert drawn.dtypes.equals(frame.dtypes)

@@ -36,7 +36,7 @@ class Earlier:
             tree = first.trees._layers
             sizes = sizes._replace(layers=tree.feature.shape[-2], depth=tree.depth)
         if self.has_across and across.layers:
-            stack = pick(self.chains.across, 0)
+            stack: Any = pick(self.chains.across, 0)
             across = across._replace(layers=stack._size, depth=stack._layers.depth)
         return plan._replace(members=self.chains.members, sizes=sizes, across=across)
 

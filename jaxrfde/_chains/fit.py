@@ -39,7 +39,7 @@ class _Shared(NamedTuple):
 
     seed: Array
     table: Prepared
-    bounds: Array
+    bounds: Any
     is_valid: Array
     tuning: Tuning
     earlier: Earlier | None
@@ -115,10 +115,10 @@ def _fit_blocks(
         part, steps = member * plan.targets + j, plan.steps(n, start.parents.inputs.gain.any())
         weights = member_weights(table.rows, member, plan)
 
-        def rows_of(x: Array, features: Array, *weights: Array) -> Rows:
+        def rows_of(x: Array, features: Array, training: Array, held_out: Array) -> Rows:
             is_free = free_rows(rules, head, j, features)
             room = room_for(rules, table.blocks, table.orders[member], j, features)
-            return Rows(x, features, *(own * is_free for own in weights), room)
+            return Rows(x, features, training * is_free, held_out * is_free, room)
 
         def chunk(c: Array) -> Rows:
             own = shards.fetch(chunks, c % plan.chunks)
@@ -171,7 +171,7 @@ def _with_across(chains: Chains, shared: _Shared, plan: Plan, shards: Shards) ->
         if earlier is None or not earlier.has_across:
             layers = grow()
         else:
-            old = pick(earlier.chains.across, member)
+            old: Any = pick(earlier.chains.across, member)
             picked, shares = thin(pad_to(weights[1], len(weights[1]) + 1), BLOCK)
             gains = across.log_density(old, places(xp.minimum(picked, len(weights[1]) - 1)))
             is_kept = is_mostly_old(earlier.chains.observations, chains.observations)

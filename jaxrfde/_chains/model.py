@@ -60,7 +60,7 @@ class Ensemble(Model):
         return [block.conditionals.networks for block in self._chains.modelled]
 
     def with_networks(self, networks: Sequence[Array]) -> Self:
-        """A copy that has these in place of `networks`."""
+        """A copy that has these in place of `networks`, and so no longer has p-values."""
         shapes, chains, new = [own.shape for own in self.networks], self._chains, iter(networks)
         if (got := list(map(jnp.shape, networks))) != shapes:
             raise ValueError(
@@ -70,7 +70,9 @@ class Ensemble(Model):
         blocks = [
             dataclasses.replace(b, conditionals=changed(b.conditionals)) for b in chains.blocks
         ]
-        return dataclasses.replace(self, _chains=dataclasses.replace(chains, blocks=tuple(blocks)))
+        return dataclasses.replace(
+            self, _chains=dataclasses.replace(chains, blocks=tuple(blocks), calibration=None)
+        )
 
     @property
     def is_discrete(self) -> bool:

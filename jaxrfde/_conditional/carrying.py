@@ -57,7 +57,7 @@ def carry_trees(old: Any, inputs: Any, names: Renaming) -> Any:
     matches, tree = _matches(old.parents.tree_inputs, inputs, names), old.trees._layers
     matches[0] = np.eye(len(matches))[0]  # the prediction
     feature = matches.argmax(1).astype(np.int32)[tree.feature]
-    threshold = np.where(matches.any(1)[tree.feature], tree.threshold, 2)
+    threshold = np.where(matches.max(1)[tree.feature] > 0, tree.threshold, 2)
     tree = dataclasses.replace(tree, feature=feature, threshold=threshold)
     return dataclasses.replace(old.trees, _layers=tree)
 

@@ -142,15 +142,15 @@ def _old_or_new_trees(
     fitted: Conditional, task: Task, head: Head, sizes: Sizes, batches: Batches, is_carried: Array
 ) -> Trees:
     grow, carried = functools.partial(_grow_trees, fitted, task, head, sizes), task.start.carried
-    if carried is None or carried.trees is None:
+    if carried is None or (old := carried.trees) is None:
         return grow()
     rows = task.rows.at(batches.held.ravel())
     law = fitted.law(head, rows.features, rows.room)
     before = law.place(rows.x)
-    gains = trees.forward(carried.trees, law.tree_inputs, before).log_density - before.log_density
+    gains = trees.forward(old, law.tree_inputs, before).log_density - before.log_density
     gains = xp.where(xp.isnan(rows.x) | (rows.held_out == 0), 0, gains) * batches.shares.ravel()
     is_kept = is_carried & is_mostly_old(carried.observations, batches.n_training + batches.n_held)
-    return switch((is_kept & (gains.sum() >= 0)).astype(np.int32), [grow, lambda: carried.trees])
+    return switch((is_kept & (gains.sum() >= 0)).astype(np.int32), [grow, lambda: old])
 
 
 def _untrained(task: Task, head: Head, sizes: Sizes) -> Conditional:

@@ -59,7 +59,9 @@ class File:
         if share == 1:
             with self._reading():
                 return self._sheet(self._table.whole(), np.arange(self.rows))
-        own = group and self._table.name_of(self._names.get_loc(*find_columns(self.names, [group])))
+        own = group and self._table.name_of(
+            list(self._names).index(*find_columns(self.names, [group]))
+        )
         return self._sheet(*lazy.keep_some(self._batches("Sampling rows"), share, seed, own))
 
     def _batches(self, title: str) -> Iterator[Any]:

@@ -98,7 +98,7 @@ def _typed(batch: Batch, is_first: bool) -> pa.Table:
     if sheet is not None:
         columns = dict(sheet.cells.items()) | ({} if sheet.source == "parquet" else sheet.values)
         for name, values in fills.items():
-            known = sheet.values[name].drop(values.index)
+            known = sheet.values[name].loc[sheet.cells.index.difference(values.index)]
             parts = [own.astype(object) for own in (known, values) if len(own)]
             columns[name] = pd.concat(parts).reindex(sheet.cells.index)
     columns |= dict(zip(_new_names(columns, added, is_first), added.values(), strict=True))
@@ -114,7 +114,7 @@ def _arrow(cells: pd.Series) -> pa.Array:
         return pa.array(as_read(cells).mask(cells.isna()))
 
 
-def _new_names(old: Iterable[str], added: Iterable[Any], is_told: bool) -> list[str]:
+def _new_names(old: Iterable[Any], added: Iterable[Any], is_told: bool) -> list[str]:
     names = list(old)
     for name in map(str, count := list(added)):
         if name in names and name in _SCORES:

@@ -122,7 +122,7 @@ def parquet_cells(table: Any, places: np.ndarray, rows: int) -> pd.DataFrame:
         if own["pandas_type"] == "categorical" and own["name"] in cells:  # Arrow restores only text
             cells[own["name"]] = cells[own["name"]].astype("category")
     for own in (own for own in about.get("index_columns", []) if isinstance(own, dict)):
-        index = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
+        index: Any = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
         is_whole = own["name"] is not None and len(index) == rows
         cells.index = index[places] if is_whole else pd.RangeIndex(len(cells))
     if cells.index.name is None and isinstance(cells.index, pd.RangeIndex):

@@ -48,7 +48,7 @@ def roles_of(start: TableModel | GroupModel, table: Frame, asked: Roles) -> Role
     else:
         count = len(start.targets)
         before = [*map(name_of, range(count))] if count < len(schema.codecs) else None, None, None
-    now = [old if new is None else new for new, old in zip(asked[1:], before, strict=True)]
+    now: Any = [old if new is None else new for new, old in zip(asked[1:], before, strict=True)]
     if now[1:] != list(before[1:]):
         raise ValueError(f"start was fitted with group={before[1]!r} and order={before[2]!r}")
     return Roles(kinds | asked.kinds, *now)

@@ -42,7 +42,7 @@ class Frame:
         is_arrow = nw.dependencies.is_pyarrow_table(native)
         is_pandas = nw.dependencies.is_pandas_dataframe(native)
         if not (is_arrow or is_pandas or nw.dependencies.is_polars_dataframe(native)):
-            advice = "collect a lazy frame first, and for an array use jaxrfde.fit"
+            advice = "only fit takes a lazy frame, and for an array use jaxrfde.fit"
             raise TypeError(
                 f"{name} must be a pandas, Polars or Arrow table; "
                 f"got {type(native).__name__}: {advice}"

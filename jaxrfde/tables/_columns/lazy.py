@@ -78,7 +78,7 @@ def keep_some(
     return nw.concat(frames)[firsts].to_native(), places
 
 
-def _draws_of(keys: Any, seed: int) -> np.ndarray:
+def _draws_of(keys: Any, seed: int) -> Any:
     """Equal numbers in [0, 1) for equal keys, in whichever batch."""
     codes = (zlib.crc32(str(own).strip().encode()) for own in keys.to_list())
     return scramble(np.fromiter(codes, np.uint32, len(keys)) ^ np.uint32(seed)) / 2**32

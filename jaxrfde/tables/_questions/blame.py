@@ -35,7 +35,9 @@ class Verdicts(NamedTuple):
 
 def judge_by_model(model: TableModel, x: np.ndarray) -> Verdicts:
     if model.chains.calibration is None:
-        raise ValueError("the model was saved by version 0.1, and has no p-values; fit it again")
+        raise ValueError(
+            "the model has no p-values, since it was fine-tuned or is of version 0.1; fit it again"
+        )
     scores, odds = score_rows(model, x)
     return Verdicts(scores, p_values(model.chains.calibration, scores), *blame(model, x, odds))
 
