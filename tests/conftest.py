@@ -10,6 +10,8 @@ import pytest
 _QUICK = "--xla_backend_optimization_level=1"
 _QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 os.environ.setdefault("XLA_FLAGS", _QUICK)
+# The workers fill the cores, and OpenMP's threads would spin as they waited for one another.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -206,7 +206,7 @@ def test_predictions_for_a_target_and_for_any_column(pets, tmp_path):
 @slow
 def test_the_oddest_row_comes_with_its_name_and_its_reason(pets):
     found = table("outliers", pets[1], "--top", 3, "--effort", 0.3)
-    assert list(found)[-4:] == ["anomaly_score", "p_value", "column", "expected"]
+    assert list(found)[-5:] == ["anomaly_score", "p_value", "column", "expected", "rule"]
     assert (len(found), found.name[0], found.column[0]) == (3, "pet 0", "kg")
     assert float(found.expected[0]) == pytest.approx(4, abs=0.5)
 

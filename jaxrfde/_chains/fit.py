@@ -148,7 +148,8 @@ def _calibration(chains: Chains, shared: _Shared, plan: Plan) -> Calibration:
     """An earlier model may have trained on the rows that are held out, so its own scores count."""
     rows, before = shared.table.rows, shared.earlier and shared.earlier.chains.calibration
     held_out = lambda member: member_weights(rows, member, plan)[1]
-    found = calibrate(chains, rows.x, held_out, (rows.weights > 0).sum(dtype=rows.x.dtype))
+    # With extremes pulled in, or their scores would say how far out they lay.
+    found = calibrate(chains, shared.table.x, held_out, (rows.weights > 0).sum(dtype=rows.x.dtype))
     return Calibration(xp.maximum(found.scores, before.scores), found.rows) if before else found
 
 
