@@ -46,7 +46,7 @@ def assert_chains_match(spread):
     many = fit(spread(SORTED), progress=lambda *call: calls.append(call))
     assert calls == [(done, 6) for done in range(7)]
     scores = [rf.log_prob(jax.device_get(own), SORTED).mean() for own in (many, fit(SORTED))]
-    assert scores[0] == pytest.approx(scores[1], abs=0.03)
+    assert abs(scores[0] - scores[1]) < 0.03
     bad = SORTED.copy()
     bad[30_000, 0] = 3
     with pytest.raises(ValueError, match=r"3\.0 at row 30000, column 0"):
@@ -74,16 +74,27 @@ def four_devices():
     twice = rf.update(dense(key, X), explicit(X))
     assert_scores(twice, explicit, rf.log_prob(dense(key, X), X))
 
-    assert_chains_match(explicit)
-    job = lambda x: rf.fit(key, x[:, 0], given=x[:, 1:], kinds=KINDS, effort=0.01)
-    assert largest_exchange(job, auto(np.tile(SORTED, (25, 1)))) < 2**18  # of a million rows
     with jax.set_mesh(explicit(X).sharding.mesh):
-        model = jax.jit(functools.partial(rf.fit, effort=0.01))(key, explicit(X[:4000]))
-        entropy = 3 * -0.4845  # of Beta(2, 5)
-        assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
         drawn = rf.conditional_sample(key, twice, explicit(X[:400]), [True, True, False])
         np.testing.assert_array_equal(np.asarray(drawn)[:, :2], X[:400, :2])
         assert rf.sample(key, twice, 5).shape == (5, 3)
+
+
+def chains_on_four_devices():
+    jax.config.update("jax_num_cpu_devices", 4)
+    key, explicit, auto = jax.random.key(0), spreader(AxisType.Explicit), spreader(AxisType.Auto)
+    assert_chains_match(auto)
+    job = lambda x: rf.fit(key, x[:, 0], given=x[:, 1:], kinds=KINDS, effort=0.01)
+    huge = jax.ShapeDtypeStruct((2**24, 3), np.float32, sharding=auto(X).sharding)
+    assert largest_exchange(job, huge) < 2**21  # the survey's bytes, and half of one shard's column
+    with jax.set_mesh(explicit(X).sharding.mesh):
+        calls = []
+        fit = functools.partial(rf.fit, effort=0.01, progress=lambda *call: calls.append(call))
+        model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
+        jax.effects_barrier()
+        assert calls == [(done, 8) for done in range(9)]
+        entropy = 3 * -0.4845  # of Beta(2, 5)
+        assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
 
 
 def take_for_accelerator(patch):

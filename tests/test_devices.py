@@ -32,13 +32,11 @@ def run_together(*commands):
 
 
 @pytest.mark.slow
-def test_four_devices():
-    run_together(["four_devices"])
-
-
-@pytest.mark.slow
-def test_a_frames_fit_uses_every_accelerator():
-    run_together(["frames_on_accelerators"])
+@pytest.mark.parametrize(
+    "name", ["four_devices", "chains_on_four_devices", "frames_on_accelerators"]
+)
+def test_four_devices(name):
+    run_together([name])
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def fit_chains(
 
     parts = plan.members * (plan.targets + bool(plan.across.layers))
     chains = work(None) if progress is None else with_meter(progress, parts, work)
-    return chains if is_traced(chains) else jax.device_put(chains)
+    return chains if isinstance(chains.unseen, Array) else jax.device_put(chains)
 
 
 def _start(key: Array, data: FitRows, meter: Any, *, plan: Plan) -> tuple[Array, Any]:

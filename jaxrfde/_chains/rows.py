@@ -110,6 +110,8 @@ def check_rows(
     join = lambda tables: numpy.concatenate(list(map(centre, tables)), 1)
     x, checked_weights = join(checked), checked[0].weights
     ones = numpy.ones_like(x[:, 0])  # which lie on the devices as the rows do
+    if is_traced(x):  # or XLA would sum them while it compiles
+        ones = jax.lax.optimization_barrier(ones)
     return FitRows(
         x=x,
         weights=ones if checked_weights is None else checked_weights.astype(dtype),
