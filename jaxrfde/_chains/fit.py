@@ -59,7 +59,8 @@ def fit_chains(
     tuning = Tuning(*(own if is_traced(own) else np.asarray(own, data.x.dtype) for own in tuning))
 
     def work(meter: Any) -> Chains:
-        seed, sample = dispatch(_start, key, data, meter, plan=plan)
+        report(meter, START)
+        seed, sample = dispatch(_start, key, data, plan=plan)
         table = on_host(functools.partial(prepare, plan=plan), seed, *sample, earlier)
         shared = _Shared(seed, table, data.bounds, sample[0].is_valid, tuning, earlier, meter)
         # Without the rows, an accelerator's program serves every table of about this size.
@@ -72,8 +73,7 @@ def fit_chains(
     return chains if isinstance(chains.unseen, Array) else jax.device_put(chains)
 
 
-def _start(key: Array, data: FitRows, meter: Any, *, plan: Plan) -> tuple[Array, Any]:
-    report(meter, START)
+def _start(key: Array, data: FitRows, *, plan: Plan) -> tuple[Array, Any]:
     return seed_of(key), take_sample(data, plan=plan)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.modes import dispatching, is_dispatching
+from jaxrfde._core.threads import is_under_jit
 
 START = -1
 _meters: dict[int, Callable[[int], None]] = {}
@@ -45,10 +46,10 @@ def with_meter(progress: Callable[[int, int], Any], total: int, work: Callable[[
 
 def report(meter: Any, part: Any, result: Any = None) -> None:
     """That a part is done. A callback waits for its `result`."""
-    if meter is not None:
-        _tell(meter, part, result) if is_dispatching() else jax.debug.callback(
-            _tell, meter, part, result
-        )
+    if meter is not None and (is_dispatching() or not is_under_jit()):
+        _tell(meter, part, result)
+    elif meter is not None:
+        jax.debug.callback(_tell, meter, part, result)
 
 
 def _tell(meter: Any, part: Any, _: Any) -> None:

@@ -149,8 +149,8 @@ def _steps(x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> AnyArray
 
 
 def _for_steps(x: Any, weights: Any, *, shards: Shards) -> tuple[Any, Any]:
-    weights = jnp.ones(len(x)) if weights is None else jnp.sign(weights).astype(float)
-    return some_rows(x, weights, _STEP_ROWS, shards)
+    is_used = jnp.isfinite(x.reshape(len(x), -1)).any(1) if weights is None else weights > 0
+    return some_rows(x, is_used.astype(float), _STEP_ROWS, shards)
 
 
 def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> Any:

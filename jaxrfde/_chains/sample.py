@@ -19,7 +19,7 @@ def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
     """Also returns each label's share of a large table, since its sample may miss a rare one."""
     (x, owners), weights = some_rows((data.x, data.owners), data.weights, plan.rows, data.shards)
     if (held := data.validation) is not None:
-        ones = xp.ones_like(held[:, 0])
+        ones = (~xp.isinf(held[:, 0])).astype(held.dtype)  # XLA would sum a constant as it compiled
         held = some_rows(held, ones, _MOST_VALIDATION_ROWS, find_shards(held))[0]
     some = {"x": x, "weights": weights, "owners": owners, "validation": held}
     sample = dataclasses.replace(data, is_valid=xp.asarray(data.is_valid), **some)

@@ -37,11 +37,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def is_under_jit() -> bool:
+    return is_traced(_probe())
+
+
 def is_eager(*arrays: Any) -> bool:
     """Whether these are concrete, on no mesh, and used outside any `jit`."""
     if is_traced(arrays) or mesh_of(arrays) or not jax.sharding.get_abstract_mesh().empty:
         return False
-    return not is_traced(_probe())
+    return not is_under_jit()
 
 
 def on_cpu(*arrays: Any) -> bool:
