@@ -5,9 +5,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrfde._conditional import network, optimiser, trees
 from jaxrfde._conditional.batches import Batches, make_batches
@@ -17,6 +18,7 @@ from jaxrfde._conditional.head import Context, Head, log_gap_or_not
 from jaxrfde._conditional.means import fit_mean
 from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
+from jaxrfde._conditional.stages import BLOCK
 from jaxrfde._conditional.task import Carried, Rows, Sizes, Task, is_mostly_old
 from jaxrfde._core.arrays import mix, put, select, unfused, uniform
 from jaxrfde._core.modes import is_dispatching, xp
@@ -26,6 +28,7 @@ from jaxrfde._data.thinning import thin
 LEARNING_RATE = 0.035
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
 _LEAST_DECAY = 0.03
+_IN_CACHE = 256  # rows
 _FEW_ROWS = 500
 _NOISE = 1.7  # with few rows, inputs are scaled by up to so much, at random
 # A carried network takes this share of the steps and of the rate, and more as more rows are new.
@@ -80,7 +83,8 @@ def _examples_of(
     arrays = rows.features, corrections, xp.isnan(rows.x), targets, slots
     constants = head.prior, mean.spread, echoes and echoes.gain
     batches = make_batches(rows.training, rows.held_out)
-    return Examples(_examples(parents.inputs, mean, *arrays), constants, batches)
+    count = (len(rows.x) - (rows.training + rows.held_out > 0)[::-1].argmax()).astype(np.int32)
+    return Examples(_examples(parents.inputs, mean, arrays, count), constants, batches)
 
 
 def _train_networks(
@@ -196,25 +200,25 @@ def _grow_trees(fitted: Conditional, task: Task, head: Head, sizes: Sizes) -> Tr
 
 
 @program(is_light=True)
-def _examples(
-    inputs: Any,
-    mean: Mean,
-    features: Array,
-    corrections: Array,
-    is_gap: Array,
-    targets: Array,
-    slots: Array | None,
-) -> Array:
-    """By rows, so that a batch touches little memory. A number's first targets are predictions."""
-    values = inputs.read(features)
-    prediction = mean.linear(values) + corrections
-    targets = targets if len(targets) == 1 else jnp.concatenate([prediction, targets[2:]])
-    targets = targets if slots is None else jnp.concatenate([targets, slots])
-    return (
-        jnp.vstack(unfused([with_own_inputs(values, prediction), is_gap * 1.0, targets]))
-        .astype(values.dtype)
-        .T
-    )
+def _examples(inputs: Any, mean: Mean, rows: tuple[Any, ...], count: Array) -> Array:
+    """Of the first so many rows, and laid out by rows, so that a batch touches little memory."""
+
+    def of_block(start: Any, size: int) -> Array:
+        cut = lambda a: lax.dynamic_slice_in_dim(a, start, size, a.ndim - 1)
+        features, corrections, is_gap, targets, slots = jax.tree.map(cut, rows)
+        values = inputs.read(features)
+        prediction = mean.linear(values) + corrections  # which is a number's first targets
+        targets = targets if len(targets) == 1 else jnp.concatenate([prediction, targets[2:]])
+        targets = targets if slots is None else jnp.concatenate([targets, slots])
+        parts = unfused([with_own_inputs(values, prediction), is_gap * 1.0, targets])
+        return jnp.vstack(parts).astype(values.dtype).T
+
+    n, size = len(rows[2]), _IN_CACHE
+    if n <= BLOCK or jax.default_backend() != "cpu":
+        return of_block(0, n)
+    width = len(inputs.gain) + 1 + sum(len(own) for own in rows[3:] if own is not None)
+    add = lambda k, all: lax.dynamic_update_slice_in_dim(all, of_block(k * size, size), k * size, 0)
+    return lax.fori_loop(0, -(-count // size), add, jnp.zeros((n, width), rows[0].dtype))
 
 
 @functools.cache
