@@ -209,7 +209,8 @@ def test_nuts_recovers_the_moments_of_a_banana(rng):
     chain.run(KEY)
     a, b = np.asarray(chain.get_samples()["row"]).T
     # A chain may visit the model's heavy tails, where one draw would decide a spread.
-    assert (is_far := abs(a) > 4).mean() < 0.005
+    is_far = abs(a) > 4
+    assert is_far.mean() < 0.005
     a, b = a[~is_far], b[~is_far]
     moments = a.mean(), a.std(), b.mean(), b.std(), (b - a**2 / 2).std()
     np.testing.assert_allclose(moments, [0, 1, 0.5, 0.66**0.5, 0.4], atol=0.1)
