@@ -62,9 +62,8 @@ def cart_with_lags(train: pd.DataFrame) -> pd.DataFrame:
             ]
             donors[rows, j] = donors[rows - 1, j] if place and is_constant[j] else picked
             drawn[rows, j] = x[donors[rows, j], j]
-    return train.assign(
-        **{name: cells[name].to_numpy()[donors[:, j]] for j, name in enumerate(cells)}
-    )
+    columns = {name: cells[name].to_numpy()[donors[:, j]] for j, name in enumerate(cells)}
+    return pd.DataFrame({"id": train.id} | columns)[list(train)]
 
 
 def arf_samples(train: np.ndarray, is_label: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import unfused
-from jaxrfde._core.blocks import map_rows
+from jaxrfde._core.blocks import ALIGNMENT, map_rows
 from jaxrfde._forest import partition as cells
 from jaxrfde._forest.partition import GRID_BITS, WALK_BLOCK, Cell, Chooser, Partition
 
@@ -21,6 +21,7 @@ Codes = tuple[Array, ...]  # the words, each with an entry for every row
 # Given the column that a level draws and those drawn before it, the bit of each row's code.
 _Reader = Callable[[Array, list[Array]], Array]
 _MOST_UNROLLED = 1600  # words × levels; a longer kernel is no faster than the loop
+_MOST_PAIRED = 4  # words of a row, past which two rows would not fit in the registers
 
 
 def n_words(depth: int) -> int:
@@ -78,9 +79,15 @@ def cell_codes(partition: Partition, packed: Array, depth: int) -> Codes:
     """Each row's code in one tree."""
     if not _is_unrolled(partition, depth):
         return map_rows(lambda points: _looped(partition, points, depth), packed, WALK_BLOCK)
-    is_level = partition.splits == "level"
-    read = _column_reader(packed) if is_level else _plane_reader(packed, partition.d, depth)
-    return unfused((_unrolled(partition, read, depth)[0] << (32 - depth),))
+    if partition.splits == "level":
+        return unfused((_unrolled(partition, _column_reader(packed), depth)[0] << (32 - depth),))
+    descend = lambda own: _unrolled(partition, _plane_reader(own, partition.d, depth), depth)[0]
+    if depth > 16 or packed.shape[-1] % ALIGNMENT or packed[..., 0].size > _MOST_PAIRED:
+        return unfused((descend(packed) << (32 - depth),))
+    # A level waits for the one above, so two halves of the rows take turns, and share a word.
+    first, second = map(descend, jnp.split(packed, 2, -1))
+    both = unfused(first << (32 - depth) | second << (16 - depth))
+    return unfused((jnp.concatenate([both >> 16 << 16, both << 16]),))
 
 
 def halvings(partition: Partition, codes: Codes, start: Array, stop: Array, depth: int) -> Array:
@@ -122,7 +129,7 @@ def _unrolled(partition: Partition, read: _Reader, depth: int) -> tuple[Array, l
     for _ in range(depth):
         column = cells.drawn_column(draw, partition.d)
         bit = read(column, columns)
-        code, draw = code + code + bit, cells.child_draw(draw, bit == 1, partition.splits)
+        code, draw = code + code + bit, cells.child_draw(draw, bit, partition.splits)
         columns.append(column)
     return code, columns
 

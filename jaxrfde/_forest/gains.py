@@ -9,19 +9,50 @@ product is the node's gain. An empty node adds nothing to it, and the gain of ea
 so a row needs only the stem from the last fork to the deepest occupied node on its path.
 """
 
+import math
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrfde._core.arrays import take, unfused
 from jaxrfde._core.blocks import map_rows
 from jaxrfde._forest import partition as cells
-from jaxrfde._forest.codes import Codes, bit_at, halvings
+from jaxrfde._forest.codes import Codes, bit_at, halvings, may_idle
 from jaxrfde._forest.partition import WALK_BLOCK, Cell
 from jaxrfde._forest.trie import Stem, Trie
 from jaxrfde._forest.walk import Tree
 
 
 def fork_gains(tree: Tree, trie: Trie, smoothing: Array) -> Array:
+    general = lambda: _summed_stems(tree, trie, smoothing)
+    if not _always_halves(tree):
+        return general()
+    levels = lambda: jnp.maximum(trie.fork_levels()[: len(trie.forks)], 0).astype(smoothing.dtype)
+    return lax.cond(smoothing == 0, lambda: levels() * math.log(2), general)
+
+
+def log_density(tree: Tree, trie: Trie, codes: Codes, depth: Array, smoothing: Array) -> Array:
+    """In the cube, of the rows with these codes."""
+    general = lambda: _by_stems(tree, trie, codes, depth, smoothing)
+    if not _always_halves(tree):
+        return general()
+
+    def as_in_the_paper() -> Array:
+        count, total = (
+            own.astype(smoothing.dtype) for own in (trie.count_of(codes), trie.root().total)
+        )
+        return jnp.log(count / jnp.where(total > 0, total, 1)) + tree.max_depth * math.log(2)
+
+    return lax.cond((smoothing == 0) & (depth == tree.max_depth), as_in_the_paper, general)
+
+
+def _always_halves(tree: Tree) -> bool:
+    """If so, then without smoothing every level gains log 2."""
+    is_even = tree.partition.cuts == "midpoint" and tree.steps is None
+    return is_even and not may_idle(tree.partition, tree.max_depth)
+
+
+def _summed_stems(tree: Tree, trie: Trie, smoothing: Array) -> Array:
     """Sums the stems above each fork, doubling at each step how many are summed."""
     stems = unfused(trie.stems())
     own = _stem_gain(tree, trie.codes, stems, smoothing)
@@ -35,8 +66,7 @@ def fork_gains(tree: Tree, trie: Trie, smoothing: Array) -> Array:
     return gains[: len(trie.forks)]
 
 
-def log_density(tree: Tree, trie: Trie, codes: Codes, depth: Array, smoothing: Array) -> Array:
-    """In the cube, of the rows with these codes."""
+def _by_stems(tree: Tree, trie: Trie, codes: Codes, depth: Array, smoothing: Array) -> Array:
     assert trie.gains is not None
     stem = trie.deepest_occupied(codes, depth)
     above = jnp.where(stem.fork < 0, 0, take(trie.gains, jnp.maximum(stem.fork, 0)))

@@ -140,8 +140,11 @@ def drawn_column(draw: Array, d: int) -> Array:
 
 def child_draw(draw: Array, right: Any, splits: Splits) -> Array:
     """Each step is a bijection, so every node's draw is exactly uniform."""
-    factor = jnp.where(right, _RIGHT, _LEFT) if splits == "node" else _LEFT
-    return (draw ^ (draw >> 15) ^ _SALT) * factor
+    mixed = draw ^ (draw >> 15) ^ _SALT
+    if splits == "level":
+        return mixed * _LEFT
+    # Times the side's factor, but so that neither product waits for the side to be known.
+    return mixed * _LEFT + (mixed * (_RIGHT - _LEFT) & (0 - jnp.asarray(right, jnp.uint32)))
 
 
 def root(partition: Partition, depth: int, batch: tuple[int, ...]) -> Cell:

@@ -87,6 +87,18 @@ class Trie:
         slot = jnp.where(fork < first, first, stop - 1)
         return self._stem(fork, jnp.maximum(near, far), level, (first, stop - 1, slot))
 
+    def count_of(self, codes: Codes) -> Array:
+        """That of each code's own cell."""
+        at = count_below(self.codes, codes)
+        is_own = self._shared(at, codes) == 32 * len(codes)
+        return jnp.where(is_own, self._total(at, at, at), 0)
+
+    def fork_levels(self) -> Array:
+        """-1 for padding."""
+        following = tuple(jnp.pad(word[1:], (0, 1)) for word in self.codes)
+        is_fork = jnp.arange(1, self.capacity + 1, dtype=jnp.int32) < self.size[0]
+        return jnp.where(is_fork, shared_levels(self.codes, following), -1)
+
     def stems(self) -> Stem:
         """The one that leads to each fork."""
         levels, first, last = self._fork_runs()
@@ -100,9 +112,7 @@ class Trie:
 
     def _fork_runs(self) -> tuple[Array, Array, Array]:
         """Each fork's level, which is -1 for padding, and its first and last cell."""
-        cells = jnp.arange(self.capacity, dtype=jnp.int32)
-        following = tuple(jnp.pad(word[1:], (0, 1)) for word in self.codes)
-        levels = jnp.where(cells + 1 < self.size[0], shared_levels(self.codes, following), -1)
+        cells, levels = jnp.arange(self.capacity, dtype=jnp.int32), self.fork_levels()
         earlier = jnp.pad(levels[:-1], (1, 0), constant_values=-1)
         # Each slot's node stretches away from the shallower of the two forks beside its cell.
         begins = levels > earlier

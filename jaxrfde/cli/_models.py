@@ -158,7 +158,8 @@ class TableModel(ArrayModel):
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         if len(self.targets) == len(self.names):
             return self.sample(key, n, {}).loc[:, self.names]
-        rows = frame.sample(n, replace=True, random_state=0).assign(**dict.fromkeys(self.targets))
+        rows = frame.sample(n, replace=True, random_state=0)
+        rows[self.targets] = None
         fills = fill_gaps(key, self.parts, Frame(rows), True).items()
         return pd.DataFrame(
             {self.targets[j]: self._series(self.targets[j], own[1]) for j, own in fills}
