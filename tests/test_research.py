@@ -1,6 +1,7 @@
 """`fit` in research code: grids of its settings, going on from a model, and gradients in one."""
 
 import functools
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -131,3 +132,16 @@ def test_optax_fine_tunes_a_model_that_stays_normalised():
     assert np.exp(rf.log_prob(tuned, grid)).sum() * 0.04**2 == pytest.approx(1, abs=0.01)
     with pytest.raises(ValueError, match="networks must be a list of arrays with the shapes"):
         model.with_networks([networks[0][0]])
+
+
+def test_a_saved_model_of_groups_goes_on_and_one_of_version_0_1_is_refused(tmp_path):
+    frame = as_frame(X).drop(columns="note").assign(id=np.arange(len(X)) // 3)
+    rf.save(tmp_path / "m.npz", tables.fit(KEY, frame[:1500], group="id", effort=0.1))
+    old, test = rf.load(tmp_path / "m.npz"), as_frame(TEST[:3000]).assign(id=np.arange(3000) // 3)
+    model = tables.fit(KEY, frame, start=old, effort=0.01)
+    assert tables.log_prob(model, test).mean() > tables.log_prob(old, test).mean() - 0.05
+    assert (tables.sample(KEY, model, 50).groupby("id").size() == 3).all()
+    with pytest.raises(ValueError, match="start was fitted with group='id' and order=None"):
+        tables.fit(KEY, frame, start=old, order="a")
+    with pytest.raises(TypeError, match=r"start must be a model from fit, of version 0\.2"):
+        rf.fit(KEY, X[:, 1:], start=rf.load(Path(__file__).parent / "saved/format2/fit.npz"))

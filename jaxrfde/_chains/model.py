@@ -192,7 +192,9 @@ def make_ensemble(
 def check_start(start: Any) -> None:
     check_model("start", start, Model)
     if not isinstance(start, Ensemble):
-        raise TypeError(f"start must be a model from fit; got {type(start).__name__}")
+        raise TypeError(
+            f"start must be a model from fit, of version 0.2 or later; got {type(start).__name__}"
+        )
 
 
 def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earlier:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxrfde._core.arrays import scramble
 
 BATCH_ROWS = 2**17
-_MOST_CELLS = 2**23  # at effort 1, whose fit then takes under 2 GB
+_MOST_CELLS = 6_000_000  # at effort 1, whose fit then takes under 2 GB
 
 
 def is_lazy(frame: Any) -> bool:
