@@ -59,9 +59,8 @@ class File:
         if share == 1:
             with self._reading():
                 return self._sheet(self._table.whole(), np.arange(self.rows))
-        own = group and self._table.name_of(
-            list(self._names).index(*find_columns(self.names, [group]))
-        )
+        own = group and find_columns(self.names, [group])[0]
+        own = own and self._table.name_of(list(self._names).index(own))
         return self._sheet(*lazy.keep_some(self._batches("Sampling rows"), share, seed, own))
 
     def _batches(self, title: str) -> Iterator[Any]:
@@ -144,7 +143,7 @@ class _Grid:
     def _survey(self, may_have_title: bool) -> None:
         """Counts the rows, finds the columns in use, and checks that all rows are as wide."""
         self._may_have_title, self._columns, widths, done, samples = may_have_title, [], {}, 0, []
-        for rows in self._filled_rows(is_first_time=True):
+        for rows in with_bar("Checking rows", self._filled_rows(is_first_time=True), None):
             own = rows.notna().to_numpy().sum(1)
             for width, row in zip(*np.unique(own, return_index=True), strict=True):
                 widths.setdefault(width, done + row)

@@ -33,16 +33,18 @@ def tell(message: str) -> None:
     console.print(printable(message))
 
 
-def with_bar(title: str, batches: Iterable[Any], total: int, size: Any = len) -> Iterator[Any]:
+def with_bar(
+    title: str, batches: Iterable[Any], total: int | None, size: Any = len
+) -> Iterator[Any]:
     """Shows how many rows are done, from the second batch on."""
     bar = Progress(console=console, transient=True, redirect_stdout=False)
     task, done = bar.add_task(title, total=total), 0
     try:
         for batch in batches:
+            if done and console.is_terminal:
+                bar.start()
             yield batch
             bar.update(task, completed=(done := done + size(batch)))
-            if done < total and console.is_terminal:
-                bar.start()
     finally:
         if bar.live.is_started:
             bar.stop()
