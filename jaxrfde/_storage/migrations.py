@@ -137,7 +137,9 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
         del parts["fillers"]
     elif node["type"] == "chains":
         own = {name: parts.pop(name) for name in ("blocks", "orders", "unseen", "is_valid")}
-        parts["members"] = _node("members", **own, across=None, calibration=None, doubts=None)
+        parts["members"] = _node(
+            "members", **own, across=None, calibration=None, doubts=None, seed=None
+        )
         parts["members"]["settings"] = settings | {"rules": NO_RULES.to_json()}
         parts["groups"], settings = None, settings | {"grouping": None}
         if settings["schema"] is not None:
