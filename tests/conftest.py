@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 
@@ -12,6 +13,8 @@ _QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 1
 os.environ.setdefault("XLA_FLAGS", _QUICK)
 # The workers fill the cores, and OpenMP's threads would spin as they waited for one another.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Tracing makes so many objects that collecting them at the usual rate is a real cost.
+gc.set_threshold(200_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

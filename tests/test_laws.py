@@ -83,6 +83,7 @@ def test_mass_is_one_and_samples_follow_it(name):
 
 
 @each(FITS, slow=set(FITS) - {"paper's forest", "boosted_tree"})
+@pytest.mark.unoptimised
 def test_eager_jit_and_vmap_agree(name, request):
     # Narrow leaves magnify rounding, and each step of training compounds it.
     is_sensitive = name in ("density_tree", "triangular") or "fit" in name

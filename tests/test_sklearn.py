@@ -38,6 +38,7 @@ EXPECTED_FAILURES = {
     ],
     ids=repr,
 )
+@pytest.mark.unoptimised
 def test_check_estimator(estimator):
     expected = EXPECTED_FAILURES.get(type(estimator), {})
     results = check_estimator(
