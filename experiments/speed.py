@@ -38,7 +38,7 @@ def against_peers(shrink: int) -> Iterator[Row]:
 
     x = table(2**20 // shrink)
     in_c = forests.native(x, 100, 12)
-    yield row(f"Vectorised, threaded C, {len(x):,} rows", fit_and_score(x), in_c, "1.5×")
+    yield row(f"Vectorised, threaded C, {len(x):,} rows", fit_and_score(x), in_c, "1.7×")
     yield row('The same, with `splits="level"`', fit_and_score(x, splits="level"), in_c, "4×")
 
     x = table(100_000 // shrink)
