@@ -84,3 +84,4 @@ def _free_compiled_programs():
     """Each program holds memory maps, of which Linux allows a process only so many."""
     yield
     jax.clear_caches()
+    gc.collect()
