@@ -85,8 +85,9 @@ def test_mass_is_one_and_samples_follow_it(name):
 @each(FITS, slow=set(FITS) - {"paper's forest", "boosted_tree"})
 @pytest.mark.unoptimised
 def test_eager_jit_and_vmap_agree(name, request):
-    # Narrow leaves magnify rounding, and each step of training compounds it.
-    is_sensitive = name in ("density_tree", "triangular") or "fit" in name
+    # A layer or a step learns from the last one's output, so rounding compounds: one row that
+    # crosses a bin's edge changes the score of every row in the bin. A forest only counts once.
+    is_sensitive = "forest" not in name
     if is_sensitive:
         request.getfixturevalue("x64")
     settings = {"effort": 0.01} if "fit" in name else {}
