@@ -64,14 +64,13 @@ def pack(partition: Partition, points: Array, depth: int) -> Array:
     aligned = (points.astype(jnp.uint32) << (32 - GRID_BITS)).T
     if partition.splits == "level":
         return aligned
-    # Plane k holds the k-th bit of each of up to 32 columns. Planes are dealt to the words in turn,
-    # so the plane that follows any other has the same place in the next word.
+    # Plane k holds the k-th bit of each of up to 32 columns, and planes fill the words in order.
     groups, width, words = _plane_layout(partition.d, depth)
     aligned = jnp.pad(aligned, ((0, groups * width - partition.d), (0, 0)))
     aligned = unfused(aligned).reshape(groups, 1, width, len(points))
-    first_planes = jnp.arange(words, dtype=jnp.uint32)[:, None, None]
+    first_planes = jnp.arange(words, dtype=jnp.uint32)[:, None, None] * (32 // width)
     slots = range(min(32 // width, GRID_BITS))
-    spread = sum((aligned << (first_planes + i * words)) >> 31 << (i * width) for i in slots)
+    spread = sum((aligned << (first_planes + i)) >> 31 << (i * width) for i in slots)
     return (spread << jnp.arange(width, dtype=jnp.uint32)[:, None]).sum(2, dtype=jnp.uint32)
 
 
@@ -135,18 +134,29 @@ def _unrolled(partition: Partition, read: _Reader, depth: int) -> tuple[Array, l
 
 
 def _plane_reader(packed: Array, d: int, depth: int) -> _Reader:
-    """Pops a column's next bit from the first plane, and moves its other bits up a plane."""
-    groups, width = [list(words) for words in packed], _plane_layout(d, depth)[1]
-    every_plane = np.uint32(sum(1 << (slot * width) for slot in range(32 // width)))
+    """Reads each column's bits from the first word, in which they form a ring of a few planes.
 
-    def read(column: Array, _: list[Array]) -> Array:
-        bit = jnp.uint32(0)
+    No ring can run out in fewer levels than it has planes, so only that often are the bits that
+    were read replaced from the next word.
+    """
+    groups, width = [list(words) for words in packed], _plane_layout(d, depth)[1]
+    planes = 32 // width
+    every_plane = np.uint32(sum(1 << (plane * width) for plane in range(planes)))
+    up_next, spent = jnp.uint32(2**width - 1), [jnp.uint32(0)] * len(groups)
+
+    def read(column: Array, earlier: list[Array]) -> Array:
+        nonlocal up_next
+        found, count = jnp.uint32(0), len(earlier) + 1
         for i, words in enumerate(groups):
-            place = column - 32 * i  # for another group's column, a shift by this leaves nothing
-            bit, mask = bit | (words[0] >> place), every_plane << place
-            following = [*words[1:], words[0] >> width]
-            words[:] = [a ^ ((a ^ b) & mask) for a, b in zip(words, following, strict=True)]
-        return bit & 1
+            place = up_next & (every_plane << (column - 32 * i))  # nothing, in another group
+            found, spent[i] = found | (words[0] & place), spent[i] | place
+            if planes > 1:  # and then there is one group
+                wrapped = place >> (width * (planes - 1)) if count >= planes else 0
+                up_next ^= place ^ (place << width | wrapped)
+            if count % planes == 0:
+                following = zip(words, [*words[1:], 0], strict=True)
+                words[:], spent[i] = [a ^ ((a ^ b) & spent[i]) for a, b in following], jnp.uint32(0)
+        return (found != 0).astype(jnp.uint32)
 
     return read
 
