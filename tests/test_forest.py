@@ -28,6 +28,8 @@ def assert_close(actual, expected):
     [
         (3, 0, {}),
         (8, 12, {}),
+        (3, 32, {}),
+        (11, 15, {}),
         (3, 7, {"splits": "level"}),
         (3, 6, {"cuts": "random"}),
         (40, 5, {}),

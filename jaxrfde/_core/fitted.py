@@ -7,7 +7,7 @@ from typing import Any, Self
 from jaxrfde._core.centring import Centring, Rows
 from jaxrfde._core.names import Names, in_order
 
-_SMALL_BATCHES = 16, 512, 4096
+_SMALL_BATCHES = 16, 512, 4096, 16384
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -83,7 +83,7 @@ class Forest(Model):
     @property
     def _block(self) -> int:
         """A batch reads every tree's table, and a large table takes many rows to repay."""
-        return min(2**14, power_of_two(self._trees.tables.capacity // 8, 8192))
+        return min(2**16, power_of_two(self._trees.tables.capacity // 8, 8192))
 
     def _facts(self) -> dict[str, Any]:
         return {"n_trees": self.n_trees, "depth": self.depth, "smoothing": self.smoothing}
