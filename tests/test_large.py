@@ -1,5 +1,6 @@
 """Tables with more rows than a fit surveys, or than memory holds. Low effort makes them small."""
 
+import gc
 import io
 
 import jax
@@ -17,7 +18,8 @@ from jaxrfde._chains import fit as trainer
 from jaxrfde._conditional import training
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._data.steps import round_step
-from jaxrfde.cli import _answers, _parsing
+from jaxrfde.cli import _answers, _files, _parsing
+from jaxrfde.cli._options import Layout
 from jaxrfde.tables._columns import lazy
 from tests.test_cli import FOREST, run, table, write
 
@@ -137,6 +139,33 @@ def test_a_late_fault_is_named_and_leaves_the_old_output(tmp_path, small_batches
     assert (
         ".csv or .parquet" in run("score", FOREST, path, "-o", tmp_path / "t.xlsx", status=1).stderr
     )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_what_is_held_of_a_file_does_not_grow_with_it(tmp_path, monkeypatch, rng, suffix):
+    """A slice of an Arrow array keeps all of it alive, so a few rows can hold a whole batch."""
+    monkeypatch.setattr(_parsing, "_ROWS_AT_ONCE", 2000)
+    monkeypatch.setattr(lazy, "BATCH_ROWS", 2000)
+    held = []
+
+    def watch(title, batches, total):
+        yield from batches
+        gc.collect()
+        held.append(pa.total_allocated_bytes())
+
+    def most_held(n):
+        frame, path = pd.DataFrame(rng.random((n, 2)), columns=["a", "b"]), tmp_path / f"t.{suffix}"
+        settings = {"row_group_size": 2000} if suffix == "parquet" else {}
+        getattr(frame, f"to_{suffix}")(path, index=False, **settings)
+        gc.collect()
+        held[:] = [pa.total_allocated_bytes()]
+        run("score", FOREST, path, "-o", tmp_path / f"out.{suffix}")
+        _files.File(path, Layout()).sheet(100 / n)
+        return max(held) - held[0]
+
+    monkeypatch.setattr(_files, "with_bar", watch)
+    small, large = most_held(8000), most_held(48_000)
+    assert 0 < large < 1.5 * small
 
 
 def test_parquet_keeps_its_types_though_only_late_rows_show_them(tmp_path, small_batches):

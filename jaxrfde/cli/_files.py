@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from pyarrow import dataset
 
+from jaxrfde._core.arrays import scramble
 from jaxrfde.cli import _numbers, _parsing
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._reading import default_names, find_columns
@@ -142,7 +143,7 @@ class _Grid:
 
     def _survey(self, may_have_title: bool) -> None:
         """Counts the rows, finds the columns in use, and checks that all rows are as wide."""
-        self._may_have_title, self._columns, widths, done, samples = may_have_title, [], {}, 0, []
+        self._may_have_title, self._columns, widths, done, some = may_have_title, [], {}, 0, []
         for rows in with_bar("Checking rows", self._filled_rows(is_first_time=True), None):
             own = rows.notna().to_numpy().sum(1)
             for width, row in zip(*np.unique(own, return_index=True), strict=True):
@@ -150,15 +151,14 @@ class _Grid:
             if not done:
                 first = rows.iloc[:1]
             numbered = rows.set_axis(done + np.arange(len(rows)) + 1 - self._has_header)
-            samples.append(numbered.loc[1:].sample(frac=1, random_state=0).head(_WITNESSES // 8))
+            some = [_witnesses(pd.concat([*some, numbered.loc[1:]]))]
             self._only, last, done = None if done else rows, rows.iloc[-1:], done + len(rows)
         if not done:
             raise ValueError("it is empty")
         self.rows = done - self._has_header
         self._first, self._last = self._tidy(first), self._tidy(last).iloc[0]  # pyright: ignore[reportPossiblyUnboundVariable]
-        if len(samples) > 1:
-            some = pd.concat(samples).sample(frac=1, random_state=0).head(_WITNESSES)
-            self.witnesses = self._tidy(some.sort_index())
+        if self._only is None:
+            self.witnesses = self._tidy(some[0])
         fields = sorted((row, sum(j < own for j in self._columns)) for own, row in widths.items())
         for row, count in fields if self.source == "text" else ():
             if count != fields[0][1]:
@@ -189,6 +189,12 @@ class _Grid:
         rows = rows.reindex(columns=self._columns)
         rows = rows.astype(TEXT) if self.source == "text" else rows
         return pd.DataFrame({j: from_text(own) for j, own in rows.items()})
+
+
+def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:
+    """Those whose numbers hash lowest. They are copied, since a slice would keep all the rest."""
+    lots = np.asarray(scramble(rows.index.to_numpy(np.uint32)))
+    return rows.take(np.sort(lots.argsort()[:_WITNESSES]))
 
 
 def _title_rows(is_filled: np.ndarray) -> int:
