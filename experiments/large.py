@@ -101,7 +101,7 @@ def main() -> None:
     parts = {
         "rows": lambda: versions.compare(["million"], given.baseline),
         "files": lambda: files(
-            [(2 * 10**6, "csv"), (2 * 10**6, "parquet"), (2 * 10**7, "parquet")]
+            [(n, suffix) for suffix in ("csv", "parquet") for n in (2 * 10**6, 2 * 10**7)]
         ),
         "start": lambda: going_on(given.data),
         "grid": grid,
