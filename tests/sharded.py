@@ -139,4 +139,5 @@ def two_processes(address, rank):
 
 
 if __name__ == "__main__":
+    jax.config.update("jax_disable_most_optimizations", True)  # as the mark `unoptimised` does
     globals()[sys.argv[1]](*sys.argv[2:])

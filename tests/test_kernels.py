@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
+from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._detector.features import fit_features
 
 KEY = jax.random.key(0)
@@ -56,6 +57,17 @@ def test_the_detectors_cuts_share_no_kernel_with_its_search():
     cutting = [k for k in kernels if re.search(r"u32\[4096\].* or\(", k) and "direction=GE" in k]
     assert cutting
     assert not any(" gather(" in kernel for kernel in cutting)
+
+
+@pytest.mark.unoptimised
+@pytest.mark.parametrize("branch", ["cpu", "default"])
+def test_the_best_split_is_found_however_its_gain_is_rounded(monkeypatch, rng, branch):
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda a, **branches: branches[branch](a))
+    a, b, c = rng.uniform(1, 2, (3, 200, 45)).astype(np.float32)
+    a[0], b[0], c[0] = 1, 1, 1  # a tie
+    expected = np.r_[44, (a * np.log(b) + c * np.log(a)).argmax(1)[1:]]
+    best = jax.jit(lambda a, b, c: last_largest(a * jnp.log(b) + c * jnp.log(a)))
+    np.testing.assert_array_equal(best(a, b, c), expected)
 
 
 JOBS = {

@@ -12,7 +12,7 @@ from jaxrfde._core.arrays import take, unfused
 from jaxrfde._core.blocks import map_on_any_device
 from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
-from jaxrfde._destructor.layers.boosting import first_largest
+from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._destructor.stack import Layers
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ def split_rows(
         sums = sums.reshape(tried, -1, width, bins).swapaxes(0, 1)
         left = jnp.matmul(sums, jnp.tri(bins, dtype=sums.dtype).T, precision="highest")
         gains = gain(left) + gain(left[..., -1:] - left)
-        best = first_largest(gains.swapaxes(0, 1).reshape(width, -1)).astype(jnp.int32)
+        best = last_largest(gains.swapaxes(0, 1).reshape(width, -1)).astype(jnp.int32)
         feature, threshold = (
             best // bins,
             ((best % bins).astype(phase.dtype) + 1 - phase) / (bins - 1),

@@ -53,7 +53,7 @@ def grow_layer(
         )
         volume = (jnp.arange(bins - 1, dtype=dtype) + phases[k]) / (bins - 1)
         mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1) * unit, volume)
-        best = first_largest(
+        best = last_largest(
             (gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1)
         )
         feature, share = (best // (bins - 1)).astype(jnp.int32), volume.ravel()[best]
@@ -138,7 +138,15 @@ def _candidates(counts: Array, volume: Array) -> tuple[Array, Array]:
     return mass, left * jnp.log(mass / volume) + (total - left) * jnp.log((1 - mass) / (1 - volume))
 
 
-def first_largest(scores: Array) -> Array:
+def last_largest(scores: Array) -> Array:
     """Of each row. Two plain reductions are several times faster on a CPU than XLA's fused one."""
-    is_best = scores == scores.max(1, keepdims=True)
-    return (is_best * jnp.arange(scores.shape[1], dtype=jnp.int32)).max(1)
+    size = scores.shape[1]
+
+    def in_two_passes(scores: Array) -> Array:
+        # If each pass computed the scores anew, their rounding could differ, and none would match.
+        scores = unfused(scores)
+        is_best = scores == scores.max(1, keepdims=True)
+        return (is_best * jnp.arange(size, dtype=jnp.int32)).max(1)
+
+    in_one_pass = lambda scores: size - 1 - lax.argmax(scores[:, ::-1], 1, jnp.int32)
+    return lax.platform_dependent(scores, cpu=in_two_passes, default=in_one_pass)
