@@ -83,7 +83,6 @@ def test_the_baseline_layer_does_the_same_job():
     ],
 )
 @pytest.mark.slow
-@pytest.mark.unoptimised
 def test_quick_runs(name, file, printed, data_file, monkeypatch, capsys):
     if file:
         data_file(file)

@@ -59,9 +59,8 @@ def test_the_detectors_cuts_share_no_kernel_with_its_search():
     assert not any(" gather(" in kernel for kernel in cutting)
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize("branch", ["cpu", "default"])
-def test_the_best_split_is_found_however_its_gain_is_rounded(monkeypatch, rng, branch):
+def test_every_device_takes_the_last_of_the_best_splits(monkeypatch, rng, branch):
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda a, **branches: branches[branch](a))
     a, b, c = rng.uniform(1, 2, (3, 200, 45)).astype(np.float32)
     a[0], b[0], c[0] = 1, 1, 1  # a tie

@@ -22,7 +22,7 @@ RECIPES = {
 
 @each(RECIPES, slow=["density_tree", "gaussian_mixture", "triangular"])
 @pytest.mark.slow
-@pytest.mark.unoptimised
+@pytest.mark.unoptimised  # two kernels then round a gain differently, which no split may rest on
 def test_recipes_are_bijections_that_destroy_the_data(x64, name):
     t = np.random.default_rng(0).normal(size=(1200, 3))
     x = np.c_[t[:, 0], np.abs(t[:, 0]) + 0.4 * t[:, 1], t[:, 0] + 0.7 * t[:, 2]]
