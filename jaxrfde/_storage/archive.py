@@ -1,15 +1,11 @@
 """Saves a model as one `.npz`, and opens it again. docs/saving.md gives the format."""
 
-import errno
 import hashlib
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +13,7 @@ import numpy as np
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
 from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._core.writing import replacing
 from jaxrfde._detector.model import Detector
 from jaxrfde._storage import old_ensemble  # noqa: F401, which registers its tags
 from jaxrfde._storage.format import Arrays, build, describe
@@ -47,26 +44,8 @@ def save(
         arrays["columns"] = np.asarray(list(columns), str)
     arrays["checksum"] = np.asarray(_checksum(arrays))
 
-    target = Path(path).resolve()
-    if Path(path).exists() and not Path(path).is_file():
-        raise OSError(
-            errno.EISDIR if target.is_dir() else errno.EINVAL,
-            "It is not a regular file, so it won't be replaced",
-            str(path),
-        )
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            if target.exists():  # before any byte is written, since the old mode may be private
-                shutil.copymode(target, partial)
-            np.savez(file, allow_pickle=False, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 @with_standard_promotion

@@ -13,6 +13,7 @@ from typer import Argument, Option, Typer
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde._core.names import printable
+from jaxrfde._core.writing import replacing
 from jaxrfde.cli import _answers
 from jaxrfde.cli._files import File
 from jaxrfde.cli._models import TableModel, is_table_model, open_density
@@ -173,7 +174,8 @@ def plot(
         ax = draw.density(density.model)
         for label, name in zip((ax.set_xlabel, ax.set_ylabel), density.names, strict=False):
             label(printable(name), parse_math=False)
-    plt.savefig(output, format=output.suffix[1:] or "png")
+    with replacing(output) as partial:
+        plt.savefig(partial, format=output.suffix[1:] or "png")
     plt.close()
     tell(f"Saved {output}")
 

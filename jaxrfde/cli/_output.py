@@ -1,6 +1,7 @@
 """Writes a command's table batch by batch: CSV to standard output, or CSV or Parquet to a file."""
 
 import contextlib
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxrfde._core.names import printable
+from jaxrfde._core.writing import replacing
 from jaxrfde.cli._parsing import PARQUET
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, as_read, as_text, spelled, spelled_like, tell
@@ -32,14 +34,12 @@ def write_table(output: Path | None, batches: Iterable[Batch]) -> None:
     if output is None:
         _write_csv(sys.stdout.buffer, batches, sys.stdout.isatty())
         return
-    with tempfile.TemporaryDirectory(dir=output.resolve().parent) as folder:
-        partial = Path(folder, "table")
+    with replacing(output) as partial:
         if output.suffix.lower() in PARQUET:
-            partial = _write_parquet(partial, batches)
+            _write_parquet(partial, batches)
         else:
             with partial.open("wb") as file:
                 _write_csv(file, batches, False)
-        partial.replace(output.resolve())
     tell(f"Saved {output}")
 
 
@@ -61,8 +61,8 @@ def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> 
         table.set_axis(names, axis=1).to_csv(file, header=k == 0, **settings)
 
 
-def _write_parquet(path: Path, batches: Iterable[Batch]) -> Path:
-    """If a batch needs wider types than those before it, they are copied to a new file."""
+def _write_parquet(path: Path, batches: Iterable[Batch]) -> None:
+    """If a batch needs wider types than those before it, they are written again."""
     with contextlib.ExitStack() as writers:
         writer = None
         for k, batch in enumerate(batches):
@@ -72,13 +72,13 @@ def _write_parquet(path: Path, batches: Iterable[Batch]) -> Path:
             wider = _common_schema(writer.schema, table.schema)
             if wider != writer.schema:
                 writer.close()
-                old, path = pq.ParquetFile(path, pre_buffer=False), path.with_suffix(f".{k}")
-                writer = writers.enter_context(pq.ParquetWriter(path, wider))
-                with old:
-                    for part in old.iter_batches():
+                with tempfile.TemporaryFile(dir=path.parent) as old:
+                    with path.open("rb") as written:
+                        shutil.copyfileobj(written, old)
+                    writer = writers.enter_context(pq.ParquetWriter(path, wider))
+                    for part in pq.ParquetFile(old, pre_buffer=False).iter_batches():
                         writer.write(part.cast(wider))
             writer.write(table.cast(wider))
-    return path
 
 
 def _common_schema(*schemas: pa.Schema) -> pa.Schema:
