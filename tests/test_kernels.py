@@ -1,7 +1,12 @@
 """What XLA makes of the hot loops."""
 
+import collections
 import functools
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +14,10 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
+from experiments.widths import kernels
 from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._detector.features import fit_features
+from jaxrfde._forest import codes
 
 KEY = jax.random.key(0)
 PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0, 1), "n_trees": 2}
@@ -19,10 +26,9 @@ PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0, 1), "n_trees": 2}
 def kernels_that_descend_and_gather(job, *arguments):
     """Each level of a descent hashes its draw, and every hash has its own exclusive ors."""
     text = jax.jit(job).lower(*arguments).compile().as_text()
-    kernels = re.findall(r"^%?fused_computation\S* .*?^}", text, re.MULTILINE | re.DOTALL)
-    assert kernels
+    assert kernels(text)
     is_descent = lambda kernel: len(re.findall(r"= u32\[\d+.* xor\(", kernel)) >= 8
-    return [kernel for kernel in kernels if is_descent(kernel) and " gather(" in kernel]
+    return [kernel for kernel in kernels(text) if is_descent(kernel) and " gather(" in kernel]
 
 
 def rows(d):
@@ -50,11 +56,53 @@ def test_the_check_finds_that_fusion_when_nothing_prevents_it(monkeypatch):
     jax.clear_caches()
 
 
+def compile_deepest_unrolled(d, splits):
+    partition = rf.random_partition(KEY, 32, d, splits=splits)
+    depth = max(depth for depth in range(1, 33) if codes._is_unrolled(partition, depth))
+    points = jax.ShapeDtypeStruct((512, d), np.int32)
+    packed = jax.eval_shape(functools.partial(codes.pack, depth=depth), partition, points)
+    jax.jit(codes.cell_codes, static_argnums=2).lower(partition, packed, depth).compile()
+
+
+def helper_functions(folder, cases, setup="pass"):
+    """How many functions XLA cuts out of each case's kernels. Nothing is run, so nothing hangs.
+
+    It takes a new process to be rid of the tests' flags, under which XLA cuts out none.
+    """
+    script = f"""from tests.test_kernels import *; {setup}
+for case in {cases}: compile_deepest_unrolled(*case)"""
+    flags = f"--xla_dump_to={folder} --xla_dump_hlo_module_re=cell_codes"
+    env = os.environ | {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    root = Path(__file__).parents[1]
+    subprocess.run([sys.executable, "-c", script], env=env, cwd=root, check=True, timeout=300)
+    counts = collections.Counter()
+    for path in sorted(folder.glob("*cell_codes*no-opt.ll")):
+        helpers = re.findall(r"^define .*@fused_computation", path.read_text(), re.MULTILINE)
+        counts[path.name.split(".")[0]] += len(helpers)
+    return list(counts.values())
+
+
+def test_no_descent_is_so_long_that_its_levels_are_computed_again(tmp_path):
+    cases = [(17, "node"), (60, "node"), (128, "node"), (60, "level")]
+    assert helper_functions(tmp_path, cases) == [0] * len(cases)
+
+
+@pytest.mark.slow
+def test_the_check_finds_a_descent_that_is_too_long(tmp_path):
+    (count,) = helper_functions(tmp_path, [(60, "node")], "codes._LONGEST_KERNEL = 3200")
+    assert count > 10
+
+
+def test_the_default_forest_of_up_to_32_columns_is_unrolled():
+    partitions = [rf.Partition(None, None, d, "midpoint", "node") for d in range(1, 33)]
+    assert all(codes._is_unrolled(partition, 32) for partition in partitions)
+
+
 def test_the_detectors_cuts_share_no_kernel_with_its_search():
     detector = jax.eval_shape(functools.partial(rf.fit_detector, KEY, n_trees=2), rows(8))
     text = jax.jit(rf.anomaly_score).lower(detector, rows(8)).compile().as_text()
-    kernels = re.findall(r"^%?fused_computation\S* .*?^}", text, re.MULTILINE | re.DOTALL)
-    cutting = [k for k in kernels if re.search(r"u32\[4096\].* or\(", k) and "direction=GE" in k]
+    is_cutting = lambda k: re.search(r"u32\[4096\].* or\(", k) and "direction=GE" in k
+    cutting = list(filter(is_cutting, kernels(text)))
     assert cutting
     assert not any(" gather(" in kernel for kernel in cutting)
 

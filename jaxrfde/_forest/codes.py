@@ -20,7 +20,10 @@ Codes = tuple[Array, ...]  # the words, each with an entry for every row
 
 # Given the column that a level draws and those drawn before it, the bit of each row's code.
 _Reader = Callable[[Array, list[Array]], Array]
-_MOST_UNROLLED = 1600  # words × levels; a longer kernel is no faster than the loop
+# XLA keeps only a kernel's last 2,000 operations in one function. The levels before them become
+# functions that compute their inputs afresh, so time grows exponentially with their number.
+# This many operations leave out no more than the first two levels.
+_LONGEST_KERNEL = 2048
 _MOST_PAIRED = 4  # words of a row, past which two rows would not fit in the registers
 
 
@@ -112,8 +115,16 @@ def may_idle(partition: Partition, depth: int) -> bool:
 def _is_unrolled(partition: Partition, depth: int) -> bool:
     if partition.cuts != "midpoint" or not 0 < depth <= 32:
         return False
-    groups, _, words = _plane_layout(partition.d, depth)
-    return partition.splits == "level" or groups * words * depth <= _MOST_UNROLLED
+    return partition.splits == "level" or _kernel_length(partition.d, depth) <= _LONGEST_KERNEL
+
+
+def _kernel_length(d: int, depth: int) -> int:
+    """About how many operations a descent with `_plane_reader` takes."""
+    groups, width, words = _plane_layout(d, depth)
+    # A word is refilled only while a later level can still reach it.
+    refills = sum(min(left, words) for left in range(-(-depth // (32 // width))))
+    hashing, loading, reading = 14 * depth, 2 * words + 3, 4 * depth
+    return hashing + groups * (loading + reading + 3 * refills)
 
 
 def _plane_layout(d: int, depth: int) -> tuple[int, int, int]:
@@ -148,7 +159,8 @@ def _plane_reader(packed: Array, d: int, depth: int) -> _Reader:
         nonlocal up_next
         found, count = jnp.uint32(0), len(earlier) + 1
         for i, words in enumerate(groups):
-            place = up_next & (every_plane << (column - 32 * i))  # nothing, in another group
+            place = every_plane << (column - 32 * i)  # nothing, in another group
+            place = up_next & place if planes > 1 else place
             found, spent[i] = found | (words[0] & place), spent[i] | place
             if planes > 1:  # and then there is one group
                 wrapped = place >> (width * (planes - 1)) if count >= planes else 0
