@@ -16,7 +16,7 @@ from sklearn.ensemble import IsolationForest
 
 import jaxrfde as rf
 from experiments import synthetic, versions
-from experiments.baselines import boosting, forests
+from experiments.baselines import forests
 from experiments.harness import data_file, machine, print_table, race
 from experiments.timings import skewed_table as table
 from experiments.timings import timed
@@ -117,6 +117,8 @@ def shapes(quick: bool) -> None:
 
 
 def destructors(quick: bool) -> None:
+    from experiments.baselines import boosting  # so that the other experiments need no Numba
+
     x, n_layers = (table(1000, 10), 2) if quick else (table(100_000, 10), 50)
     rows, settings = jnp.asarray(x), {"n_layers": n_layers, "bounds": (0, 1), "resolution": 0}
     ours, theirs = race(

@@ -17,6 +17,12 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(200_000)
 
 
+def pytest_runtest_setup(item):
+    """Tests that need peers run only when asked for by name, and then a missing peer fails."""
+    if item.get_closest_marker("peers") and "peers" not in item.config.getoption("markexpr"):
+        pytest.skip("needs the experiments extra, and -m peers")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _compile_once(tmp_path_factory, worker_id):
     """Modules and workers share their programs: for this run only, unless you name a folder."""

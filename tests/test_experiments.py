@@ -11,13 +11,14 @@ import pytest
 from scipy import stats
 
 import jaxrfde as rf
-from experiments import harness, questions, quickstart, simulator, speed
-from experiments.baselines import boosting, forests
+from experiments import harness, quickstart, simulator, speed
+from experiments.baselines import forests
 from experiments.timings import skewed_table
 from jaxrfde.cli._options import Layout
 
 ROOT = Path(__file__).parents[1]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="the C baseline needs gcc")
+needs_peers = pytest.mark.peers
 
 
 @pytest.mark.slow
@@ -39,7 +40,10 @@ def test_the_true_posterior_is_that_of_the_simulator():
         assert stats.ks_2samp(nearby @ direction, exact @ direction).pvalue > 0.01
 
 
+@needs_peers
 def test_coverage_is_nine_in_ten_however_many_ties():
+    from experiments import questions
+
     draws = np.random.default_rng(0).poisson(0.5, (20, 50_000))
     assert questions.coverage(draws[1:], draws[0]) == pytest.approx(0.9, abs=0.005)
     assert questions.coverage(draws[1:], draws[0] + 20) == 0
@@ -55,7 +59,10 @@ def test_the_baseline_forests_do_the_same_job():
 
 
 @pytest.mark.slow
+@needs_peers
 def test_the_baseline_layer_does_the_same_job():
+    from experiments.baselines import boosting
+
     x, seeds = skewed_table(5000, 4), range(8)  # one fit's score varies by 0.02 with its seed
     fit = lambda seed: rf.fit_destructor(jax.random.key(seed), x, n_layers=20, bounds=(0, 1))
     ours = np.mean([rf.log_prob(fit(seed), x) for seed in seeds])
@@ -67,16 +74,18 @@ def test_the_baseline_layer_does_the_same_job():
 @pytest.mark.parametrize(
     ("name", "file", "printed"),
     [
-        pytest.param("speed", None, "× the speed", marks=needs_gcc),
-        ("accelerator", None, "| Sampling as many |"),
+        pytest.param("speed", None, "× the speed", marks=[needs_gcc, needs_peers]),
+        pytest.param("accelerator", None, "| Sampling as many |", marks=needs_peers),
         ("streaming", None, "| 2,000 |"),
         ("papers.simulated", None, "| 2 | I |"),
         ("papers.real", "uci/pima-indians-diabetes.data", "| Diabetes | 1 |"),
-        ("mixed", "mixed/penguins.csv.gz", "| penguins | 0."),
-        ("questions", "mixed/penguins.csv.gz", "| penguins | 0."),
-        ("groups", "groups/liver_visits.csv.gz", "| liver_visits | 0."),
+        pytest.param("mixed", "mixed/penguins.csv.gz", "| penguins | 0.", marks=needs_peers),
+        pytest.param("questions", "mixed/penguins.csv.gz", "| penguins | 0.", marks=needs_peers),
+        pytest.param(
+            "groups", "groups/liver_visits.csv.gz", "| liver_visits | 0.", marks=needs_peers
+        ),
         ("evidence", "mixed/adult.csv.gz", "| Ours |"),
-        ("regression", "regression/yacht.csv.gz", "| yacht | 0."),
+        pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("simulator", None, "| 0."),
         ("papers.rates", None, "| 100 trees |"),
         ("papers.circles", None, "| RandLin(100) |"),
