@@ -7,10 +7,12 @@ from jaxrfde.cli._options import Layout
 from jaxrfde.cli._writing import SPACES, UNITS, Spelling, about, stray, tell
 
 _PLAIN = r"-?[0-9]+(\.[0-9]+)?"
-_CODE = r"(0[0-9]+|[0-9]{17,})"  # a number would lose its zeros, or its last digits
+_CODE = r"(0[0-9]+|9[0-9]{15}|[0-9]{17,})"  # a number would lose its zeros, or its last digits
 _PHONE_OR_IP = r"(\+[1-9][0-9 ]{8,}|[0-9]{3}([ .][0-9]{3}){2,}|([12]?[0-9]{1,2}\.){3}[0-9]{1,3})"
 _LIST = r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))*"
 _NO_RESULT = r"(?i:none|nil|-?inf(inity)?|#.*[!?])"  # among numbers, these are no labels
+_AROUND = f"([{SPACES}{UNITS}]*)"
+_OWED = rf"^{_AROUND}(?:\( *([^()]*?) *\)|([0-9.,][^-]*?) ?-){_AROUND}$"  # (1.10) or 1.10-
 _FEW_VALUES = 20  # distinct numbers, which may be labels like "8" beside "10+"
 
 
@@ -22,8 +24,7 @@ def parse(text: pd.Series, mark: str) -> pd.Series:
     plain = rf"([0-9]+[{mark}]?[0-9]*|[{mark}][0-9]+)([eE][+-]?[0-9]+)?"
     grouped = rf"[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+([{mark}][0-9]+)?"
     unit = f"[{SPACES}]?[{UNITS}][{SPACES}]?"
-    text = text.mask(text.str.fullmatch(rf"\(.*{unit}.*\)"), "-" + text.str.strip("()"))
-    text = text.str.replace("−", "-")
+    text = text.str.replace("−", "-").str.replace(_OWED, r"-\1\2\3\4", regex=True)
     is_number = text.str.fullmatch(f"([+-]?({unit})?|{unit}-)({plain}|{grouped})({unit})?")
     bare = text.where(is_number, "nan").str.replace(f"{group}|[{UNITS}]", "", regex=True)
     x = bare.str.replace(mark, ".").astype(float)
@@ -35,13 +36,20 @@ def are_quantities(text: pd.Series, layout: Layout) -> bool:
     text = text.loc[~text.str.fullmatch(_NO_RESULT)]
     if text.str.fullmatch(_CODE).any() or text.str.fullmatch(_PHONE_OR_IP).all():
         return False
+    is_marked = text.str.fullmatch(r"\([0-9]+\)|[0-9]+-")
+    if (
+        is_marked.any()
+        and text.nunique() <= _FEW_VALUES
+        and not text.str.contains(f"[.,{UNITS}]").any()
+    ):
+        return False  # such as the grades 2 and 2-
     if (by_point := parse(text, ".").notna()).all():
         return True
     by_comma, is_list = parse(text, ",").notna(), text.str.fullmatch(_LIST).all()
     if is_list and by_comma.all() and layout.sep == "," and layout.mark != ",":
         tell(about(text[~by_point], "is read as a label. For a number, use --decimal ','"))
         return False
-    amounts = text.loc[by_point | by_comma | text.str.fullmatch(r"\(?[0-9.,]+[)-]")]
+    amounts = text.loc[by_point | by_comma]
     is_varied = amounts.nunique() > _FEW_VALUES or amounts.str.contains("[.,]").any()
     return bool(by_comma.all() or (not is_list and is_varied and 2 * len(amounts) > len(text)))
 
