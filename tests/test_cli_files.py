@@ -10,6 +10,9 @@ import pandas as pd
 import pytest
 
 import jaxrfde as rf
+from jaxrfde.cli._files import File
+from jaxrfde.cli._options import Layout
+from jaxrfde.cli._output import Batch, write_table
 from jaxrfde.cli._writing import TEXT, as_text, from_text
 from tests.test_cli import FOREST, run, table, write
 
@@ -80,7 +83,7 @@ MISTAKES = {
     'a,b\n"1,234",1\n999,2\n': "'1,234' in row 1 of column 'a' could have a decimal mark or a",
     "a,b\n01/01/2020,1\n03/04/2020,2\n": "'03/04/2020' in row 2 of column 'a' could have its day",
     "a,b\n2020-01-02,1\n2020-01-03,1\n2020-02-30,2\n": "'2020-02-30' in row 3 of column 'a' is no",
-    "a,b\n1.5-,1\n2.25-,2\n3,3\n": "'1.5-' in row 1 of column 'a' is no number",
+    "a,b\n-1.5-,1\n2.25-,2\n3,3\n": "'-1.5-' in row 1 of column 'a' is no number",
     "a,a\n" + ROWS: "two columns named 'a'",
     "é,b\n".encode("cp1252"): "--encoding",
     "a,b\n": "has no rows",
@@ -106,9 +109,68 @@ def test_a_flags_bad_value_is_named(tmp_path, flag):
     assert flag in run("score", FOREST, write(tmp_path, CLEAN), flag, "x", status=1).stderr
 
 
-def test_a_last_row_that_is_no_sum_stays(tmp_path):
-    for last in ("Total,3,4\n", ",1.25,4\n"):
-        assert len(table("score", FOREST, write(tmp_path, FRAME.to_csv() + last))) == 6
+@pytest.mark.parametrize(
+    ("last", "is_kept"),
+    [
+        ("Total,3,4,0,5", True),
+        (",1.25,4,0,1", True),
+        ("All Saints,3,4,0,0", True),  # zeros sum to zero
+        ("All,3,4,0,1", True),  # and one number to itself
+        ("Total Wine,1.25,4,0,7", True),
+        ("All shops,1.25,0.75,0,1", False),
+        ("Total sales,1.25,,,", False),
+        (",1.25,0.75,0,1", False),
+    ],
+)
+def test_only_a_last_row_of_sums_is_skipped(tmp_path, last, is_kept):
+    rows = FRAME.assign(refunds=0, fires=[0, 0, 1, 0, 0]).to_csv()
+    assert len(table("score", FOREST, write(tmp_path, rows + last))) == 5 + is_kept
+
+
+def test_a_cell_that_any_separator_would_split_is_quoted(tmp_path):
+    notes = ["x;=1+1;", "x\t=1+1\t", "x|=1+1", 'x,"y"', "plain", ""]
+    frame = pd.DataFrame({"a": 0, "b": 0, "n;=2": notes})
+    written = run("score", FOREST, write(tmp_path, frame.to_csv(index=False, quoting=1))).stdout
+    assert [line[4:].rsplit(",", 1)[0] for line in written.splitlines()] == [
+        '"n;=2"',
+        '"x;=1+1;"',
+        '"x\t=1+1\t"',
+        '"x|=1+1"',
+        '"x,""y"""',
+        "plain",
+        "",
+    ]
+
+
+def test_a_lone_gap_is_written_as_a_row(tmp_path):
+    write_table(path := tmp_path / "t.csv", [Batch(None, {"a": [1.5, np.nan]})])
+    assert path.read_bytes() == b'a\r\n1.5\r\n""\r\n'
+
+
+@pytest.mark.both_pandas
+@pytest.mark.parametrize("number", ["1203000.25", "2.5199999809265137", "16777216", "0.1"])
+def test_a_result_keeps_its_digits_whatever_else_is_in_its_batch(tmp_path, number):
+    sheet = File(write(tmp_path, "a,b\n0.50,x\n,y\n"), Layout()).sheet()
+    sheet.column("a")
+    batch = Batch(sheet, {"new": [0.5, float(number)]}, {"a": pd.Series([float(number)], [2])})
+    write_table(path := tmp_path / "out.csv", [batch])
+    assert path.read_text().splitlines()[2] == f"{number},y,{number}"
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.png"])
+def test_an_output_stays_private(tmp_path, name):
+    (output := write(tmp_path, "old", name)).chmod(0o600)
+    mode = output.stat().st_mode
+    run("plot" if name == "out.png" else "sample", FOREST, "-o", output)
+    assert output.read_bytes() != b"old"
+    assert (output.stat().st_mode, list(tmp_path.iterdir())) == (mode, [output])
+
+
+@pytest.mark.parametrize(("sep", "flags"), [(",", []), (" ", ["--sep", " +"])])
+def test_too_wide_a_file_is_refused(tmp_path, sep, flags):
+    path = write(tmp_path, f"{sep.join(f'c{j}' for j in range(70_000))}\n" * 3)
+    said = run("fit", path, "-o", tmp_path / "m", *flags, status=1).stderr
+    assert "has 70,000 columns, and a table may have 65,535" in said
 
 
 def test_a_quotation_mark_between_tabs_swallows_nothing(tmp_path):

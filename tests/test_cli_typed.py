@@ -13,6 +13,8 @@ import pytest
 from tests.test_cli import FOREST, run
 from tests.test_cli_cells import days, frame
 
+pytestmark = pytest.mark.both_pandas
+
 TYPED = pd.DataFrame(
     {
         "a": [1.234, 1.5],
@@ -26,10 +28,12 @@ TYPED = pd.DataFrame(
 )
 
 
-def workbook(folder, *rows):
+def workbook(folder, *rows, merged=()):
     book = openpyxl.Workbook()
     for row in rows:
         book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
     book.save(folder / "t.xlsx")
     return folder / "t.xlsx"
 
@@ -115,3 +119,44 @@ def test_a_formula_gives_its_result_or_is_named(tmp_path):
     assert frame(calculated(b' t="str"><f>""</f><v></v>')).b.isna().tolist() == [False, True]
     said = run("score", FOREST, calculated(b"><f>A3*2</f><v>0</v>")).stderr
     assert "Every formula gives 0, as in B3" in said
+
+
+def test_a_merged_cell_holds_for_all_that_it_covers(tmp_path):
+    path = workbook(
+        tmp_path,
+        ["Sales"],
+        ["region", "shop", None, "plan", "sold"],
+        ["north", "a", None, 1, 2],
+        [None, "b", None, 3],
+        ["south", "c", None, 5, None],
+        [],
+        [None, "d", None, 6, 7],
+        merged=["A1:E1", "B2:C2", "B3:C3", "A3:A4", "D4:E4", "A5:A6"],
+    )
+    assert frame(path).astype(object).where(pd.notna, "gap").to_dict("list") == {
+        "region": ["north", "north", "south", "gap"],
+        "shop": [*"abcd"],
+        "plan": [1, 3, 5, 6],
+        "sold": [2, 3, "gap", 7],
+    }
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_the_first_visible_sheet_is_read(tmp_path, state):
+    book = openpyxl.load_workbook(path := workbook(tmp_path, ["shown"], [1]))
+    hidden = book.create_sheet("lists", 0)
+    hidden["A1"], hidden["A2"], hidden.sheet_state, book.active = "hidden", 2, state, 1
+    book.save(path)
+    assert frame(path).to_dict("list") == {"shown": [1]}
+
+
+@pytest.mark.parametrize("part", ["t.csv", "[Content_Types].xml"])
+def test_a_zip_that_is_no_workbook_is_named(tmp_path, part):
+    with zipfile.ZipFile(path := tmp_path / "t.xlsx", "w") as archive:
+        archive.writestr(part, "a,b")
+    assert "is not an Excel workbook" in run("score", FOREST, path, status=1).stderr
+
+
+def test_a_workbook_has_far_dates(tmp_path):
+    cells = [datetime.datetime(9999, 12, 31), datetime.datetime(2020, 1, 13)]
+    assert frame(workbook(tmp_path, ["x"], *([cell] for cell in cells))).x.tolist() == cells

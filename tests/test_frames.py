@@ -4,6 +4,7 @@ import datetime
 import zoneinfo
 from decimal import Decimal
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -18,6 +19,8 @@ from jaxrfde.sklearn import DistributionRegressor, ForestDensity, Imputer
 from jaxrfde.tables._columns.frames import Frame
 from tests.test_keys import encoded
 from tests.test_tables import KEY
+
+pytestmark = pytest.mark.both_pandas
 
 DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 3)]
 LIBRARIES = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.table}
@@ -174,3 +177,41 @@ def test_a_series_in_another_order_than_the_frame_is_refused(call):
     frame = pd.DataFrame({"a": [0.5, 1.5, 4.0], "w": [1, 2, 3]})
     with pytest.raises(ValueError, match=r"is not that of \w+, in the same order; use \w+\.loc"):
         call(frame[["a"]].iloc[::-1], frame.w)
+
+
+PLAIN = {"c": [3, None, -7], "label": ["a", "b", None]}
+OTHER_FRAMES = {
+    "Narwhals": nw.from_native(pl.DataFrame(PLAIN)),
+    "RecordBatch": pa.record_batch(PLAIN),
+    "Int128": pl.DataFrame(PLAIN, schema_overrides={"c": pl.Int128}),
+    "views": pa.table(PLAIN, pa.schema({"c": pa.int8(), "label": pa.string_view()})),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_FRAMES)
+def test_other_frames_are_read_and_come_back_in_their_dtypes(name):
+    frame, found = OTHER_FRAMES[name], encoded(OTHER_FRAMES[name], 1)
+    np.testing.assert_array_equal(found.x, encoded(pa.table(PLAIN), 1).x)
+    columns = [codec.decode(x) for codec, x in zip(found.schema.codecs, found.x.T, strict=True)]
+    made = found.schema.frame(columns)
+    assert made.schema == nw.to_native(frame, pass_through=True).schema
+    assert nw.from_native(made).to_dict(as_series=False) == PLAIN
+
+
+def test_keys_of_128_bits_keep_every_digit():
+    keys = [2**100, None, 2**100 + 1]
+    assert Frame(pl.DataFrame({"c": keys}, {"c": pl.UInt128})).cells("c").values.tolist() == keys
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [(np.ones((2, 2)), "use jaxrfde.fit$"), (pl.LazyFrame(PLAIN), "collect it"), (PLAIN, "dict$")],
+)
+def test_what_is_no_table_gets_the_advice_that_fits_it(frame, message):
+    with pytest.raises(TypeError, match=message):
+        Frame(frame)
+
+
+def test_too_wide_a_frame_is_refused():
+    with pytest.raises(ValueError, match="70,000 columns, and a table may have 65,535"):
+        tables.fit(KEY, pd.DataFrame(np.zeros((3, 70_000))))

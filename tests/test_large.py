@@ -4,6 +4,7 @@ import gc
 import io
 
 import jax
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -21,6 +22,9 @@ from jaxrfde._data.steps import round_step
 from jaxrfde.cli import _answers, _files, _parsing
 from jaxrfde.cli._options import Layout
 from jaxrfde.tables._columns import lazy
+from jaxrfde.tables._columns.codecs import Codec
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.keys import fit_key
 from tests.test_cli import FOREST, run, table, write
 
 KEY, SURVEYED = jax.random.key(0), 12_288
@@ -230,17 +234,50 @@ def test_a_sample_of_a_lazy_table_is_even_and_has_whole_groups(tmp_path, small_b
     pq.write_table(pa.Table.from_pandas(frame), path := tmp_path / "t.parquet")
     source = pl.scan_parquet(path) if library == "polars" else dataset.dataset(path)
     assert lazy.shape_of(source) == (5000, list(frame))
-    some, places = lazy.keep_some(lazy.batches_of(source), 0.2, 0)
+    some, places = lazy.keep_some(read := lambda: lazy.batches_of(source), 0.2, 0)
     pd.testing.assert_frame_equal(some.to_pandas(), frame.iloc[places].reset_index(drop=True))
     np.testing.assert_allclose(np.bincount(places // 1000), 200, atol=45)
     assert places[-1] == 4999
-    sizes = (
-        lazy.keep_some(lazy.batches_of(source), 0.2, 0, "family")[0]
-        .to_pandas()
-        .family.value_counts()
-    )
-    assert (sizes != 10).sum() <= 2  # the rows of the two columns' greatest numbers
-    assert len(sizes) == pytest.approx(100, abs=30)
+    groups = lazy.keep_some(read, 0.2, 0, "family")[0].to_pandas()
+    assert set(groups.family.value_counts()) == {10}
+    assert groups.family.nunique() == pytest.approx(100, abs=30)
+    assert groups.id.max() == 5000
+
+
+COUNTER = list(range(1, 1001))
+KEYS = {
+    "a counter": pa.array(COUNTER),
+    "past 2**53": pa.array([None, *range(10**18 - 998, 10**18 + 1)]),
+    "with a sentinel": pa.array([*COUNTER[1:], 2**63 - 1]),
+    "filling their type": pa.array(np.linspace(7, 2**32 - 1, 1000).astype("u4")),
+    "decimals": pa.array(COUNTER).cast(pa.decimal128(38, 2)),
+    "views": pa.array(map("k{}".format, COUNTER), pa.string_view()),
+}
+
+
+@pytest.mark.parametrize("name", KEYS)
+@pytest.mark.parametrize("group", [None, "family"])
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_a_sample_makes_up_the_keys_that_the_whole_table_would(small_batches, name, group, library):
+    families = pa.array([f"f{k % 200}" for k in COUNTER], pa.string_view())
+    whole = pa.table({"id": KEYS[name], "family": families})
+    source = dataset.dataset(whole) if library == "pyarrow" else pl.DataFrame(whole).lazy()
+    some, places = lazy.keep_some(lambda: lazy.batches_of(source), 0.02, 0, group)
+    assert len(places) < 100
+    assert pa.table(some)["id"].to_pylist() == [KEYS[name][k].as_py() for k in places]
+
+    def made_up(table):
+        frame = Frame(table)
+        return fit_key(Codec("id", None), frame.cells("id"), 0, frame.room("id"))
+
+    assert made_up(some) == made_up(whole)
+
+
+def test_a_lazy_frame_takes_weights_only_by_name():
+    sums = pl.from_pandas(people(100)).lazy().group_by("label").agg(pl.col("level").sum())
+    for frame in (sums, nw.from_native(sums)):
+        with pytest.raises(ValueError, match="weights must name one of its columns"):
+            tables.fit(KEY, frame, weights=[1, 2, 3])
 
 
 @slow
@@ -254,7 +291,11 @@ def test_a_lazy_table_is_fitted_as_an_eager_one(monkeypatch):
         assert tables.sample(KEY, fit(own), 20).equals(tables.sample(KEY, fit(eager), 20))
     monkeypatch.setattr(lazy, "_MOST_CELLS", 8 * 500)
     with pytest.warns(UserWarning, match="of the 1,000 rows are fitted"):
-        model = fit(frame.lazy(), weights=weights)
-    assert set(tables.sample(KEY, model, 200)["label"]) == {"c"}
+        models = [
+            fit(frame.lazy().with_columns(w=weights), weights="w"),
+            fit(dataset.dataset(frame.to_arrow()), weights=weights),
+        ]
+    for model in models:
+        assert set(pl.DataFrame(tables.sample(KEY, model, 200))["label"]) == {"c"}
     with pytest.raises(ValueError, match="frame has no rows"):
         fit(frame.lazy().head(0))

@@ -184,7 +184,7 @@ def _each(
         try:
             batch = f(sheet)
         except ValueError as error:
-            if len(rows := sheet.cells.index) == file.rows:
+            if len(rows := sheet.rows) == file.rows:
                 raise
             raise ValueError(f"in the batch of rows {rows[0]:,} to {rows[-1]:,}: {error}") from None
         yield batch
@@ -199,13 +199,9 @@ def _verdicts(sheet: Sheet, found: pd.DataFrame) -> Batch:
 
 def _oddest(batches: Iterator[Batch], count: int) -> Batch:
     """So many rows of them all, of which no more are held."""
-    kept = []
+    sheets, verdicts = [], []
     for sheet, added, _ in batches:
         assert sheet is not None
-        parts = sheet.cells, pd.DataFrame(sheet.values), pd.DataFrame(added)
-        parts = [pd.concat(own) for own in zip(kept, parts, strict=True)] if kept else parts
-        rows = parts[2].nlargest(count, "anomaly_score").index
-        kept = [own.loc[rows] for own in parts]
-    oddest = Sheet(kept[0], sheet.layout, sheet.source)  # pyright: ignore
-    oddest.values = dict(kept[1].items())
-    return Batch(oddest, dict(kept[2].items()))
+        verdicts = [pd.concat([*verdicts, pd.DataFrame(added)]).nlargest(count, "anomaly_score")]
+        sheets = [sheet.among(sheets, verdicts[0].index)]
+    return Batch(sheets[0], dict(verdicts[0].items()))

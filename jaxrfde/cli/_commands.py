@@ -70,31 +70,28 @@ def fit(
         list[str] | None, Option(help="A column to model given the others; repeat it for more.")
     ] = None,
     kind: Kinds = None,
-    min_count: MinCount = 5,
+    min_count: MinCount = None,
     group: Group = None,
     order: Order = None,
 ) -> None:
     """Fit a density to a table, and save it."""
     check_output(output, data)
     file = File(data, layout)
-    sheet = file.sheet(share_to_keep(file.rows, len(file.names), effort), seed, group)
-    if len(sheet.cells) < file.rows:
-        tell(f"Took {len(sheet.cells):,} of its {file.rows:,} rows at random; --effort takes more")
-    targets = find_columns(sheet.cells, target or [])
+    sheet = file.sheet(share_to_keep(file.rows, len(file.all_names), effort), seed, group)
+    if len(sheet.rows) < file.rows:
+        tell(f"Took {len(sheet.rows):,} of its {file.rows:,} rows at random; --effort takes more")
+    targets = find_columns(sheet.names, target or [])
     frame, kinds, grouping = read_grouped(sheet, column, kind, targets, group, order)
     if drop_missing:
-        frame = complete_rows(frame)
-    settings = {
-        "target": targets or None,
-        "kinds": kinds,
-        "effort": effort,
-        "min_count": min_count,
-    } | grouping
+        frame = complete_rows(frame, kinds)
+    settings = {"target": targets or None, "kinds": kinds, "effort": effort} | grouping
+    settings |= _if_given(min_count=min_count)
     model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
     rf.save(output, model)
-    tell(f"Fitted {len(frame):,} rows of {len(tables.kinds(model))} column(s), and saved {output}")
+    fitted = TableModel(model)
+    tell(f"Fitted {len(frame):,} rows of {len(fitted.fitted_names)} column(s), and saved {output}")
     count = min(int(holdout * len(frame)), _MOST_HELD_OUT)
-    if count and (is_held := TableModel(model).hold_out(frame, count, seed)).any():
+    if count and (is_held := fitted.hold_out(frame, count, seed)).any():
         settings["kinds"] = dict.fromkeys(frame, "ignore") | tables.kinds(model)
         with warnings.catch_warnings(action="ignore"):  # the first fit gave them
             model = _fit_with_bar("Fitting again, for a score", seed, frame.loc[~is_held], settings)
@@ -120,7 +117,7 @@ def compare(
     ] = None,
     column: Columns = None,
     kind: Kinds = None,
-    min_count: MinCount = 5,
+    min_count: MinCount = None,
     seed: Seed = 0,
     group: Group = None,
     order: Order = None,
@@ -131,8 +128,10 @@ def compare(
     frame, kinds, grouping = read_grouped(
         File(data, layout).sheet(), column, kind, [], group, order
     )
-    frames = [read_like(File(path, layout).sheet(), frame, kinds) for path in paths]
-    settings = {"holdout": frames[1] if holdout else None, "kinds": kinds, "min_count": min_count}
+    files = [File(path, layout, may_lack_dropped=True) for path in paths]
+    frames = [read_like(file.sheet(), frame, kinds) for file in files]
+    settings = {"holdout": frames[1] if holdout else None, "kinds": kinds}
+    settings |= _if_given(min_count=min_count)
     report = tables.compare(jax.random.key(seed), frame, frames[0], **settings, **grouping)
     print(report)
     if output is not None:
@@ -203,6 +202,11 @@ def info(model: ModelFile) -> None:
         print(printable(f"{name}: {value}"))
     for rule in tables.rules(fitted) if is_table_model(fitted) else ():
         print(printable(f"rule: {rule}"))
+
+
+def _if_given(**settings: Any) -> dict[str, Any]:
+    """The library chooses the others."""
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:

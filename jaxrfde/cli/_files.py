@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import lzma
 import tarfile
 import zipfile
@@ -13,32 +12,31 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyarrow import dataset
+from pyarrow import ArrowException
 
 from jaxrfde._core.arrays import scramble
-from jaxrfde.cli import _numbers, _parsing
+from jaxrfde.cli import _parquet, _parsing, _workbooks
 from jaxrfde.cli._options import Layout
-from jaxrfde.cli._reading import default_names, find_columns
-from jaxrfde.cli._values import Sheet, without_gaps
+from jaxrfde.cli._reading import default_names, find_columns, plain_name
+from jaxrfde.cli._totals import is_total
+from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import NUMBER, TEXT, as_read, from_text, tell, with_bar
 from jaxrfde.tables._columns import lazy
 
 _DAMAGED = EOFError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error
-_TITLE_ROWS = 20
-_TOTAL = r"(?i:(grand )?(total[es]?|sums?|summe|gesamt|all)\b.*)"
 _WITNESSES = 2048  # rows from all over a large file, which are read with each of its batches
 
 
 class File:
     """Rows count from 1. A text file is checked to its end before any of them is handed out."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: Layout, may_lack_dropped: bool = False) -> None:
         self._path, self._layout, suffix = path, layout, path.suffix.lower()
         with self._reading():
             if suffix in (".xls", ".ods", ".numbers"):
                 raise ValueError("it is a spreadsheet of a kind that isn't read; save it as .xlsx")
-            is_parquet = suffix in _parsing.PARQUET
-            self._table = _Parquet(path) if is_parquet else _Grid(path, layout)
+            is_parquet = suffix in _parquet.SUFFIXES or path.is_dir()
+            self._table = _parquet.Parquet(path) if is_parquet else _Grid(path, layout)
         self.rows, header = self._table.rows, self._table.header
         if not self.rows or not header:
             raise ValueError(f"{path} has no rows")
@@ -46,7 +44,10 @@ class File:
         names = pd.Index([str(name).strip() or f"Unnamed: {j}" for j, name in enumerate(header)])
         if names.has_duplicates:
             raise ValueError(f"{path} has two columns named {names[names.duplicated()][0]!r}")
-        self._names, self._dropped = names, find_columns(names, layout.drop or [])
+        dropped = layout.drop or []
+        if may_lack_dropped:
+            dropped = [name for name in dropped if plain_name(name) in map(plain_name, names)]
+        self.all_names, self._dropped = list(names), find_columns(names, dropped)
         self.names = list(names.drop(self._dropped))
 
     def sheets(self, title: str) -> Iterator[Sheet]:
@@ -57,23 +58,19 @@ class File:
 
     def sheet(self, share: float = 1, seed: int = 0, group: str | None = None) -> Sheet:
         """Of about that share of the rows, or of the groups."""
-        if share == 1:
-            with self._reading():
-                return self._sheet(self._table.whole(), np.arange(self.rows))
-        own = group and find_columns(self.names, [group])[0]
-        own = own and self._table.name_of(list(self._names).index(own))
-        return self._sheet(*lazy.keep_some(self._batches("Sampling rows"), share, seed, own))
+        key = None
+        if group is not None:
+            key = self._table.name_of(self.all_names.index(find_columns(self.names, [group])[0]))
+        return self._sheet(*lazy.keep_some(lambda: self._batches("Reading rows"), share, seed, key))
 
     def _batches(self, title: str) -> Iterator[Any]:
         with self._reading():
             yield from with_bar(title, self._table.batches(), self.rows)
 
     def _sheet(self, batch: Any, places: np.ndarray) -> Sheet:
-        named = lambda cells: cells.set_axis(self._names, axis=1).drop(columns=self._dropped)
-        cells, others = named(self._table.cells(batch, places)), self._table.witnesses
-        layout = dataclasses.replace(self._layout, sep=self._table.sep)
-        others = None if others is None else named(others.loc[~others.index.isin(places + 1)])
-        return Sheet(cells.set_axis(places + 1), layout, self._table.source, others)
+        sheet = self._table.sheet(batch, pd.Index(places + 1), self.all_names, self._layout)
+        sheet.names, sheet.dropped = self.names, self._dropped
+        return sheet
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -82,34 +79,16 @@ class File:
         except (UnicodeError, pd.errors.ParserError):
             problem = f"is not {self._layout.encoding} text or has NULs; set --encoding"
             raise ValueError(f"{self._path} {problem}") from None
-        except (ValueError, OSError, ImportError, *_DAMAGED) as error:
+        except (ValueError, OSError, ImportError, ArrowException, *_DAMAGED) as error:
             raise ValueError(f"cannot read {self._path}: {error}") from None
-
-
-class _Parquet:
-    """Its batches are Arrow tables."""
-
-    source, sep, witnesses = "parquet", None, None
-
-    def __init__(self, path: Path) -> None:
-        self._all = dataset.dataset(path, partitioning=dataset.HivePartitioning.discover(True))
-        self.rows, self.whole = self._all.count_rows(), self._all.to_table
-        self.batches = functools.partial(lazy.batches_of, self._all)
-        self.header = list(self.cells(self._all.schema.empty_table(), np.arange(0)))
-
-    def name_of(self, j: int) -> str:
-        return str(self.header[j])
-
-    def cells(self, batch: Any, places: np.ndarray) -> pd.DataFrame:
-        return _parsing.parquet_cells(batch, places, self.rows)
 
 
 class _Grid:
     """Text or a workbook, without a title, blank rows, blank columns or a total."""
 
     def __init__(self, path: Path, layout: Layout) -> None:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            rows = _parsing.read_workbook(path, layout)
+        if path.suffix.lower() in _workbooks.SUFFIXES:
+            rows = _workbooks.read_workbook(path, layout)
             self.source, self.sep, self._read = "workbook", None, lambda: iter([rows])
         else:
             text = _parsing.Text(path, layout)
@@ -120,7 +99,7 @@ class _Grid:
         if layout.header is None and names.str.replace(",", ".").str.fullmatch(NUMBER).any():
             raise ValueError("its first row holds numbers; use --no-header, or for names, --header")
         self.header = list(names)
-        if self.rows > 2 and _is_total(self._last, self.batches):
+        if self.rows > 2 and is_total(self._last, self.batches):
             tell("Skipped the last row, which is a total of the others")
             self.rows -= 1
             self.witnesses = None if self.witnesses is None else self.witnesses.loc[: self.rows]
@@ -132,14 +111,14 @@ class _Grid:
             done += len(rows)
             yield from [cells] if len(cells) else []
 
-    def whole(self) -> pd.DataFrame:
-        return pd.concat(self.batches())
-
     def name_of(self, j: int) -> Any:
         return self._columns[j]
 
-    def cells(self, batch: pd.DataFrame, _: np.ndarray) -> pd.DataFrame:
-        return batch.infer_objects()
+    def sheet(self, batch: pd.DataFrame, rows: pd.Index, names: list[str], layout: Layout) -> Sheet:
+        cells, others = batch.infer_objects().set_axis(names, axis=1).set_axis(rows), self.witnesses
+        if others is not None:
+            others = others.loc[~others.index.isin(rows)].set_axis(names, axis=1)
+        return Sheet(cells, dataclasses.replace(layout, sep=self.sep), self.source, others)
 
     def _survey(self, may_have_title: bool) -> None:
         """Counts the rows, finds the columns in use, and checks that all rows are as wide."""
@@ -173,7 +152,7 @@ class _Grid:
         blanks = 0
         for k, rows in enumerate(self._read()):
             is_filled = np.asarray(rows.apply(lambda own: as_read(own).str.strip() != ""), bool)
-            title = _title_rows(is_filled) if k == 0 and self._may_have_title else 0
+            title = _parsing.title_rows(is_filled) if k == 0 and self._may_have_title else 0
             if is_first_time and is_filled[:title].any():
                 tell(f"Skipped {title} row(s) above the header")
             rows, is_filled = rows.iloc[title:], is_filled[title:]
@@ -195,35 +174,3 @@ def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:
     """Those whose numbers hash lowest. They are copied, since a slice would keep all the rest."""
     lots = np.asarray(scramble(rows.index.to_numpy(np.uint32)))
     return rows.take(np.sort(lots.argsort()[:_WITNESSES]))
-
-
-def _title_rows(is_filled: np.ndarray) -> int:
-    """A title fills at most half the width. A header that is blank over an index is no title."""
-    if not is_filled.any():
-        return 0
-    counts = is_filled.sum(1)
-    is_title = (2 * counts <= counts.max()) & is_filled[:, is_filled.any(0).argmax()]
-    return int((is_title | (counts == 0))[:_TITLE_ROWS].argmin())
-
-
-def _is_total(last: pd.Series, batches: Any) -> bool:
-    """A row that says so needs one sum, since Total may be a name. A nameless one has only sums."""
-    text = as_read(last).str.strip()
-    says_so, filled = text.str.fullmatch(_TOTAL).any(), list(text.index[text != ""])
-    if not says_so and text.iloc[0]:
-        return False
-    own = [_sums(last.to_frame().T, j)[0] for j in filled]
-    if not says_so and np.isnan(own).all(1).any():
-        return False
-    found = np.sum([[_sums(batch, j) for j in filled] for batch in batches()], 0)
-    are_sums = [
-        np.isclose(sums, 2 * x, 5e-4).any() and n[0] > 2
-        for (sums, n), x in zip(found, own, strict=True)
-    ]
-    return any(are_sums) if says_so else all(are_sums)
-
-
-def _sums(batch: pd.DataFrame, j: Any) -> np.ndarray:
-    """A column's sum by each decimal mark, and then its counts of cells."""
-    text = without_gaps(batch.loc[:, j])
-    return np.array([[_numbers.parse(text, own).to_numpy().sum() for own in ".,"], [len(text)] * 2])

@@ -38,7 +38,7 @@ class ArrayModel:
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
         """The sheet's name for each of these columns of the model."""
-        names, own = self.names if names is None else names, list(sheet.cells)
+        names, own = self.names if names is None else names, sheet.names
         if self.has_names and sheet.layout.header is not False:
             return dict(zip(names, _reading.find_columns(own, names), strict=True))
         choices = self.fitted_names, self.names
@@ -56,7 +56,7 @@ class ArrayModel:
         """These columns, under the model's names."""
         matched = self.match(sheet, names).items()
         return pd.DataFrame(
-            {name: self.column(sheet, name, own) for name, own in matched}, sheet.cells.index
+            {name: self.column(sheet, name, own) for name, own in matched}, sheet.rows
         )
 
     def are_numbers(self, names: list[str]) -> bool:
@@ -128,7 +128,9 @@ class TableModel(ArrayModel):
         self.model, self.has_names, self.parts = model, True, open_model(model)
         self.schema = self.parts.schema
         self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
-        self.fitted_names = list(map(str, tables.kinds(model)))
+        self.fitted_names = [
+            str(name) for name, kind in tables.kinds(model).items() if kind != "ignore"
+        ]
         self.targets = [str(codec.name) for codec in self.parts.targets]
         self.group = str(self.parts.layout.name) if isinstance(self.parts, GroupModel) else None
 
@@ -169,7 +171,7 @@ class TableModel(ArrayModel):
         table, names, fills = Frame(self.read(sheet)), self.match(sheet), {}
         for j, (rows, values) in fill_gaps(key, self.parts, table, draw, columns).items():
             name = self.targets[j]
-            fills[names[name]] = self._series(name, values).set_axis(sheet.cells.index[rows])
+            fills[names[name]] = self._series(name, values).set_axis(sheet.rows[rows])
         return fills
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:

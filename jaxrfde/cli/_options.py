@@ -19,7 +19,10 @@ from jaxrfde.cli._writing import tell
 from jaxrfde.tables._columns.inference import KINDS
 
 Data = Annotated[
-    Path, Argument(help="CSV or TSV, perhaps gzipped; Parquet; .xlsx; or - for standard input.")
+    Path,
+    Argument(
+        help="CSV or TSV, perhaps gzipped; Parquet or its folder; .xlsx; - for standard input."
+    ),
 ]
 ModelFile = Annotated[Path, Argument(help="Written by fit, or by jaxrfde.save.")]
 Output = Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")]
@@ -42,7 +45,8 @@ Kinds = Annotated[
     Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
 ]
 MinCount = Annotated[
-    int, Option(min=1, help="How many holders a label or a value needs, to be kept.")
+    int | None,
+    Option(min=1, help="How many holders a label or a value needs, to be kept. By default, 5."),
 ]
 Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
 Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]

@@ -8,17 +8,20 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxrfde._core.names import printable
 from jaxrfde._core.writing import replacing
-from jaxrfde.cli._parsing import PARQUET
+from jaxrfde.cli._parquet import SUFFIXES as PARQUET
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, as_read, as_text, spelled, spelled_like, tell
+from jaxrfde.tables._columns import lazy
 
 _SCORES = "log_prob", "anomaly_score", "p_value"  # a reader must never get stale ones
+_NEEDS_QUOTES = '[",\r\n;\t|]'  # a spreadsheet may split on any, and run what follows
 
 
 class Batch(NamedTuple):
@@ -46,7 +49,7 @@ def write_table(output: Path | None, batches: Iterable[Batch]) -> None:
 def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> None:
     for k, (sheet, added, fills) in enumerate(batches):
         table = pd.DataFrame(
-            {} if sheet is None else {n: as_read(c) for n, c in sheet.cells.items()}
+            {} if sheet is None else {name: as_read(sheet.cells(name)) for name in sheet.names}
         )
         for name, values in fills.items():
             assert sheet is not None
@@ -56,9 +59,19 @@ def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> 
         names, table = as_text(table.columns.to_series()), table.astype(TEXT).apply(as_text)
         if is_terminal:
             names, table = names.map(printable), table.map(printable)
-        # With CRLF, a cell that holds either character is quoted.
-        settings: Any = {"index": False, "encoding": "utf-8", "lineterminator": "\r\n"}
-        table.set_axis(names, axis=1).to_csv(file, header=k == 0, **settings)
+        if k == 0:
+            file.write(_lines([names.iloc[[j]] for j in range(len(names))]))
+        file.write(_lines([cells for _, cells in table.items()]))
+
+
+def _lines(columns: list[pd.Series]) -> bytes:
+    """The csv module can't be told what else to quote. A lone gap is quoted, to be a row."""
+    pattern, quoted = _NEEDS_QUOTES + "|^$" * (len(columns) == 1), []
+    for cells in (column.astype(TEXT).fillna("") for column in columns):
+        if (needs_quotes := cells.str.contains(pattern)).any():
+            cells = cells.mask(needs_quotes, '"' + cells.str.replace('"', '""') + '"')
+        quoted.append(cells.to_numpy(object))
+    return "".join(",".join(row) + "\r\n" for row in zip(*quoted, strict=True)).encode()
 
 
 def _write_parquet(path: Path, batches: Iterable[Batch]) -> None:
@@ -83,6 +96,8 @@ def _write_parquet(path: Path, batches: Iterable[Batch]) -> None:
 
 def _common_schema(*schemas: pa.Schema) -> pa.Schema:
     def common(fields: tuple[pa.Field, ...]) -> pa.Field:
+        if all(field == fields[0] for field in fields):
+            return fields[0]
         try:
             own = [pa.schema([field]) for field in fields]
             return pa.unify_schemas(own, promote_options="permissive").field(0)
@@ -93,16 +108,43 @@ def _common_schema(*schemas: pa.Schema) -> pa.Schema:
 
 
 def _typed(batch: Batch, is_first: bool) -> pa.Table:
-    """Of a text file, the columns that were modelled have types, and the others stay text."""
-    (sheet, added, fills), columns = batch, {}
+    (sheet, added, fills), columns = batch, []
     if sheet is not None:
-        columns = dict(sheet.cells.items()) | ({} if sheet.source == "parquet" else sheet.values)
-        for name, values in fills.items():
-            known = sheet.values[name].loc[sheet.cells.index.difference(values.index)]
-            parts = [own.astype(object) for own in (known, values) if len(own)]
-            columns[name] = pd.concat(parts).reindex(sheet.cells.index)
-    columns |= dict(zip(_new_names(columns, added, is_first), added.values(), strict=True))
-    return pa.table({name: _arrow(pd.Series(own)) for name, own in columns.items()})
+        column_of = _stored if sheet.source == "parquet" else _parsed
+        columns = [column_of(sheet, name, fills.get(name)) for name in sheet.names]
+    names = _new_names([field.name for field, _ in columns], added, is_first)
+    for name, values in zip(names, added.values(), strict=True):
+        column = _arrow(pd.Series(values))
+        columns.append((pa.field(name, column.type), column))
+    fields, arrays = zip(*columns, strict=True)
+    return pa.table(list(arrays), schema=pa.schema(fields))
+
+
+def _parsed(sheet: Sheet, name: str, fills: pd.Series | None) -> tuple[pa.Field, pa.Array]:
+    """Of a text file, the columns that were modelled have types, and the others stay text."""
+    cells = sheet.values[name] if name in sheet.values else sheet.cells(name)
+    if fills is not None:
+        known = cells.loc[sheet.rows.difference(fills.index)]
+        parts = [part.astype(object) for part in (known, fills) if len(part)]
+        cells = pd.Series(pd.concat(parts)).reindex(sheet.rows)
+    return pa.field(name, (column := _arrow(cells)).type), column
+
+
+def _stored(sheet: Sheet, name: str, fills: pd.Series | None) -> tuple[pa.Field, pa.ChunkedArray]:
+    """A column of Parquet, untouched but for its fills. They take its type, if that holds them."""
+    old = sheet.table.select([name])
+    if fills is not None and (fills := fills.dropna()).size:
+        field, new = old.field(0), _arrow(fills)
+        if sheet.spellings.get(name):  # it holds numbers or times as text
+            new = pa.array(spelled_like(fills, sheet.spellings[name]), pa.string())
+        try:
+            new = pa.table([new.cast(field.type)], schema=old.schema)
+        except pa.ArrowException:
+            return _parsed(sheet, name, fills)  # pyright: ignore[reportReturnType]
+        places = np.arange(len(old))
+        places[sheet.rows.get_indexer(fills.index)] = len(old) + np.arange(len(new))
+        old = lazy.rows_of(pa.concat_tables([old, new]), places)
+    return old.field(0), old[0]
 
 
 def _arrow(cells: pd.Series) -> pa.Array:
@@ -134,6 +176,9 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         raise ValueError(f"there is no folder {output.parent} for --output")
     if output.exists() and any(own and own.exists() and output.samefile(own) for own in inputs):
         raise ValueError(f"--output would overwrite the input {output}")
+    for folder in (path for path in inputs if path and path.is_dir()):
+        if output.resolve().is_relative_to(folder.resolve()):
+            raise ValueError(f"--output would become a part of the input {folder}")
 
 
 def check_table_output(output: Path | None, *inputs: Path | None) -> None:

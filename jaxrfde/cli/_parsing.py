@@ -1,4 +1,4 @@
-"""Gets the cells of a file. Those of Parquet and of a workbook keep their types."""
+"""Gets the cells of delimited text."""
 
 import csv
 import io
@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import openpyxl
 import pandas as pd
 
 from jaxrfde.cli._options import Layout
-from jaxrfde.cli._writing import TEXT, tell
+from jaxrfde.cli._writing import TEXT
+from jaxrfde.tables._columns.frames import check_width
 
-PARQUET = ".parquet", ".pq"
+_TITLE_ROWS = 20
 _ROWS_AT_ONCE = 2**16  # as Python strings, which take several times Arrow's memory
 # Between tabs, a quotation mark is often just that. This finds one that opens no quoted cell.
 _LOOSE_QUOTE = r'(?m)(?:^|\t)(?:"(?:[^"\t]|"")*+"(?![^\t\r\n])|("))'
@@ -48,12 +48,11 @@ class Text:
     def rows(self) -> Iterator[pd.DataFrame]:
         """Every row, the header too, in batches. A short row ends in nulls."""
         if len(self.sep) > 1:  # a pattern, such as \s+
-            for lines in _in_lists(self._lines()):
-                yield pd.Series(lines, dtype=TEXT).str.strip().str.split(self.sep, expand=True)
+            yield from _in_frames(re.split(self.sep, line.strip()) for line in self._lines())
             return
         rows = csv.reader(self._lines(), delimiter=self.sep, quotechar=self._quote, strict=True)
         try:
-            yield from (pd.DataFrame(batch, dtype=TEXT) for batch in _in_lists(rows))
+            yield from _in_frames(rows)
         except csv.Error:
             line = rows.line_num + self._layout.skip_rows
             raise ValueError(
@@ -84,6 +83,20 @@ def _in_lists(items: Iterator[Any]) -> Iterator[list[Any]]:
     return iter(lambda: list(itertools.islice(items, _ROWS_AT_ONCE)), [])
 
 
+def _in_frames(rows: Iterator[list[str]]) -> Iterator[pd.DataFrame]:
+    def checked() -> Iterator[list[str]]:
+        for row in rows:
+            check_width("it", len(row))
+            yield row
+
+    return (pd.DataFrame(padded(batch), dtype=TEXT) for batch in _in_lists(checked()))
+
+
+def padded(rows: list[list[Any]]) -> list[list[Any]]:
+    width = max(map(len, rows), default=0)
+    return [row if len(row) == width else row + [None] * (width - len(row)) for row in rows]
+
+
 def _separator(lines: list[str]) -> str:
     """The one that cuts the most rows into the same number of fields."""
     even_rows = Counter()
@@ -96,36 +109,10 @@ def _separator(lines: list[str]) -> str:
     return best
 
 
-def read_workbook(path: Path, layout: Layout) -> pd.DataFrame:
-    """Every row of the first sheet, the header too. openpyxl gives formulas or their results."""
-    file, rows, results = io.BytesIO(path.read_bytes()), [], []
-    books = [openpyxl.load_workbook(file, read_only=True, data_only=own) for own in (False, True)]
-    if len(books[0].sheetnames) > 1:
-        tell(f"Reading only the first sheet of {path}, {books[0].worksheets[0].title!r}")
-    for book in books:
-        book.worksheets[0].reset_dimensions()  # some programs record too few rows
-    for written, shown in zip(*(book.worksheets[0].rows for book in books), strict=True):
-        rows.append([cell.value for cell in shown])
-        results += [shown[j] for j, cell in enumerate(written) if cell.data_type == "f"]
-    advice = "recalculate the file in a spreadsheet, and save it"
-    if stale := [cell for cell in results if cell.value is None and cell.data_type == "n"]:
-        raise ValueError(f"the formula in {stale[0].coordinate} was never calculated; {advice}")
-    if {cell.value for cell in results} == {0}:  # as XlsxWriter leaves them
-        tell(f"Every formula gives 0, as in {results[0].coordinate}. If that is wrong, {advice}")
-    return pd.DataFrame(rows[layout.skip_rows :], dtype=object)
-
-
-def parquet_cells(table: Any, places: np.ndarray, rows: int) -> pd.DataFrame:
-    """Of the rows at these places. An index becomes the first columns, unless it only counts."""
-    cells, about = table.to_pandas(integer_object_nulls=True), table.schema.pandas_metadata or {}
-    for own in about.get("columns", []):
-        if own["pandas_type"] == "categorical" and own["name"] in cells:  # Arrow restores only text
-            cells[own["name"]] = cells[own["name"]].astype("category")
-    for own in (own for own in about.get("index_columns", []) if isinstance(own, dict)):
-        index: Any = pd.RangeIndex(own["start"], own["stop"], own["step"], name=own["name"])
-        is_whole = own["name"] is not None and len(index) == rows
-        cells.index = index[places] if is_whole else pd.RangeIndex(len(cells))
-    if cells.index.name is None and isinstance(cells.index, pd.RangeIndex):
-        return cells
-    names = [name or f"Unnamed: {j}" for j, name in enumerate(cells.index.names)]
-    return cells.rename_axis(names).reset_index([name for name in names if name not in cells])
+def title_rows(is_filled: np.ndarray) -> int:
+    """A title fills at most half the width. A header that is blank over an index is no title."""
+    if not is_filled.any():
+        return 0
+    counts = is_filled.sum(1)
+    is_title = (2 * counts <= counts.max()) & is_filled[:, is_filled.any(0).argmax()]
+    return int((is_title | (counts == 0))[:_TITLE_ROWS].argmin())

@@ -7,20 +7,27 @@ import pandas as pd
 
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import tell
+from jaxrfde.tables._columns.inference import IGNORE
 
 
 def default_names(d: int) -> list[str]:
     return [f"x{j + 1}" for j in range(d)]
 
 
-def find_columns(own: Iterable[str], names: Iterable[str]) -> list[str]:
+def plain_name(name: Any) -> str:
+    return str(name).strip().casefold()
+
+
+def find_columns(columns: Iterable[str], names: Iterable[str]) -> list[str]:
     """The table's spelling of each name, which may be in another case."""
-    own, names, found = list(own), list(names), []
+    columns, names, found = dict.fromkeys(columns), list(names), []
     for name in names:
-        alike = [other for other in own if other.strip().casefold() == name.strip().casefold()]
-        if name not in own and (len(alike) != 1 or alike[0] in names):
-            raise ValueError(f"there is no column {name!r} among {own}")
-        found.append(name if name in own else alike[0])
+        if name not in columns:
+            alike = [other for other in columns if plain_name(other) == plain_name(name)]
+            if len(alike) != 1 or alike[0] in names:
+                raise ValueError(f"there is no column {name!r} among {list(columns)}")
+            name = alike[0]
+        found.append(name)
     return found
 
 
@@ -28,14 +35,14 @@ def read_frame(
     sheet: Sheet, column: list[str] | None, kind: list[str] | None, targets: list[str]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The columns to model, and the kinds that were declared for them."""
-    kinds = read_pairs("--kind", kind or [], list(sheet.cells))
-    names = find_columns(sheet.cells, column or sheet.cells)
+    kinds = read_pairs("--kind", kind or [], sheet.names)
+    names = find_columns(sheet.names, column or sheet.names)
     if not column and names[1:] and names[0] == "Unnamed: 0" and names[0] not in [*targets, *kinds]:
-        dtype = sheet.cells.dtypes.iloc[0]
+        dtype = sheet.cells(names[0]).dtype
         if dtype.kind not in "mM" and not isinstance(dtype, pd.PeriodDtype):
             advice = f"To model it, use --kind '{names[0]}=number'"
             tell(f"Column {names.pop(0)!r} is left out, since it looks like an index. {advice}")
-    names = [name for name in [*names, *targets, *kinds] if kinds.get(name) != "ignore"]
+    names = [name for name in [*names, *targets, *kinds] if kinds.get(name) != IGNORE]
     frame = pd.DataFrame({own: sheet.column(own, kinds.get(own)) for own in dict.fromkeys(names)})
     if frame.empty:
         raise ValueError("--drop and --kind leave no columns")
@@ -50,34 +57,45 @@ def read_grouped(
     group: str | None,
     order: str | None,
 ) -> tuple[pd.DataFrame, dict[str, str], dict[str, Any]]:
-    """`read_frame`, and the sheet's own names for the group and the order."""
+    """As `read_frame`, and the sheet's own names for the group and the order.
+
+    The columns that are left out come too, as ignored ones, since a key still counts holders.
+    """
     asked = {flag: name for flag, name in (("group", group), ("order", order)) if name is not None}
-    grouping = dict(zip(asked, find_columns(sheet.cells, asked.values()), strict=True))
+    grouping = dict(zip(asked, find_columns(sheet.names, asked.values()), strict=True))
     kind = [*([f"{grouping['group']}=key"] if "group" in grouping else []), *(kind or [])]
-    return *read_frame(sheet, column, kind, [*targets, *grouping.values()]), grouping
+    frame, kinds = read_frame(sheet, column, kind, [*targets, *grouping.values()])
+    left = {name: sheet.as_key(name) for name in sheet.names + sheet.dropped if name not in frame}
+    left = pd.DataFrame({name: cells for name, cells in left.items() if cells is not None})
+    frame = frame if left.empty else pd.concat([frame, left], axis=1)
+    return frame, kinds | dict.fromkeys(left, IGNORE), grouping
 
 
 def read_like(sheet: Sheet, frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
     """Those of the frame's columns that the sheet has, each read as the same kind."""
-    found, plain = {}, {str(name).strip().casefold(): name for name in sheet.cells}
-    for name, own in frame.items():
-        if (label := name if name in sheet.cells else plain.get(str(name).casefold())) is not None:
-            is_number, is_time = own.dtype.kind in "iuf", _are_times(own)
-            kind = kinds.get(str(name)) or (
-                "number" if is_number else "time" if is_time else "category"
-            )
-            found[name] = sheet.column(
-                str(label), kind, () if is_number or is_time else own.dropna().unique()
-            )
-    return pd.DataFrame(found, sheet.cells.index)
+    exact = {name: name for name in sheet.names + sheet.dropped}
+    found, plain = {}, {plain_name(name): name for name in exact}
+    for name, cells in frame.items():
+        if (label := exact.get(str(name), plain.get(plain_name(name)))) is None:
+            continue
+        is_number, is_time = cells.dtype.kind in "iuf", _are_times(cells)
+        kind = kinds.get(str(name)) or (
+            "number" if is_number else "time" if is_time else "category"
+        )
+        if kind == IGNORE:
+            found[name] = sheet.as_key(label)
+        else:
+            known = () if is_number or is_time else cells.dropna().unique()
+            found[name] = sheet.column(label, kind, known)
+    return pd.DataFrame(found, sheet.rows)
 
 
 def _are_times(cells: pd.Series) -> bool:
     return pd.api.types.infer_dtype(cells).startswith(("date", "time"))
 
 
-def complete_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    complete = frame.dropna()
+def complete_rows(frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
+    complete = frame.dropna(subset=[name for name in frame if kinds.get(str(name)) != IGNORE])
     if complete.empty:
         raise ValueError("every row has a missing cell")
     if len(complete) < len(frame):

@@ -1,15 +1,17 @@
 """What a column's cells mean: numbers, times or labels. Only text is parsed."""
 
+import copy
 import datetime
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
 from jaxrfde.cli import _dates, _numbers
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._writing import TEXT, Spelling, as_read
+from jaxrfde.tables._columns import lazy
 
 _GAPS = ["", "#n/a", "na", "n/a", "nan", "null", "<na>", "nat"]
 _GAPS_AMONG_VALUES = [*_GAPS, "-", "–", "—", "?", ".", "\\n"]
@@ -25,21 +27,44 @@ class Sheet:
 
     def __init__(
         self,
-        cells: pd.DataFrame,
+        table: pd.DataFrame,
         layout: Layout,
         source: str = "text",
         witnesses: pd.DataFrame | None = None,
     ) -> None:
-        self.cells, self.layout, self.source, self._witnesses = cells, layout, source, witnesses
+        self.table: Any = table
+        self.rows, self.layout, self.source = table.index, layout, source
+        self.names: list[str] = list(table)
+        self.dropped: list[str] = []  # which are in the table, but not among the names
+        self._witnesses = witnesses
         self.values: dict[str, pd.Series] = {}  # of the columns that were read
         self.spellings: dict[str, Spelling | None] = {}
 
+    def cells(self, name: str) -> pd.Series:
+        return self.table[name].set_axis(self.rows)
+
+    def as_key(self, name: str) -> pd.Series | None:
+        """Text that tells which rows share a value, if the column could be a key."""
+        return self._labels(as_read(self.cells(name)), [])
+
+    def among(self, earlier: list["Sheet"], rows: pd.Index) -> Self:
+        """These rows, of this sheet and of earlier ones of its file."""
+        sheets, some = [*earlier, self], copy.copy(self)
+        places = self.rows[:0].append([sheet.rows for sheet in sheets]).get_indexer(rows)
+        some.table = lazy.rows_of(lazy.join([sheet.table for sheet in sheets]), places)
+        some.rows, some._witnesses = rows, None
+        some.values = {
+            name: pd.concat([sheet.values[name] for sheet in sheets]).loc[rows]
+            for name in self.values
+        }
+        return some
+
     def column(self, name: str, kind: str | None = None, known: Iterable[Any] = ()) -> pd.Series:
         """As this kind, or else as what it seems to be. A known label is never a gap."""
-        cells = self.cells.loc[:, name]
+        cells = self.cells(name)
         if self._witnesses is not None:
             cells = pd.concat([cells, self._witnesses.loc[:, name]])
-        self.values[name] = self._read(cells, kind, known).iloc[: len(self.cells)]
+        self.values[name] = self._read(cells, kind, known).iloc[: len(self.rows)]
         return self.values[name]
 
     def _read(self, cells: Any, kind: str | None, known: Iterable[Any]) -> pd.Series:

@@ -79,23 +79,9 @@ def _is_formula(cells: pd.Series) -> pd.Series:
     return bare.str.match(_FORMULA, na=False) & ~bare.str.fullmatch(_AMOUNT, na=False)
 
 
-def digits(values: np.ndarray) -> np.ndarray:
-    """The shortest text for each number. Float32 results get no digits that they lack."""
-    with np.errstate(over="ignore"):
-        narrow = values.astype(np.float32)
-    is_narrow = np.array_equal(narrow, values, equal_nan=True)
-    return np.where(np.isnan(values), "", (narrow if is_narrow else values).astype(str))
-
-
 def spelled(values: Any) -> np.ndarray:
     """A model's results as text."""
-    cells = pd.Series(values)
-    if cells.dtype.kind == "f":
-        x = cells.to_numpy(na_value=np.nan)
-        if x.dtype == np.float32 or (np.nan_to_num(x) % 1 != 0).any() or (abs(x) > 2**53).any():
-            return digits(x)
-        cells = cells.astype("Int64")
-    return as_read(cells).to_numpy(object)
+    return as_read(pd.Series(values)).to_numpy(object)
 
 
 def spelled_like(values: pd.Series, spelling: Spelling | None) -> np.ndarray:

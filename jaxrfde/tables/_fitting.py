@@ -19,7 +19,7 @@ from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
 from jaxrfde.tables._columns import lazy
-from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.frames import Frame, check_width, unwrapped
 from jaxrfde.tables._columns.inference import IGNORE
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
@@ -71,6 +71,7 @@ def fit(
             model is to describe; put any earlier ones first, in their earlier order.
     """
     key, effort = checks.check_key(key), check_effort(effort)
+    frame, validation = unwrapped(frame), unwrapped(validation)
     if lazy.is_lazy(frame):
         frame, weights = _collect(key, frame, weights, group, effort, "frame")
     if lazy.is_lazy(validation):
@@ -109,14 +110,19 @@ def fit(
 def _collect(
     key: Array, frame: Any, weights: Any, group: Hashable, effort: float, name: str
 ) -> tuple[Any, Any]:
+    is_array = weights is not None and not isinstance(weights, str)
+    if is_array and lazy.is_query(frame):
+        raise ValueError(
+            "a lazy frame's rows have no fixed order, so weights must name one of its columns"
+        )
     rows, names = lazy.shape_of(frame)
+    check_width(name, len(names))
     if not rows:
         raise ValueError(f"{name} has no rows")
-    is_array = weights is not None and not isinstance(weights, str)
     weights = check_weights(weights, rows) if is_array else weights
     share, seed = lazy.share_to_keep(rows, len(names), effort), int(host_rng(key).integers(2**31))
     some, places = lazy.keep_some(
-        lazy.batches_of(frame), share, seed, group if group in names else None
+        lambda: lazy.batches_of(frame), share, seed, group if group in names else None
     )
     if share < 1 and name == "frame":
         message = (

@@ -2,12 +2,15 @@
 
 import datetime
 import importlib
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from jaxrfde._core.checks import MAX_COLUMNS
+from jaxrfde.tables._columns import lazy
 from jaxrfde.tables._columns.dtypes import describe_dtype, fitting_dtype, make_column, room_in
 
 
@@ -39,14 +42,16 @@ class Cells(NamedTuple):
 
 class Frame:
     def __init__(self, native: Any, name: str = "frame") -> None:
+        native = unwrapped(native)
         is_arrow = nw.dependencies.is_pyarrow_table(native)
         is_pandas = nw.dependencies.is_pandas_dataframe(native)
         if not (is_arrow or is_pandas or nw.dependencies.is_polars_dataframe(native)):
-            advice = "only fit takes a lazy frame, and for an array use jaxrfde.fit"
-            raise TypeError(
-                f"{name} must be a pandas, Polars or Arrow table; "
-                f"got {type(native).__name__}: {advice}"
-            )
+            problem = f"{name} must be a pandas, Polars or Arrow table; got {type(native).__name__}"
+            if lazy.is_lazy(native):
+                raise TypeError(f"{problem}: only fit takes a lazy frame, so collect it first")
+            is_array = hasattr(native, "__array__") and not hasattr(native, "columns")
+            raise TypeError(problem + ": for an array, use jaxrfde.fit" * is_array)
+        check_width(name, native.shape[1])
         self.names: list[Hashable] = list(native.column_names if is_arrow else native.columns)
         self._labels: dict[str, Hashable] = {}
         for label in self.names:
@@ -71,7 +76,10 @@ class Frame:
     def cells(self, name: Hashable) -> Cells:
         series = self._series(name)
         dtype, is_gap = series.dtype, np.asarray(series.is_null().to_numpy(), bool)
-        if dtype.is_integer() or dtype.is_float():
+        if dtype in (nw.Int128, nw.UInt128):  # which NumPy lacks
+            if (series.min() or 0) >= -(2**63) and (series.max() or 0) < 2**63:
+                return Cells(series.fill_null(0).cast(nw.Int64).to_numpy(), is_gap)
+        elif dtype.is_integer() or dtype.is_float():
             values = np.asarray((series.fill_null(0) if is_gap.any() else series).to_numpy())
             return Cells(values, is_gap | (values != values))
         if isinstance(dtype, nw.Datetime | nw.Duration):
@@ -144,6 +152,17 @@ class Frame:
         if self.library == "pandas" and describe_dtype(column) == dtype:
             return column.astype(old.dtype)  # with the very zone, and not one of the same name
         return column
+
+
+def unwrapped(frame: Any) -> Any:
+    """What a Narwhals frame wraps; a table for a record batch; and anything else as it is."""
+    frame, pa = nw.to_native(frame, pass_through=True), sys.modules.get("pyarrow")
+    return pa.Table.from_batches([frame]) if pa and isinstance(frame, pa.RecordBatch) else frame
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(f"{name} has {columns:,} columns, and a table may have {MAX_COLUMNS:,}")
 
 
 def make_frame(library: str, columns: dict[Hashable, Any]) -> Any:
