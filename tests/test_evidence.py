@@ -98,8 +98,10 @@ def test_the_page_runs_nothing_and_names_nobody(tmp_path):
 
 
 def test_a_comparison_names_what_is_wrong_with_its_input():
-    with pytest.raises(ValueError, match="other has no column 'pay'"):
-        tables.compare(KEY, STAFF, STAFF.drop(columns="pay"))
+    with pytest.raises(ValueError, match="no column in common"):
+        tables.compare(KEY, STAFF, STAFF.add_prefix("new_"))
+    with pytest.raises(ValueError, match="other has no rows"):
+        tables.compare(KEY, STAFF, STAFF[:0])
     with pytest.raises(ValueError, match="holdout has 3 holder"):
         tables.compare(KEY, STAFF, STAFF, holdout=STAFF[:3])
 

@@ -10,18 +10,21 @@ from jax import Array
 from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.extras import needs_extra
-from jaxrfde._core.modes import dispatching
-from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame, make_frame
 from jaxrfde.tables._columns.holders import find_owners
-from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._columns.inference import IGNORE, infer_columns
+from jaxrfde.tables._columns.keys import KEY
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
 from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups
 from jaxrfde.tables._groups.summaries import summarise, summary_codecs
 from jaxrfde.tables._questions.digits import host_rng
+from jaxrfde.tables._reports import coverage, records
+from jaxrfde.tables._reports.broken_rules import BrokenRule, broken_rules
 from jaxrfde.tables._reports.profiles import histogram
-from jaxrfde.tables._reports.report import BrokenRule, Details, Pair, Report
-from jaxrfde.tables._rules import in_words
+from jaxrfde.tables._reports.records import FRAME, OTHER, Evidence
+from jaxrfde.tables._reports.report import Details, Pair, Report
 
 _LEAST_ROWS = 6
 _MOST_TESTED = 200_000  # rows of each table
@@ -53,14 +56,15 @@ def compare(
 ) -> Report:
     """How `other` differs from `frame`, be it a synthetic copy or next month's rows.
 
-    No model of this library judges it. Keys and free text are left out.
+    No model of this library judges it. Keys and free text are not compared, but real ones in
+    `other` are found. `skipped` names them, and any column that a table lacks.
 
     Args:
         key: A random key.
         frame: Real rows: a pandas, Polars or Arrow table.
         other: Rows with the same columns.
         holdout: Real rows that the maker of `other` never saw. `other` is then tested against
-            these, and for what it gives away of `frame`.
+            these. Without them, `gives_away` is True or None, and never False.
         kinds: As for `tables.fit`.
         min_count: The report names no label that has fewer holders in `frame`.
         group: As for `tables.fit`. Whole groups are then compared: their lengths, their first and
@@ -69,65 +73,135 @@ def compare(
     """
     rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
     given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
-    frames = [Frame(own, name) for name, own in given.items()]
+    named = {title: Frame(table, title) for title, table in given.items()}
+    frames, is_grouped = list(named.values()), group is not None or order is not None
+    for title, table in named.items():
+        if not len(table):
+            raise ValueError(f"{title} has no rows")
+    kinds = by_name("kinds", kinds, frames[0])
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "in column|.* is a key")  # of what samples would show
-        kinds = by_name("kinds", kinds, frames[0])
-        if group is None and order is None:
-            compared = _by_rows(
-                encode_frame(frames[0], kinds, None, [], None, min_count), frames, rng
-            )
+        warnings.filterwarnings("ignore", "(in )?column")  # of samples, or said in the report
+        used = _shared_kinds(frames, kinds, [group, order], min_count)
+        if is_grouped:
+            encoded = encode_groups(frames[0], used, group, order, [], None, min_count)
         else:
-            compared = _by_groups(
-                encode_groups(frames[0], kinds, group, order, [], None, min_count), frames, rng
-            )
-    for name, own in zip(given, compared.strangers, strict=True):
-        if len(own) < _LEAST_ROWS:
-            raise ValueError(f"{name} has {len(own)} holder(s); a comparison needs {_LEAST_ROWS}")
-    return _report(compared, frames[0].library, min_count, rng)
+            encoded = encode_frame(frames[0], used, None, [], None, min_count)
+    schema = encoded.schema if isinstance(encoded, Encoded) else encoded.layout.schema
+    tables = [schema.encode(each, is_judged=True) for each in frames]
+    keys = [each.name for each in schema.keys]
+    holders = [_holders(each, keys, group) for each in frames]
+    if isinstance(encoded, Encoded):
+        compared = _by_rows(encoded, tables, holders, rng)
+    else:
+        compared = _by_groups(encoded, frames, tables, rng)
+    for title, rows in zip(given, compared.strangers, strict=True):
+        if len(rows) < _LEAST_ROWS:
+            raise ValueError(f"{title} has {len(rows)} holder(s); a comparison needs {_LEAST_ROWS}")
+    evidence = _evidence(schema, frames, tables, holders)
+    if is_grouped:
+        evidence = evidence._replace(groups=records.stacked(compared.codecs, compared.tables))
+    declared = kinds if group is None else kinds | {group: KEY}
+    skipped = coverage.reasons(named, declared, [each.name for each in schema.codecs], keys)
+    return _report(compared, evidence, skipped, frames[0].library, min_count, rng)
 
 
-def _by_rows(encoded: Encoded, frames: list[Frame], rng: np.random.Generator) -> Compared:
-    schema, strangers = encoded.schema, []
-    tables = [encoded.x, *(schema.encode(own, is_judged=True) for own in frames[1:])]
-    for frame, x in zip(frames, tables, strict=True):
-        names = [key.name for key in schema.keys if str(key.name) in map(str, frame.names)]
-        owners = find_owners({own: frame.cells(own) for own in names})
-        rows = rng.permutation(len(x))
-        if owners is not None:
-            rows = rows[np.sort(np.unique(owners.joined[rows], return_index=True)[1])]
-        strangers.append(x[rows[:_MOST_TESTED]])
-    shuffled, names = [rng.permutation(own) for own in tables], [own.name for own in schema.codecs]
-    return Compared(names, schema.codecs, shuffled, strangers, _broken(encoded, tables[1]), "rows")
-
-
-def _by_groups(encoded: EncodedGroups, frames: list[Frame], rng: np.random.Generator) -> Compared:
-    layout = encoded.layout
-    read = lambda frame: layout.read(frame, layout.schema.encode(frame, is_judged=True))
-    sequences = [encoded.sequences, *map(read, frames[1:])]
-    tables = [rng.permutation(summarise(layout, own)) for own in sequences]
-    groups, rows = layout.tables(sequences[1])
-    rules = [
-        *map(
-            BrokenRule,
-            layout.constant_rules(),
-            *(layout.changed(own).mean(0) for own in sequences[:2]),
-        )
+def _shared_kinds(
+    frames: list[Frame], kinds: dict[Hashable, str], needed: list[Hashable], min_count: int
+) -> dict[Hashable, str]:
+    """What a table lacks is ignored. But a key stays one, to count holders and be looked for."""
+    frame = frames[0]
+    lacks = lambda name: not all(coverage.has(each, name) for each in frames)
+    for name in needed:
+        if name is not None and name in frame.names and lacks(name):
+            raise ValueError(f"column {name!r} is the group or the order, so every table needs it")
+    if frame.names and all(map(lacks, frame.names)):
+        raise ValueError(f"the tables have no column in common; frame's are {frame.names}")
+    hidden = [name for name in frame.names if lacks(name) or kinds.get(name) == IGNORE]
+    found = kinds | {name: IGNORE for name in hidden if kinds.get(name) != KEY}
+    doubtful = [
+        name
+        for name in hidden
+        if kinds.get(name, IGNORE) == IGNORE and coverage.could_be_a_key(frame.cells(name))
     ]
-    rules += _broken(encoded.groups, groups) + _broken(encoded.rows, rows[sequences[1].is_child])
+    if not doubtful:
+        return found
+    rest = {name: kind for name, kind in found.items() if name not in doubtful}
+    keys = infer_columns(frame, rest, [], np.ones(len(frame)), min_count).keys
+    return found | {key.name: KEY for key in keys if key.name in doubtful}
+
+
+def _holders(frame: Frame, keys: list[Hashable], group: Hashable) -> np.ndarray:
+    """For each row, the first that shares its key."""
+    cells = {name: frame.cells(name) for name in keys if coverage.has(frame, name)}
+    owners = find_owners(cells, group)
+    return np.arange(len(frame)) if owners is None else owners.joined
+
+
+def _by_rows(
+    encoded: Encoded, tables: list[np.ndarray], holders: list[np.ndarray], rng: np.random.Generator
+) -> Compared:
+    codecs, strangers = encoded.schema.codecs, []
+    for x, holder_of in zip(tables, holders, strict=True):
+        rows = rng.permutation(len(x))
+        rows = rows[np.sort(np.unique(holder_of[rows], return_index=True)[1])]
+        strangers.append(x[rows[:_MOST_TESTED]])
+    shuffled, names = [rng.permutation(x) for x in tables], [codec.name for codec in codecs]
+    return Compared(names, codecs, shuffled, strangers, broken_rules(encoded, tables[1]), "rows")
+
+
+def _by_groups(
+    encoded: EncodedGroups, frames: list[Frame], tables: list[np.ndarray], rng: np.random.Generator
+) -> Compared:
+    layout = encoded.layout
+    sequences = list(map(layout.read, frames, tables))
+    tables = [rng.permutation(summarise(layout, each)) for each in sequences]
+    groups, rows = layout.tables(sequences[1])
+    changed = (layout.changed(each).mean(0) for each in sequences[:2])
+    rules = [
+        *map(BrokenRule, layout.constant_rules(), *changed),
+        *broken_rules(encoded.groups, groups),
+        *broken_rules(encoded.rows, rows[sequences[1].is_child]),
+    ]
     names, codecs = zip(*summary_codecs(layout), strict=True)
-    return Compared(names, codecs, tables, [own[:_MOST_TESTED] for own in tables], rules, "groups")
+    return Compared(names, codecs, tables, [x[:_MOST_TESTED] for x in tables], rules, "groups")
 
 
-def _broken(encoded: Encoded, other: np.ndarray) -> list[BrokenRule]:
-    with dispatching():
-        shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in (encoded.x, other)]
-    return list(map(BrokenRule, in_words(encoded.rules, encoded.schema.codecs), *shares))
+def _evidence(
+    schema: Schema, frames: list[Frame], tables: list[np.ndarray], holders: list[np.ndarray]
+) -> Evidence:
+    read = lambda name: [coverage.cells_or_gaps(each, name) for each in frames]
+    rows = records.stacked(schema.codecs, tables)
+    columns = [
+        records.coded(codec.name, read(codec.name))
+        if isinstance(codec, Category)
+        else records.measured(codec.name, values, codec.step)
+        for codec, values in zip(schema.codecs, rows.x.T, strict=True)
+    ]
+    rows = rows._replace(x=np.stack([column.values for column in columns], 1))
+    keys, identifiers = [key.name for key in schema.keys], []
+    for name in frames[FRAME].names:
+        if name not in (codec.name for codec in schema.codecs) and coverage.has(
+            frames[OTHER], name
+        ):
+            cells = read(name)
+            is_telling = name in keys or coverage.is_text(cells[FRAME])
+            if is_telling and not any(map(records.is_counter, cells[:2])):
+                identifiers.append(records.coded(name, cells, name in keys))
+    starts = np.cumsum([0, *map(len, tables)])[:-1]
+    holder_of = np.hstack([start + each for start, each in zip(starts, holders, strict=True)])
+    return Evidence(rows, columns, identifiers, holder_of, None)
 
 
-def _report(compared: Compared, library: str, min_count: int, rng: np.random.Generator) -> Report:
+def _report(
+    compared: Compared,
+    evidence: Evidence,
+    skipped: dict[Hashable, str],
+    library: str,
+    min_count: int,
+    rng: np.random.Generator,
+) -> Report:
     with needs_extra("tables"):  # scikit-learn takes a second to import
-        from jaxrfde.tables._reports import differences, nearness
+        from jaxrfde.tables._reports import differences, disclosure, nearness
 
     codecs, (frame, other, *holdout) = compared.codecs, compared.tables
     real, judged = compared.strangers[-1 if holdout else 0], compared.strangers[1]
@@ -148,6 +222,9 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
     if holdout:
         points = nearness.as_points(codecs, compared.tables)
         nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
+    unlike = differences.surely_changed(codecs, compared.strangers[0], real) if holdout else ()
+    findings, doubt = disclosure.judge(evidence, [str(codecs[j].name) for j in unlike], rng)
+    is_leak = any(finding.is_leak for finding in findings)
     shown = lambda j: [real[:, j], judged[:, j]]
     details = Details(
         sizes=list(map(len, compared.tables)),
@@ -160,6 +237,9 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
         ],
         rules=compared.rules,
         copied_by_chance=nearness.copied_share(frame, *holdout or [None]),
+        findings=findings,
+        doubt=doubt,
+        reasons=skipped,
     )
     copied = nearness.copied_share(frame, other)
     return Report(
@@ -169,6 +249,8 @@ def _report(compared: Compared, library: str, min_count: int, rng: np.random.Gen
         nearer,
         membership,
         copied,
+        True if is_leak else None if doubt else False,
+        list(skipped),
         details,
     )
 

@@ -17,6 +17,7 @@ FOLDS = 3
 _FINE = 0.01, *np.arange(1, 10) / 10, 0.99
 _FINE_LABELS, _TREE_LABELS = 100, 250
 _COARSE = 0.2, 0.4, 0.6, 0.8
+_SURE, _NOTABLE = 0.001, 0.05  # a p-value, and a distance
 _MOST_PAIRED = 200  # columns
 _MOST_CLASSIFIED = 20_000  # rows of each table
 
@@ -58,6 +59,16 @@ def pair_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> li
         for i, pair in enumerate(pairs)
     ]
     return sorted(found, key=lambda change: (-change.distance, change.p_value))
+
+
+def surely_changed(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> tuple[int, ...]:
+    """The column that differs most, or else such a pair, if chance is far from explaining it."""
+    for find in (column_changes, pair_changes):
+        changes = find(codecs, a, b)
+        sure = [c for c in changes if c.p_value * len(changes) < _SURE and c.distance > _NOTABLE]
+        if sure:
+            return max(sure, key=lambda change: change.distance).columns
+    return ()
 
 
 def _change(columns: Any, counts: Any, expected: Any, freedom: int, bins: Any) -> Change:

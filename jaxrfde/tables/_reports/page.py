@@ -39,6 +39,18 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
     parts = [
         f"<h1>{escaped(verdict)}</h1>",
         f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.</p>",
+        "<h2>What is given away</h2>",
+        _table(
+            ("Attack", "p-value", "Found"),
+            (
+                (each.name, spell_p(each.p_value), each.words if each.is_leak else "Within chance")
+                for each in details.findings
+            ),
+        ),
+        "<h2>Columns that were not compared</h2>",
+        _table(("Column", "Why"), ((str(name), why) for name, why in details.reasons.items()))
+        if details.reasons
+        else "<p>None.</p>",
         "<h2>Columns, the most changed first</h2>",
         f"<p>The {both}. A distance is the share of them that would have to move, beyond chance.",
         *(column_plot(own, *changes[own.name]) for own in details.histograms),
@@ -52,7 +64,7 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
         )
         if rules
         else "<p>None was found.</p>",
-        "<h2>Detection, and what is given away</h2>",
+        "<h2>Detection and nearness</h2>",
         _table(("Test", "Result", "Meaning"), figures),
         "<p><small>Keys and rare labels are not shown. No test can prove that a copy is private."
         + " Nearness and membership need held-out rows." * (not details.sizes[2:])
@@ -61,6 +73,10 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
     # A notebook would otherwise typeset what lies between two dollar signs.
     opening = f'<div class="jaxrfde tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
     return "\n".join([opening, *parts, "</div>"])
+
+
+def spell_p(p_value: float) -> str:
+    return "under 0.0001" if p_value < 1e-4 else f"{p_value:.2g}"
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

@@ -38,6 +38,7 @@ def column_plot(histogram: Histogram, distance: float, p_value: float) -> str:
     name, places, shares, gaps = histogram
     note = f"distance {distance:.1%}" if p_value < 0.05 else "within chance"
     note += f"; empty in {gaps[0]:.0%} and {gaps[1]:.0%}" * any(gaps)
+    note += "; too few values to show" * (not len(places))
     top, shapes = np.max(shares, initial=1e-9), []
     if len(places) == len(shares[0]):
         for i, label in enumerate(places):

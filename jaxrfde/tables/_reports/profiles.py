@@ -60,17 +60,19 @@ def histogram(
         shares = np.array([np.bincount(own, minlength=len(names)) / len(own) for own in codes])
         shown = 1 + np.flatnonzero(shares[:, 1:].any(0))
         return Histogram(str(codec.name), [names[i] for i in shown], [*shares[:, shown]], gaps)
-    ends = []
-    for own in (np.sort(_finite([own, *columns])) for own in columns):
-        skipped = min(max(min_count - 1, int(_TAIL * len(own))), (len(own) - 1) // 3)
-        ends += [own[skipped], own[-1 - skipped]]
+    ends = [end for values in columns for end in _ends(values, min_count)]
+    if not _ends(columns[0], min_count) and min_count > 1:
+        return Histogram(str(codec.name), [], [np.zeros(0)] * len(columns), gaps)
+    ends = ends or [0.0]
     lo, hi = min(ends), max(ends)
     width = roundest(*((hi - lo or abs(lo) or 1) / _BINS * np.array([0.8, 1.25])))
     width = max(round(width / codec.step), 1) * codec.step if codec.step else width
     edges = (
         width * np.arange(np.floor(lo / width), np.floor(hi / width + 1e-9) + 2) - codec.step / 2
     )
-    shares = [np.histogram(own.clip(edges[0], edges[-1]), edges)[0] / len(own) for own in columns]
+    counts = [np.histogram(values.clip(edges[0], edges[-1]), edges)[0] for values in columns]
+    least = min_count if width == codec.step else 0  # such a bar is one exact value
+    shares = [np.where(k < least, 0, k) / len(x) for k, x in zip(counts, columns, strict=True)]
     if isinstance(codec, Time):
         edges = 86_400 * (edges + codec.origin)
         edges = edges if codec.is_duration else (1000 * edges).astype("M8[ms]")
@@ -96,6 +98,19 @@ def histograms_of(frame: Any, samples: Any, most_columns: int, most_labels: int)
         zip(found.codecs, found.x.T, strict=True), key=lambda own: names.index(own[0].name)
     )
     return [histogram(codec, both(codec, x), most_labels, 1) for codec, x in pairs]
+
+
+def _ends(column: np.ndarray, min_count: int) -> list[float]:
+    """Of the range to plot; or none, if so few rows have values that it would show theirs."""
+    values = np.sort(column[np.isfinite(column)])
+    distinct = np.unique(values)
+    skipped = max(min_count - 1, int(_TAIL * len(values)))
+    if len(values) <= 2 * skipped:
+        return []
+    lo, hi = values[skipped], values[-1 - skipped]
+    if len(distinct) > max(_BINS, 2 * min_count):  # then rows that share an end may be one person's
+        lo, hi = max(lo, distinct[min_count - 1]), min(hi, distinct[-min_count])
+    return [lo, hi]
 
 
 def _label_counts(codec: Category, codes: np.ndarray) -> np.ndarray:

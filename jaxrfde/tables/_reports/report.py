@@ -2,18 +2,19 @@
 
 import dataclasses
 import os
-from pathlib import Path
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrfde._core.names import printable
+from jaxrfde._core.writing import replacing
 from jaxrfde.tables._reports import page
+from jaxrfde.tables._reports.broken_rules import BrokenRule
 from jaxrfde.tables._reports.profiles import Histogram
 
 _SURE = 0.01  # a p-value
 _SLIGHT = 0.6  # an AUC
-_TOO_NEAR = 0.65  # a share
 _NAMED = 3  # columns, pairs and rules, in the text
 _MEANINGS = {
     "Detection": "The AUC of boosted trees that tell the two apart. Chance is 0.5.",
@@ -32,10 +33,14 @@ class Pair(NamedTuple):
     bins: list[list[str]]
 
 
-class BrokenRule(NamedTuple):
+class Finding(NamedTuple):
+    """Of one family of attacks."""
+
+    name: str
+    p_value: float  # corrected for every attack of every family
+    is_leak: bool
+    unit: str  # what is given away
     words: str
-    in_frame: float  # the share of rows that break it
-    in_other: float
 
 
 class Details(NamedTuple):
@@ -46,6 +51,9 @@ class Details(NamedTuple):
     pairs: list[Pair]
     rules: list[BrokenRule]
     copied_by_chance: float
+    findings: list[Finding]
+    doubt: str  # why the tests could not clear a copy, if they could not
+    reasons: dict[Hashable, str]  # why each skipped column was
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +67,9 @@ class Report:
         nearer: The share of `other` that is nearer to `frame` than to `holdout`; 0.5 is chance.
         membership: The AUC with which `other` tells `frame`'s rows from `holdout`'s.
         copied: The share of `other`'s rows that are in `frame` too.
+        gives_away: Whether `other` singles out real rows, values or keys; or None where the
+            evidence can't say, and `verdict` says why.
+        skipped: The names of the columns, of any of the tables, that were not compared.
     """
 
     detection: float
@@ -67,6 +78,8 @@ class Report:
     nearer: float | None
     membership: float | None
     copied: float
+    gives_away: bool | None
+    skipped: list[Hashable]
     _details: Details
 
     @property
@@ -78,17 +91,17 @@ class Report:
         if self.p_value >= _SURE:
             likeness = f"No test tells the other table from {real}."
         likeness += f" It breaks {len(self._broken)} of their rules." * bool(self._broken)
-        leak = f"The other table gives real {own.unit} away"
-        if self._is_copied:
-            return f"{leak}: {self.copied:.0%} of its own are copied whole. {likeness}"
-        if self._is_too_near:
-            return f"{leak}: it lies near them, and shows who was in the table. {likeness}"
-        calm = f" These tests find little sign that it gives {own.unit} away."
-        return likeness + calm * (self.nearer is not None)
+        if self.gives_away:
+            first = self._leaks[0]
+            return f"The other table gives real {first.unit} away: {first.words}. {likeness}"
+        if self.gives_away is None:
+            return f"{likeness} These tests can't say what it gives away: {own.doubt}."
+        return f"{likeness} These tests find little sign that it gives {own.unit} away."
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML file, which needs no network and runs no script."""
-        Path(path).write_text(page.whole(self._repr_html_()), "utf-8", "backslashreplace")
+        with replacing(path) as partial:
+            partial.write_text(page.whole(self._repr_html_()), "utf-8", "backslashreplace")
 
     def __repr__(self) -> str:
         own = self._details
@@ -99,6 +112,9 @@ class Report:
         listed = lambda items: "; ".join(items[:_NAMED]) + "; and more" * bool(items[_NAMED:])
         lines = [self.verdict, *(f"{name}: {value}" for name, value, _ in self._figures)]
         lines += [f"{title}: {listed(items) or 'none'}" for title, items in lists.items()]
+        lines += [f"Given away: {finding.words}" for finding in self._leaks]
+        skipped = [f"{name} ({reason})" for name, reason in own.reasons.items()]
+        lines.append(f"Not compared: {', '.join(skipped) or 'none'}")
         return "\n".join(map(printable, lines))
 
     def _repr_html_(self) -> str:
@@ -108,7 +124,7 @@ class Report:
     def _figures(self) -> list[tuple[str, str, str]]:
         """Each one's name, value and meaning."""
         own, unit = self._details, self._details.unit
-        p_value = "under 0.0001" if self.p_value < 1e-4 else f"{self.p_value:.2g}"
+        p_value = page.spell_p(self.p_value)
         copied = f"{self.copied:.1%}, against {own.copied_by_chance:.1%} among real {unit}"
         values = {"Detection": f"{self.detection:.3f}", "p-value": p_value, "Copied whole": copied}
         if self.nearer is not None:
@@ -117,22 +133,9 @@ class Report:
 
     @property
     def _broken(self) -> list[BrokenRule]:
-        """More often than new real rows would, which is a few times in n if n rows keep it."""
-        n, m = self._details.sizes[:2]
-        usual = lambda rule: 2 * rule.in_frame + 6 / n
-        rules = (own for own in self._details.rules if own.in_other > usual(own) + 2 / m)
+        rules = (rule for rule in self._details.rules if rule.is_notable(*self._details.sizes[:2]))
         return sorted(rules, key=lambda rule: -rule.in_other)
 
     @property
-    def _is_copied(self) -> bool:
-        chance, n = self._details.copied_by_chance, min(self._details.sizes)
-        return self.copied > chance + 0.01 + 4 * (2 * max(chance * (1 - chance), 1 / n) / n) ** 0.5
-
-    @property
-    def _is_too_near(self) -> bool:
-        """By three standard errors too, so that chance raises no alarm on a small table."""
-        if self.nearer is None or self.membership is None:
-            return False
-        n = min(self._details.sizes)
-        is_shown = self.membership > max(_SLIGHT, 0.5 + 3 / (6 * n) ** 0.5)
-        return is_shown or self.nearer > max(_TOO_NEAR, 0.5 + 1.5 / n**0.5)
+    def _leaks(self) -> list[Finding]:
+        return [finding for finding in self._details.findings if finding.is_leak]
