@@ -87,6 +87,7 @@ def test_the_oddest_rows_pass_through_untouched(typed, tmp_path):
         ("long", 3, 3),
         ("no text", "x", "x"),
         ("view", "x", "x"),
+        ("view", pd.Timestamp(2020, 2, 2), "2020-02-02"),
         ("label", "new", "new"),
         ("day", pd.Timestamp(2020, 2, 2), datetime.date(2020, 2, 2)),
     ],

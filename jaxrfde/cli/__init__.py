@@ -1,5 +1,6 @@
 """The `jaxrfde` command. Its modules are not part of the Python API."""
 
+import io
 import os
 import sys
 
@@ -19,4 +20,6 @@ def main() -> None:
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxrfde"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a column's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     app()

@@ -135,8 +135,8 @@ def _stored(sheet: Sheet, name: str, fills: pd.Series | None) -> tuple[pa.Field,
     old = sheet.table.select([name])
     if fills is not None and (fills := fills.dropna()).size:
         field, new = old.field(0), _arrow(fills)
-        if sheet.spellings.get(name):  # it holds numbers or times as text
-            new = pa.array(spelled_like(fills, sheet.spellings[name]), pa.string())
+        if field.type in (pa.string(), pa.large_string(), pa.string_view()):
+            new = pa.array(spelled_like(fills, sheet.spellings.get(name)), pa.string())
         try:
             new = pa.table([new.cast(field.type)], schema=old.schema)
         except pa.ArrowException:
