@@ -84,3 +84,11 @@ def test_min_count_is_passed_only_if_it_is_given(tmp_path, handed, command):
     words = command, path, *(["-o", tmp_path / "m"] if command == "fit" else [path])
     assert "min_count" not in handed(*words)[1]
     assert handed(*words, "--min-count", 5)[1]["min_count"] == 5
+
+
+def test_compare_names_a_column_that_only_the_copy_has(tmp_path):
+    real = write(tmp_path, VISITS[["x"]].to_csv(index=False))
+    copy = write(
+        tmp_path, (VISITS.set_axis(["extra", "X"], axis=1) + 0.1).to_csv(index=False), "c.csv"
+    )
+    assert "extra (not in frame)" in run("compare", real, copy).stdout

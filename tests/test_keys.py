@@ -11,7 +11,8 @@ import pytest
 
 from experiments.yardsticks import TABLES
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._fitting import encode_frame
+from jaxrfde.tables._columns.inference import Request
+from jaxrfde.tables._encoding import encode_frame
 
 pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
 PEOPLE = 150
@@ -52,7 +53,7 @@ def orders(each=None, seed=0):
 
 
 def encoded(frame, min_count=5, weights=None, **kinds):
-    return encode_frame(Frame(frame), kinds, None, [], weights, min_count)
+    return encode_frame(Frame(frame), Request(kinds, min_count, weights))
 
 
 def keys_of(frame, **kinds):
@@ -74,8 +75,8 @@ def test_a_repeated_key_is_found_with_or_without_its_name(sort, is_named, each):
         found = encoded(frame)
     (key,) = found.schema.keys
     assert (key.name, key.place, len(found.schema.codecs)) == (name, 1, 9)
-    np.testing.assert_array_equal(pd.factorize(found.owners)[0], pd.factorize(who)[0])
-    made_up = key.make_up(5000)
+    np.testing.assert_array_equal(pd.factorize(found.holders.owners)[0], pd.factorize(who)[0])
+    made_up = key.make_up(5000, copy=7)
     assert len(set(made_up) - set(frame[name])) == 5000
     saved = found.schema.to_json()
     assert not any(f'"{value}"' in saved for value in KEYS[sort])
@@ -139,9 +140,13 @@ def test_kinds_override_the_guess_either_way():
 @pytest.mark.parametrize(
     ("real", "n", "dtype"),
     [
-        (pd.Series(range(1, 200), dtype="int16"), 9000, "int16"),
-        (pd.Series(range(1, 200), dtype="uint8"), 9000, "int16"),
-        (pd.Series(range(29_900, 30_100), dtype="Int16"), 9000, "Int16"),
+        (pd.Series(range(1, 200), dtype="int16"), 50, "int16"),
+        (pd.Series(range(1, 200), dtype="int16"), 9000, "int32"),
+        (pd.Series(range(1, 200), dtype="uint8"), 9000, "int32"),
+        (pd.Series(range(1, 200), dtype="int32"), 9000, "int32"),
+        (pd.Series(range(29_900, 30_100), dtype="Int16"), 50, "Int16"),
+        (pd.Series(range(1, 200), dtype="float32"), 9000, "float32"),
+        (pd.Series(range(1, 200), dtype="float32"), 90_000, "float64"),
         (pd.Series([*range(199), None], dtype=float), 9000, "float64"),
         (pd.Series(_rng.integers(-(2**63), 2**63 - 1, 200)), 9000, "int64"),
         (pd.Series([f"synthetic-{k}" for k in range(200)], dtype="string"), 9000, "string"),
@@ -156,9 +161,19 @@ def test_kinds_override_the_guess_either_way():
 )
 def test_made_up_keys_are_new_and_keep_their_dtype_if_it_has_room(real, n, dtype):
     schema = encoded(pd.DataFrame({"x": 0.5, "id": real})).schema
-    made_up = schema.frame([np.zeros(n)]).id
-    assert made_up.dtype == dtype
-    assert len(set(made_up) - set(real)) == n
+    copies = np.random.default_rng(0).integers(2**63, size=2).tolist()
+    made_up = [schema.frame([np.zeros(n)], lambda key, k=k: key.make_up(n, k)).id for k in copies]
+    assert made_up[0].dtype == dtype
+    assert len({*made_up[0], *made_up[1]} - set(real)) == 2 * n
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+def test_keys_that_are_made_up_in_batches_never_repeat(dtype):
+    (key,) = encoded(pd.DataFrame({"x": 0.5, "id": np.arange(99, dtype=dtype)})).schema.keys
+    for copy in (0, 2**64 - 1, 12345678901):
+        sizes = [(10, 0), (10, 10), (2000, 20), (10, 10**7)]
+        made_up = [value for n, done in sizes for value in key.make_up(n, copy, done)]
+        assert len(set(made_up) - set(range(99))) == 2030
 
 
 @pytest.mark.parametrize("blank", ["", " ", None])
@@ -172,7 +187,7 @@ def test_notes_among_blanks_are_left_out(rng, blank):
 def test_a_label_needs_five_holders_and_one_persons_rows_are_one():
     frame, who = orders(20)
     frame["diagnosis"] = np.select([who < 4, who < 9], ["four", "five"], "well")
-    assert labels_of(frame, "diagnosis") == ["five", "four", "well"]
+    assert labels_of(frame, "diagnosis", salary="integer") == ["five", "four", "well"]
     frame["email"] = np.array(KEYS["email"])[who]
     frame["order_id"] = np.arange(len(frame))
     assert labels_of(frame, "diagnosis") == ["five", "well"]
@@ -221,7 +236,9 @@ def test_a_dtype_keeps_the_order_of_its_labels_and_loses_the_rare_ones(frame):
     for min_count, listed in ((5, ["z", "a"]), (1, _LISTED)):
         schema = encoded(frame, min_count).schema
         assert [label for label in _LISTED if f'"{label}"' in schema.to_json()] == listed
-        column = pa.table(schema.frame([np.array(["a", None, "z"], object)]))[0].combine_chunks()
+        column = pa.table(schema.frame([np.array(["a", None, "z"], object)], None))[
+            0
+        ].combine_chunks()
         assert (column.to_pylist(), column.dictionary.to_pylist()) == (["a", None, "z"], listed)
         assert column.type.ordered == pa.table(frame)[0].type.ordered
 

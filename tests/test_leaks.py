@@ -1,5 +1,9 @@
 """What one person holds must be in no sample, and nowhere in the saved file."""
 
+import json
+import re
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,6 +13,8 @@ import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde._chains.observations import observe_rows
 from jaxrfde._core.modes import dispatching
+from tests.test_cli import run
+from tests.test_holders import DAY, clinic
 from tests.test_keys import KEYS, orders
 from tests.test_tables import KEY, fit
 
@@ -17,55 +23,206 @@ slow = pytest.mark.slow
 
 
 def saved(model, folder):
-    """The file's bytes, and all the numbers in it, in the columns' own units or not."""
+    """The file's text, and every number in it: as it is, and plus each offset and origin there."""
     rf.save(folder / "m.npz", model)
     with np.load(folder / "m.npz") as arrays:
-        numbers = [own.ravel() for own in arrays.values() if own.dtype.kind == "f"]
-    return (folder / "m.npz").read_bytes(), np.concatenate(numbers)
+        text = arrays["structure"].item().decode()
+        parts = [array.ravel() for array in arrays.values() if array.dtype.kind in "fi"]
+        offsets = [arrays[name].astype(float).sum(0) for name in arrays if name.endswith(".offset")]
+    parts.append(np.array(re.findall(r"-?\d+\.?\d*(?:e[-+]?\d+)?", text), float))
+    origins = [0, *map(float, set(re.findall(r'origin\\*": (-?\d+)', text)))]
+    shifts = np.add.outer(np.unique(np.hstack([0, *offsets])), origins).ravel()
+    return text, np.unique(np.add.outer(np.unique(np.hstack(parts)), shifts))
+
+
+def found_in(numbers, secrets, within):
+    places = numbers.searchsorted(np.add.outer(np.unique(secrets), [-within, within]))
+    return (places[:, 1] > places[:, 0]).sum()
+
+
+def in_days(times):
+    return (times - pd.Timestamp(0)) / DAY
 
 
 def table_with_secrets(seed):
-    """Random in its size, its order, its sort of key, and how many rows each person has."""
+    """Visits, and how to fit them. The first seeds cover every way of showing holders."""
     rng = np.random.default_rng(seed)
-    people = rng.integers(100, 150)
-    who = rng.permutation(np.arange(people).repeat(rng.integers(5, rng.integers(7, 14), people)))
-    n, sort = len(who), rng.choice(["email", "name", "phone", "uuid", "ssn"])
-    extreme = rng.choice([-1, 1]) * rng.integers(10**6, 10**7)
-    frame = pd.DataFrame(
-        {
-            rng.choice([sort, "c1"]): np.array(KEYS[sort])[who],
-            "age": rng.integers(18, 80, people)[who],
-            "salary": rng.integers(20_000, 99_000, people)[who],
-            "diagnosis": np.where(who == 0, "SECRET-illness", rng.choice([*"abc"], people)[who]),
-            "note": [
-                f"SECRET {k} that she told me" if rng.random() < 0.4 else "" for k in range(n)
-            ],
-            "cost": np.where(who == 1, extreme, rng.lognormal(7, 0.8, n).round(2)),
-        }
-    )
+    frame = clinic(rng, patients := rng.integers(100, 150), rng.integers(6, 12, patients))
+    who, n, sort = frame.pop("patient"), len(frame), rng.choice(["email", "name", "uuid", "ssn"])
+    frame["diagnosis"] = frame.diagnosis.mask(who == 0, "SECRET-illness")
+    frame["ward"] = np.where(frame.doctor == 0, "SECRET-ward", rng.choice(["east", "west"], n))
+    frame["cost"] = frame.cost.mask(who == 1, rng.choice([-1, 1]) * rng.integers(2e10, 9e10))
+    frame["note"] = [f"SECRET {k} that she told me" * (rng.random() < 0.4) for k in range(n)]
+    frame.loc[rng.integers(n), "seen"] = frame.seen.median().floor("D") + pd.Timedelta("3:10:00")
     if rng.random() < 0.5:
         listed = ["SECRET-listed", *sorted(set(frame.diagnosis))]
         frame["diagnosis"] = pd.Categorical(frame.diagnosis, listed)
-    return frame[rng.permutation(frame.columns)], list(map(str, KEYS[sort][:people])), extreme
+
+    keys, settings = np.array(KEYS[sort])[who], {}
+    patient, doctor = WAYS[seed % len(WAYS)]
+    if patient == "unnamed":
+        frame["Kunde"] = keys = np.array([f"SECRET{chr(97 + k % 26)}{k // 26}x" for k in who])
+    elif patient != "removed":
+        frame[sort] = keys
+    if patient == "ignored":
+        settings["kinds"] = {sort: "ignore"}
+    elif patient == "group":
+        settings |= {"group": sort, "order": "seen"}
+    frame = frame.rename(columns={"doctor": "Arzt" if doctor == "unnamed" else "doctor_id"})
+    if doctor == "ignored":
+        settings["kinds"] = settings.get("kinds", {}) | {"doctor_id": "ignore"}
+    elif doctor == "removed":
+        del frame["doctor_id"]
+    return frame[rng.permutation(frame.columns)], settings, list(map(str, set(keys)))
+
+
+WAYS = [
+    ("named", "named"),
+    ("ignored", "ignored"),
+    ("unnamed", "unnamed"),
+    ("removed", "removed"),
+    ("group", "named"),
+    ("start", "ignored"),
+]
 
 
 @slow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(len(WAYS)))
 def test_planted_secrets_are_in_no_sample_and_not_in_the_file(seed, tmp_path):
-    frame, keys, extreme = table_with_secrets(seed)
-    model = fit(frame)
-    samples, (content, numbers) = tables.sample(KEY, model, 100_000), saved(model, tmp_path)
-    for secret in ["SECRET", str(abs(extreme)), *keys]:
-        assert not any(secret.encode(own) in content for own in ("utf-8", "utf-32-le"))
-    assert list(samples) == [name for name in frame if name != "note"]
-    (key,) = (name for name, kind in tables.kinds(model).items() if kind == "key")
-    assert len(set(samples[key].astype(str)) - set(keys)) == len(samples)
+    frame, settings, keys = table_with_secrets(seed)
+    if WAYS[seed % len(WAYS)][0] == "start":
+        settings = {"start": fit(frame[:-200], **settings)}
+    model = fit(frame, **settings)
+    samples = tables.sample(KEY, model, 3000 if "group" in settings else 30_000)
+    text, numbers = saved(model, tmp_path)
+    shown = "\n".join(
+        map(str, samples.select_dtypes(exclude=["float", "datetime"]).stack().unique())
+    )
+    for secret in ["SECRET", *keys]:
+        assert secret not in text + shown
     assert set(samples.diagnosis) == {*"abc"}
+    assert set(samples.ward) == {"east", "west"}
     assert abs(samples.cost).max() < 100_000
-    assert not ((abs(numbers) > 3e5) & (abs(numbers) < 1e8)).any()
-    # A salary is on five rows or more, but it is one person's. Chance gives 0.2%.
-    assert samples.salary.isin(frame.salary).mean() < 0.005
+    assert not ((abs(numbers) > 1.9e10) & (abs(numbers) < 9.1e10)).any()
+    assert samples.seen.dt.hour.between(9, 16).all()
+    # Each is on many rows, but is one person's. Chance alone puts a few in so many samples.
+    for name in ("income", "salary"):
+        assert not found_in(numbers, frame[name], 1)
+        assert samples[name].isin(frame[name]).mean() < 3e-4
+    assert not found_in(numbers, in_days(frame.born), 0.002)
+    assert samples.born.isin(frame.born).mean() < 3e-4
     assert np.isfinite(tables.log_prob(model, frame)).all()
+
+
+@slow
+def test_that_search_finds_the_secrets_once_nobody_counts_holders(tmp_path):
+    frame = clinic(np.random.default_rng(0), 120, 8)[["salary", "born", "cost"]]
+    model = fit(frame, kinds={"salary": "integer", "born": "time"})
+    numbers = saved(model, tmp_path)[1]
+    assert found_in(numbers, frame.salary, 1) >= 20
+    assert found_in(numbers, in_days(frame.born), 0.002) >= 20
+    assert tables.sample(KEY, model, 1000).salary.isin(frame.salary).mean() > 0.3
+
+
+@slow
+def test_what_a_doctor_or_two_keys_fix_is_not_learned_even_roughly():
+    rng = np.random.default_rng(0)
+    frame = clinic(rng, 600, 3)[["patient", "doctor", "salary", "born", "sex"]]
+    site = rng.integers(0, 25, 60)[frame.doctor] + 25 * rng.integers(2, size=len(frame))
+    frame["fee"] = rng.integers(10**6, 9 * 10**6, (60, 50))[frame.doctor, site]
+    frame = frame.rename(columns={"patient": "patient_id", "doctor": "doctor_id"})
+    model = tables.fit(KEY, frame.assign(site=site), kinds={"site": "key"})
+    samples = tables.sample(KEY, model, 5000)
+    for name in ("salary", "fee"):
+        real = np.unique(frame[name])
+        near = lambda values, name=name: (
+            abs(samples[name].to_numpy()[:, None] - values).min(1) < 5000
+        )
+        assert near(real).mean() < 1.5 * near(real + 20_000).mean()
+        assert not samples[name].isin(real).mean() > 1e-3
+    doctors = frame.drop_duplicates("doctor_id")
+    apart = lambda name: abs(samples[name].to_numpy()[:, None] - doctors[name].to_numpy())
+    # Chance gives 0.06%.
+    assert ((apart("salary") < 20_000) & (apart("born") < 10 * DAY)).any(1).mean() < 0.005
+
+
+@slow
+def test_a_dropped_key_protects_its_holders_on_the_command_line(tmp_path):
+    frame = clinic(np.random.default_rng(0), 200, 8)[["patient", "diagnosis", "cost"]]
+    frame["diagnosis"] = frame.diagnosis.mask(frame.patient == 0, "SECRET")
+    frame.rename(columns={"patient": "patient_id"}).to_csv(data := tmp_path / "d.csv", index=False)
+    leaving_out = ["--drop", "patient_id"], ["--kind", "patient_id=ignore"]
+    for flags in (*leaving_out, ["--column", "diagnosis", "--column", "cost"]):
+        run("fit", data, "-o", tmp_path / "m.npz", "--effort", 0.01, "--holdout", 0, *flags)
+        assert b"SECRET" not in (tmp_path / "m.npz").read_bytes()
+        assert [*tables.kinds(rf.load(tmp_path / "m.npz"))] == ["diagnosis", "cost"]
+
+
+@slow
+def test_start_carries_its_settings_over_and_looks_for_keys_again(rng, tmp_path):
+    who = rng.permutation(np.arange(1500) // 25)
+    frame = pd.DataFrame(
+        {
+            "contact": rng.choice(["post", "phone"], 1500),
+            "job": np.where(np.arange(1500) % 100 == 0, "spy", rng.choice(["cook", "vet"], 1500)),
+            "share": rng.beta(2, 20, 1500),
+            "code": rng.integers(3, size=1500),
+            "w": rng.choice([1.0, 2.0], 1500),
+        }
+    )
+    settings = {"kinds": {"code": "category"}, "bounds": {"share": (0, 0.9)}, "weights": "w"}
+    rf.save(tmp_path / "m.npz", fit(frame[:1000], min_count=20, **settings))
+    earlier = rf.load(tmp_path / "m.npz")
+    with warnings.catch_warnings(action="error"):
+        model = fit(frame, start=earlier)
+    assert set(tables.sample(KEY, model, 5000).job) == {"cook", "vet"}
+    assert tables.kinds(model)["code"] == "category"
+    assert tables.log_prob(model, frame[:1].assign(share=0.95)) == -np.inf
+    assert json.loads(model._schema)["settings"]["weights"] == "w"
+    assert "spy" not in set(tables.outliers(KEY, frame, model=model).expected)
+    assert "spy" in set(tables.sample(KEY, fit(frame, start=earlier, min_count=5), 5000).job)
+
+    later = frame.assign(contact=np.array(KEYS["email"])[who])
+    with pytest.warns(UserWarning, match="only its settings from start, since column 'contact'"):
+        model = fit(pd.concat([frame[:1000], later]), start=earlier)
+    assert tables.kinds(model)["contact"] == "key"
+    assert "example.org" not in saved(model, tmp_path)[0]
+
+
+@slow
+def test_outliers_expects_no_label_that_too_few_hold(rng):
+    is_spy = (rng.random(1000) < 0.06) ^ (rng.random((4, 1000)) < 0.01)
+    frame = pd.DataFrame(np.where(is_spy.T, "spy", "cook"), columns=[*"abcd"])
+    expected = lambda **least: set(tables.outliers(KEY, frame, effort=0.3, **least).expected)
+    assert "spy" in expected()
+    assert "spy" not in expected(min_count=200)
+
+
+@slow
+def test_no_stored_centre_is_one_persons(rng, tmp_path):
+    who = np.r_[np.zeros(1100, int), np.arange(1, 201).repeat(4)]
+    born = pd.Timestamp("1940") + rng.choice(22_000, 201, replace=False) * DAY
+    level = np.where(who == 0, rng.normal(8970, 2, 1900), rng.normal(5000, 900, 1900)).round(1)
+    frame = pd.DataFrame({"patient_id": who, "born": born[who], "level": level})
+    with pytest.warns(UserWarning, match="'patient_id', a few holders .* loses 57% of its weight"):
+        model = fit(frame)
+    text, numbers = saved(model, tmp_path)
+    (origin,) = map(int, re.findall(r'origin\\": (-?\d+)', text))
+    assert origin % 1000 == 0
+    assert not found_in(numbers, in_days(born[0]), 1)
+    assert not found_in(numbers, 8970, 10)
+    assert tables.sample(KEY, model, 10_000).level.between(8950, 8990).mean() < 0.01
+
+
+@slow
+def test_two_copies_share_no_key():
+    frame, who = orders(4)
+    keys = {sort: np.array(KEYS[sort])[who] for sort in ("email", "name", "uuid", "patient_id")}
+    model = fit(frame[["age", "count"]].assign(**keys))
+    a, again, b = (tables.sample(jax.random.key(seed), model, 2000) for seed in (1, 1, 2))
+    c, d = (tables.decode(model, tables.encode(model, copy)) for copy in (a, b))
+    pd.testing.assert_frame_equal(a, again)
+    assert pd.concat([a, b, c, d])[[*keys]].nunique().tolist() == [8000] * 4
 
 
 @slow
@@ -104,21 +261,23 @@ def test_a_persons_many_rows_do_not_teach_the_model_that_person():
     (frame, who), (strangers, _) = orders(13), orders(13, seed=1)
     frame = frame[["age", "salary", "result"]].assign(email=np.array(KEYS["email"])[who])
     model = fit(frame)
-    # Without the key, the lead is several nats.
+    # If nothing counts holders, the lead is several nats.
     assert tables.log_prob(model, frame).mean() - tables.log_prob(model, strangers).mean() < 0.6
 
 
-def test_rows_that_share_a_key_are_held_out_together(rng):
-    owners = rng.integers(0, 40, 256).astype(np.int32)
+def test_each_column_is_learned_with_the_holders_behind_it_held_out_whole(rng):
+    owners = rng.integers(0, 40, (256, 2)).astype(np.int32)
     x = np.c_[owners, rng.normal(size=256)].astype(np.float32)
-    bounds = np.tile(np.float32([-np.inf, np.inf]), (2, 1))
+    bounds = np.tile(np.float32([-np.inf, np.inf]), (3, 1))
     with dispatching():
         rows = x, np.ones(256, np.float32), owners
         found = observe_rows(np.uint32(0), rows, None, 0 * x[0], bounds, 256)
-    rows = pd.DataFrame({"owner": found.x[0], "fold": found.folds, "holder": found.holders})
-    assert (rows.groupby("owner").nunique() == 1).all().all()
-    assert rows.nunique().tolist() == [len(set(owners))] * 3
-    assert np.diff(np.sort(np.r_[rows.fold, rows.fold.min() + 1])).max() < found.least_share
+    assert found.held_by.tolist() == [0, 1, 0]
+    for k, (firsts, folds, least_share, *_) in enumerate(zip(*found.holders, strict=True)):
+        rows = pd.DataFrame({"owner": found.x[k], "fold": folds, "holder": firsts})
+        assert (rows.groupby("owner").nunique() == 1).all().all()
+        assert rows.nunique().tolist() == [len(set(owners[:, k]))] * 3
+        assert np.diff(np.sort(np.r_[rows.fold, rows.fold.min() + 1])).max() < least_share
 
 
 @slow

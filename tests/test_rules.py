@@ -15,6 +15,7 @@ from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.calendar import date_parts
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import Request
 from jaxrfde.tables._encoding import encode_frame
 from jaxrfde.tables._rules import in_words
 from tests.marks import each
@@ -35,7 +36,7 @@ def model_of(name):
 
 
 def searched(frame, min_count=5):
-    return encode_frame(Frame(frame), {}, None, [], None, min_count)
+    return encode_frame(Frame(frame), Request({}, min_count))
 
 
 def found(frame, **settings):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.saved import make_tables
 from tests.saved.make import KEY, ROWS, X, answers, score
 
 SAVED = Path(__file__).parent / "saved"
+TABLE_MODELS = sorted(SAVED.glob("*/tables/*.npz"))
 DENSE = SAVED / "format1" / "dense.npz"
 
 
@@ -45,7 +47,8 @@ def test_files_of_every_format_answer_as_they_did(path, tmp_path):
         assert arrays["columns"].tolist() == ["a", "b"]
 
 
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/tables/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", TABLE_MODELS, ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore:.*fit it again before sharing")
 @pytest.mark.slow
 def test_table_models_of_every_format_answer_as_they_did(path):
     model, rows = rf.load(path), pd.read_parquet(path.with_name("rows.parquet"))
@@ -63,6 +66,17 @@ def test_table_models_of_every_format_answer_as_they_did(path):
         assert drawn.dtypes.astype(str).equals(rows[[*drawn]].dtypes.astype(str))
         assert set(drawn.shop) == {"Zürich", "=Bern"}
         assert drawn.placed.dt.hour.between(9, 16).all()
+
+
+@pytest.mark.parametrize("path", TABLE_MODELS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
+def test_a_table_model_from_before_the_gate_warns_each_time_it_is_opened(path, tmp_path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        rf.save(tmp_path / "again", rf.load(path))
+        rf.load(tmp_path / "again")
+        rf.load(path.parents[1] / "fit.npz")
+    messages = [str(warning.message) for warning in caught]
+    assert len(messages) == (0 if "format4" in path.parts else 2)
+    assert all("fit it again before sharing" in message for message in messages)
 
 
 @pytest.mark.slow

@@ -235,8 +235,9 @@ def test_every_column_is_compared_or_named(library):
     assert all(f"<td>{name}</td>" in report._repr_html_() for name in report.skipped)
 
 
-def test_an_amount_that_is_named_like_a_key_is_compared():
-    spend = lambda frame, k: frame.assign(spend_per_customer=k * frame.income / 100)
+@pytest.mark.parametrize("unit", [0.01, 1])
+def test_an_amount_that_is_named_like_a_key_is_compared(unit):
+    spend = lambda frame, k: frame.assign(spend_per_customer=k * frame.income * unit)
     report = compare(spend(REAL, 1), spend(FRESH, 100), None)
     assert report.columns.column[0] == "spend_per_customer" and report.p_value < 1e-6
 
@@ -268,7 +269,7 @@ def test_no_plot_shows_one_holders_value():
         children=np.where(rows == 0, 5, rows % 2 * 10),
     )
     plots = {plot.name: plot for plot in compare(real, real, None)._details.histograms}
-    assert not len(plots["payout"].places) and max(plots["income"].places) < 200_000
+    assert "payout" not in plots and max(plots["income"].places) < 200_000
     assert [np.count_nonzero(shares) for shares in plots["children"].shares] == [2, 2]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains.chains import features_of
-from jaxrfde._chains.observations import NO_OWNER, identities, spread_over_steps
+from jaxrfde._chains.observations import NO_OWNER, HolderKind, identities, spread_over_steps
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.prepare import Prepared
 from jaxrfde._conditional.inputs import FEATURES
@@ -22,11 +22,12 @@ from jaxrfde._core.shards import Shards
 class Chunk(NamedTuple):
     features: Array  # (FEATURES · d, n)
     weights: Array
-    twins: Array  # an observation of the same holder, or an equal one; or -1
+    twins: Array  # (kinds, n): an observation of the same holder, or an equal one; or -1
 
-    def weights_beside(self, training: Array) -> Array:
+    def weights_beside(self, training: Array, kind: Array) -> Array:
         """A row is held out with its twin. `training` weighs the observations."""
-        is_used = (self.twins < 0) | (take(training, xp.maximum(self.twins, 0)) > 0)
+        twins = self.twins[kind]
+        is_used = (twins < 0) | (take(training, xp.maximum(twins, 0)) > 0)
         return self.weights * is_used
 
 
@@ -49,13 +50,15 @@ def deal(
         places = _first_past(running, xp.minimum(levels, 1 - 1e-6) * totals)
         picked = xp.minimum(runs * width + places, len(x) - 1)
         own = xp.where(totals[:, None] > 0, take(x, picked), 0)
-        twins = _twins(identities(own, take(owners, picked)), mix(seed, picked), table.rows)
+        names, luck = (identities(own, kind) for kind in take(owners, picked).T), mix(seed, picked)
+        holders = table.rows.holders
+        twins = xp.stack([_twins(name, luck, pick(holders, k)) for k, name in enumerate(names)])
         draws = uniform(mix(seed, c), xp.arange(own.size).reshape(own.shape), x.dtype)
         own = spread_over_steps(own, table.rows.spreads.step, bounds, draws).T
         features = features_of(table.blocks, _pulled_in(table.blocks, own))[: FEATURES * d]
         return Chunk(*map(put, chunks, [c] * 3, (features, totals, twins)))
 
-    shapes = (count, FEATURES * d, size), (count, size), (count, size)
+    shapes = (count, FEATURES * d, size), (count, size), (count, owners.shape[1], size)
     return fold(add_chunk, Chunk(*map(xp.zeros, shapes, (x.dtype, x.dtype, np.int32))), count)
 
 
@@ -69,10 +72,10 @@ def _first_past(running: Array, levels: Array) -> Array:
     return place
 
 
-def _twins(own: Array, luck: Array, observations: Any) -> Array:
+def _twins(own: Array, luck: Array, holders: HolderKind) -> Array:
     """Of several observations with a row's identity, it takes one at random."""
-    order = observations.by_identity
-    ordered = take(observations.identities, order)
+    order = holders.by_identity
+    ordered = take(holders.identities, order)
     first, stop = count_below(ordered, own), count_below(ordered, own, or_equal=True)
     place = first + (luck % xp.maximum(stop - first, 1).astype(np.uint32)).astype(np.int32)
     return xp.where(stop > first, take(order, xp.minimum(place, len(order) - 1)), NO_OWNER)

@@ -113,7 +113,7 @@ def _fit_blocks(
         member, place = divmod(i, len(block.columns))
         j, start, head = block.columns[place], pick(starts, member, place), pick(block.heads, place)
         part, steps = member * plan.targets + j, plan.steps(n, start.parents.inputs.gain.any())
-        weights = member_weights(table.rows, member, plan)
+        weights = member_weights(table.rows, member, plan, kind := table.rows.held_by[j])
 
         def rows_of(x: Array, features: Array, training: Array, held_out: Array) -> Rows:
             is_free = free_rows(rules, head, j, features)
@@ -122,11 +122,12 @@ def _fit_blocks(
 
         def chunk(c: Array) -> Rows:
             own = shards.fetch(chunks, c % plan.chunks)
-            training, x = own.weights_beside(weights[0]), own.features[FEATURES * j + VALUE]
+            training, x = own.weights_beside(weights[0], kind), own.features[FEATURES * j + VALUE]
             return rows_of(x, own.features, training, 0 * training)
 
         rows, seed = rows_of(table.x[j], table.features, *weights), mix(shared.seed, 1 + part)
-        task = Task(seed, rows, table.rows.folds, start, steps, shared.tuning, chunks and chunk)
+        folds = table.rows.holders.folds[kind]
+        task = Task(seed, rows, folds, start, steps, shared.tuning, chunks and chunk)
         fitted = fit_conditional(task, head, plan.sizes._replace(is_in_step=bool(shards.axes)))
         report(shared.meter, part, fitted.networks[0, 0, 0, 0])
         return fitted

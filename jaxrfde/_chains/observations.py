@@ -6,8 +6,10 @@ import numpy as np
 
 from jaxrfde._core.arrays import map_first_axis, scramble
 from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import stacked
 from jaxrfde._data import columns
 from jaxrfde._data.folds import fold_positions
+from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde._data.repeats import (
     Repeats,
     fingerprints,
@@ -23,16 +25,23 @@ _ENTROPY_ROWS = 2**13
 _LEAST_OWNERS = 5  # for some to be held out whole
 
 
+class HolderKind(NamedTuple):
+    """Of one kind, or a stack of kinds. The arrays have an entry for each observation."""
+
+    firsts: Any  # the index of the first observation of the same person or thing
+    folds: Any
+    least_share: Any  # of the folds, that is sure to hold some rows
+    identities: Any  # of each one's owner, or else of its values before they were spread
+    by_identity: Any  # the order that sorts them
+
+
 class Observations(NamedTuple):
     x: Any  # (d, n)
     weights: Any
-    holders: Any  # the index of the first observation of the same person or thing
-    folds: Any
-    least_share: Any  # of the folds, that is sure to hold some rows
+    holders: HolderKind  # stacked
+    held_by: Any  # (d,): the kind of holder that is held out whole while each column is learned
     is_held: Any  # marks the caller's validation rows; or None
     spreads: Any  # a stack of the lattices over whose steps each column's values were spread
-    identities: Any  # of each one's owner, or else of its values before they were spread
-    by_identity: Any  # the order that sorts them
 
 
 def identities(x: Any, owners: Any) -> Any:
@@ -61,37 +70,51 @@ def observe_rows(
 ) -> Observations:
     """`size` observations from rows, their weights and their owners; then any validation rows.
 
-    Values are spread over the widths in `spreads`, or where one is NaN, over the step of any ties.
+    The owners have a column for each kind. Values are spread over the widths in `spreads`, or
+    where one is NaN, over the step of any ties.
     """
     x, weights, owners = rows
-    repeats = find_repeats(np.where(weights[:, None] > 0, x, 0), weights, owners)
+    repeats = find_repeats(np.where(weights[:, None] > 0, x, 0), weights, owners[:, 0])
     picked, weights = one_row_each(repeats, size)
-    x, owners, weights, slots = x[picked], owners[picked], weights.astype(x.dtype), np.arange(size)
+    x, weights, is_held = x[picked], weights.astype(x.dtype), None
+    # A row that stands for several people is dealt out among them.
     start, people = np.searchsorted(picked, picked), repeats.holders[picked].clip(1, size)
-    leaders = np.where(owners == NO_OWNER, slots, merge_equal_rows(owners, weights)[0])
-    holders = np.where(owners == NO_OWNER, start + (slots - start) % people.astype(int), leaders)
-    n_leaders, is_held = ((leaders == slots) & (weights > 0)).sum(), None
-    leaders, least_share = (slots, 0) if n_leaders < _LEAST_OWNERS else (leaders, 2 / n_leaders)
-    names = np.where(weights > 0, identities(x, owners), np.uint32(0))
+    strangers = start + (np.arange(size) - start) % people.astype(int)
     if np.isnan(spreads).any():
         spreads = np.where(np.isnan(spreads), _tie_steps(x, weights), spreads).astype(x.dtype)
+    lattices = lattice_of(x[weights > 0], spreads)
     if validation is not None:
         x, weights = map(np.concatenate, zip((x, weights), validation, strict=True))
-        slots = np.arange(len(x))
-        is_held, (leaders, holders) = (
-            slots >= size,
-            (np.r_[a, slots[size:]] for a in (leaders, holders)),
-        )
+        is_held = np.arange(len(x)) >= size
 
-    lattices = lattice_of(x[:size][weights[:size] > 0], spreads)
-    folds = fold_positions(seed, weights * (leaders == slots))[leaders]
+    holders = stacked([_holders(seed, x, weights, kind, strangers) for kind in owners[picked].T])
+    gate = Gate.of(holders.firsts[:, :size], MIN_COUNT, np.asarray(weights[:size]))
+    held_by = np.array([gate.kind_behind(column) for column in x[:size].T], np.int32)
+    held_by *= holders.least_share[held_by] > 0
     if spreads.any():
         rng, real = np.random.default_rng(int(seed) + 1), np.where(weights > 0, x.T, np.inf)
         draws = np.stack([_even_among_ties(own, rng) for own in real], 1).astype(x.dtype)
         x = spread_over_steps(x, spreads, bounds, draws)
-    holders, least_share = holders.astype(np.int32), np.float32(least_share)
+    return Observations(x.T, weights, holders, held_by, is_held, lattices)
+
+
+def _holders(seed: Any, x: Any, weights: Any, owners: Any, strangers: np.ndarray) -> HolderKind:
+    """Any rows past the owners are the caller's validation rows. With no owner, a row's holder is
+    the one in `strangers`.
+    """
+    size, slots = len(owners), np.arange(len(x))
+    leaders = np.where(
+        owners == NO_OWNER, slots[:size], merge_equal_rows(owners, weights[:size])[0]
+    )
+    firsts = np.r_[np.where(owners == NO_OWNER, strangers, leaders), slots[size:]]
+    count = ((leaders == slots[:size]) & (weights[:size] > 0)).sum()
+    leaders, least_share = np.r_[leaders, slots[size:]], 2 / max(count, 1)
+    if count < _LEAST_OWNERS:
+        leaders, least_share = slots, 0
+    folds = fold_positions(seed, weights * (leaders == slots))[leaders]
+    names = np.where(weights[:size] > 0, identities(x[:size], owners), np.uint32(0))
     order = np.argsort(names, kind="stable").astype(np.int32)
-    return Observations(x.T, weights, holders, folds, least_share, is_held, lattices, names, order)
+    return HolderKind(firsts.astype(np.int32), folds, np.float32(least_share), names, order)
 
 
 def _even_among_ties(column: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -27,6 +27,7 @@ from jaxrfde._core.arrays import pad_to, pick
 from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import stacked
 from jaxrfde._data.folds import hold_out
+from jaxrfde._data.gate import Gate
 from jaxrfde._data.thinning import thin
 from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.orders import Order, find_orders
@@ -48,10 +49,10 @@ class Prepared(NamedTuple):
     seed: Any  # of the folds
 
 
-def member_weights(rows: Observations, member: Any, plan: Plan) -> tuple[Any, Any]:
-    """To train on and to stop on. Each member holds out other rows."""
-    turn = member.astype(np.float32) / (plan.members + 1)
-    return hold_out(rows.weights, rows.folds, turn, rows.is_held, rows.least_share)
+def member_weights(rows: Observations, member: Any, plan: Plan, kind: Any = 0) -> tuple[Any, Any]:
+    """To train on and to stop on. Each member holds out other holders of that kind."""
+    turn, holders = member.astype(np.float32) / (plan.members + 1), pick(rows.holders, kind)
+    return hold_out(rows.weights, holders.folds, turn, rows.is_held, holders.least_share)
 
 
 def discrete_columns(plan: Plan) -> np.ndarray:
@@ -165,9 +166,9 @@ def _fit_head(j: int, rows: Any, weights: np.ndarray, data: Any, shares: Any, pl
         is_discrete=is_discrete,
         is_smooth=plan.is_smooth & ~is_discrete,
         clock=pick(data.clocks, plan.kinds[:j].count(TIME)) if kind == TIME else None,
-        min_count=data.min_count,
     )
-    return fit_numbers(rows.x[j], weights, rows.holders, known)
+    gate = Gate.of(rows.holders.firsts, int(data.min_count), weights)
+    return fit_numbers(rows.x[j], weights, gate, known)
 
 
 @dataclasses.dataclass
@@ -206,14 +207,15 @@ class _Table:
 
     def starts(self, member: Any, order: np.ndarray) -> list[Start]:
         """For each modelled column."""
-        picked, shares = _sample(member_weights(self.rows, member, self.plan)[0], _SAMPLE_ROWS)
-        some, places = self.features[:, picked], np.full(len(self.heads), -1)
-        places[order] = np.arange(len(order))
-        evidence = self._evidence(some, shares)
-        return [
-            self._start(j, evidence[j], places < places[j], picked, some, shares)
-            for j in range(len(order))
-        ]
+        places, kinds = np.full(len(self.heads), -1), self.rows.held_by[: len(order)]
+        places[order], found = np.arange(len(order)), {}
+        for kind in np.unique(kinds):
+            training = member_weights(self.rows, member, self.plan, kind)[0]
+            picked, shares = _sample(training, _SAMPLE_ROWS)
+            evidence = self._evidence(some := self.features[:, picked], shares)
+            for j in np.flatnonzero(kinds == kind).tolist():
+                found[j] = self._start(j, evidence[j], places < places[j], picked, some, shares)
+        return [found[j] for j in range(len(order))]
 
     def doubts(self) -> Doubt:
         features, found = self.some_features, []

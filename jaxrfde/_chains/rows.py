@@ -11,7 +11,6 @@ import numpy as np
 from jaxrfde._chains.kinds import INTEGER, Kind
 from jaxrfde._chains.observations import NO_OWNER
 from jaxrfde._conditional.scales import Clock
-from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
@@ -20,6 +19,7 @@ from jaxrfde._core.programs import dispatch, on_host
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_local_devices
 from jaxrfde._core.threads import on_cpu
+from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde._data.steps import round_step
 from jaxrfde._data.thinning import some_rows
 from jaxrfde._data.training import TrainingRows, check_more_rows, check_training, count_columns
@@ -38,7 +38,7 @@ class FitRows:
     bounds: AnyArray  # (d, 2)
     steps: AnyArray  # NaN where ties are to decide
     clocks: Clock | None  # stacked, for the times
-    owners: AnyArray  # (n,), equal for rows that share a key
+    owners: AnyArray  # (n, kinds of holder), equal for rows that share a key
     has_pool: AnyArray  # (d,): whether the last code stands for labels that have no name
     min_count: AnyArray
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
@@ -69,8 +69,11 @@ def check_rows(
     bounds: Any,
     resolutions: list[Any],
     validation: list[Any] | None,
+    middles: list[np.ndarray] | None = None,
 ) -> FitRows:
-    """`parts` are real arrays by name. Bounds are those of the first."""
+    """`parts` are real arrays by name. Bounds are those of the first. For `middles`, see
+    `check_training`.
+    """
     arrays = parts, weights, validation
     is_numpy = all(isinstance(own, np.ndarray) for own in jax.tree.leaves(arrays))
     is_host = not is_traced(bounds, resolutions) and (is_numpy or on_cpu(arrays))
@@ -86,6 +89,7 @@ def check_rows(
             resolutions[i],
             name=name,
             is_label=is_label,
+            middles=None if middles is None else middles[i],
         )
         is_valid &= _check_cells(name, x, own, data)
         checked.append(data)
@@ -119,7 +123,7 @@ def check_rows(
         bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
         steps=numpy.concatenate(steps).astype(dtype),
         clocks=None,
-        owners=ones.astype(np.int32) * NO_OWNER,
+        owners=ones.astype(np.int32)[:, None] * NO_OWNER,
         has_pool=np.zeros(len(kinds), bool),
         min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),

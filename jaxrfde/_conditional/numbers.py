@@ -139,7 +139,9 @@ class Numbers(Head):
         x = time = _invert((shared, self.scales, spikes), (rows, move, xp.maximum(u, TINY), *ends))
         if self.clock is not None:
             i = xp.minimum(count_below(spikes, time), SPIKES - 1)
-            x = xp.where(take(spikes, i) == time, take(self.spikes, i), self.clock.true_time(time))
+            x = xp.where(
+                take(spikes, i) == time, take(self.spikes, i), self.clock.true_time(time, self.step)
+            )
         inward = self.step / 4  # so that an end rounds to the step inside it
         return self.lattice.snap(xp.clip(x, lo + inward, hi - inward))
 

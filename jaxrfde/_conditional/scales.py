@@ -34,15 +34,17 @@ class Clock:
         lead, pace = (take(own, whole.astype(np.int32)) for own in (self.leads, self.paces))
         return x + self.tick * (lead + xp.clip(position - whole, 0, 1) * (pace - 1)), pace
 
-    def true_time(self, shown: Array) -> Array:
-        """Undoes `read`. It is never in a tick in which the clock stands still."""
+    def true_time(self, shown: Array, step: Array) -> Array:
+        """Undoes `read`. Even rounded to that step, it is in no tick in which the clock stands."""
         ticks, runs = xp.arange(len(self.paces), dtype=np.int32), self.paces > 0
         starts = running_max(xp.where(runs, ticks.astype(shown.dtype) + self.leads, -np.inf))
         position = (shown - self.start) / self.tick
         i = xp.maximum(count_below(starts, position, or_equal=True) - 1, 0)
         i = take(running_max(xp.where(runs, ticks, 0)), i)
         lead, pace = take(self.leads, i), take(self.paces, i)
-        within = xp.clip((position - take(starts, i)) / pace, 0.001, 0.999)
+        blur = 2 * np.finfo(shown.dtype).eps * (abs(shown) + abs(self.start))
+        margin = xp.clip(xp.maximum(step / 2, blur) / self.tick, 0.001, 0.5)
+        within = xp.clip((position - take(starts, i)) / pace, margin, 1 - margin)
         inner = self.start + self.tick * (i.astype(shown.dtype) + within)
         return xp.where((i == 0) | (i == len(ticks) - 1), shown - self.tick * lead, inner)
 

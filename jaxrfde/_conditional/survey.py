@@ -8,12 +8,21 @@ from jaxrfde._conditional.head import gap_odds, log_odds
 from jaxrfde._conditional.mixture import SPIKES, number_prior
 from jaxrfde._conditional.numbers import Numbers
 from jaxrfde._conditional.scales import Clock, Curve, Ranks
-from jaxrfde._conditional.tails import EDGE_SCALES, LIMIT_SCALES, SIGNS, Tails, fit_tails, quantiles
+from jaxrfde._conditional.tails import (
+    EDGE_SCALES,
+    LIMIT_SCALES,
+    SIGNS,
+    Tails,
+    fit_tails,
+    innermost,
+    quantiles,
+)
 from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._data.gate import MIN_COUNT, Gate, coded
 from jaxrfde._data.steps import Lattice, lattice_of
 
-MIN_COUNT = 5  # holders that must share a value before a model may single it out
 _OWN_BINS, _QUANTILES = 190, 126  # of the ranks: for values that many share, and for the rest
+_KNOTS = 4 + _QUANTILES + 2 * _OWN_BINS
 _PRIOR_ROWS, _FAR_PRIOR_ROWS = 0.2, 0.01  # in each bin of the ranks, and in the outermost two
 _CAP_RANK = 0.03  # and not 0, where a logistic in the rank's logit would have no density
 _WIDTHS = np.array([0.03, 0.1, 0.3, 1, 3, 30])  # of a curve's linear part, in quartile ranges
@@ -30,24 +39,22 @@ class Known(NamedTuple):
     is_discrete: Any  # may it have spikes?
     is_smooth: Any
     clock: Clock | None
-    min_count: Any
 
 
-def fit_numbers(x: Any, weights: np.ndarray, holders: np.ndarray, known: Known) -> Numbers:
+def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Numbers:
     gaps, step, is_used = gap_odds(x, weights), known.step, (weights > 0) & ~np.isnan(x)
-    x, weights, holders = x[is_used], weights[is_used], holders[is_used]
-    if not len(x):  # a column of gaps alone needs some value
-        x, weights, holders = np.zeros(1, x.dtype).clip(*known.bounds), np.ones(1), np.zeros(1, int)
-    lattice = lattice_of(x, step)
-    values, places = np.unique(np.asarray(lattice.snap(x)), return_inverse=True)
-    counts, size = np.bincount(places, weights), len(values)
-    holders, held = np.divmod(np.unique(holders.astype(np.int64) * size + places), size)
-    sharers = np.bincount(held)
-    needed = max(int(known.min_count), np.clip(len(held) // 2 + 1, 2, MIN_COUNT))
-    is_shared, least_scale = (
-        known.is_discrete & (sharers >= needed),
-        max(step, known.spread.step * (1 + 7 / len(x))),
-    )
+    if not is_used.any():  # a column of gaps alone needs some value
+        x, weights, is_used = np.zeros(1, x.dtype).clip(*known.bounds), np.ones(1), np.ones(1, bool)
+        gate = Gate.of(np.zeros((1, 1), int), gate.min_count, weights)
+    lattice = lattice_of(x[is_used], step)
+    x = np.where(is_used, lattice.snap(x), np.nan).astype(x.dtype)
+    values, codes = coded(x)
+    counts, size = np.bincount(codes[is_used], weights[is_used]), len(values)
+    # Whatever the gate allows, a few equal values may be luck.
+    sharers = gate.count(codes, size)
+    needed = max(gate.min_count, int(np.clip(sharers.sum() // 2 + 1, 2, MIN_COUNT)))
+    is_shared = known.is_discrete & gate.admits(codes, size) & (sharers >= needed)
+    least_scale = max(step, known.spread.step * (1 + 7 / is_used.sum()))
 
     # A sentinel, such as -999, is a shared value apart from the others. It is a spike and no more.
     lo, hi = fit_tails(values, [np.ones(size)] * 2, needed, step).at(1)
@@ -57,13 +64,9 @@ def fit_numbers(x: Any, weights: np.ndarray, holders: np.ndarray, known: Known) 
     is_spike = np.isin(np.arange(size), commonest[:SPIKES])
     is_sentinel &= is_spike
 
-    holders, held = holders[~is_sentinel[held]], held[~is_sentinel[held]]
-    is_new = np.diff(holders, prepend=-1, append=-1) != 0
-    extremes = [np.bincount(held[own], minlength=size) for own in (is_new[:-1], is_new[1:])]
-    tails, ends = (
-        fit_tails(values, extremes, needed, least_scale),
-        np.array([held.min(), held.max()]),
-    )
+    extremes = gate.extremes(np.where(is_sentinel[codes], -1, codes), size)
+    tails = innermost([fit_tails(values, [*own], needed, least_scale) for own in extremes])
+    ends = np.flatnonzero(~is_sentinel)[[0, -1]]
     caps = _caps(values[ends], is_shared[ends], lattice, known)
     # Rounded outwards, so that an edge is no row's own value.
     reach = np.ceil(4 * abs(values[ends] - tails.start) / tails.scale) / 4
@@ -88,17 +91,21 @@ def fit_numbers(x: Any, weights: np.ndarray, holders: np.ndarray, known: Known) 
     unit = max(least_scale, spread / 1000 if spread > 0 else tails.scale.min())
     unit = max(unit, 8 * np.finfo(x.dtype).eps * abs(evenly[32]))
     shown = evenly if known.clock is None else known.clock.read(evenly)[0]  # pyright: ignore[reportArgumentType]
-    knots = _knots(
-        pulled_in, body, values[commonest], tails, np.where(is_reached, caps, edges), lattice
-    )
+    cells = np.where(is_sentinel[codes], np.nan, x.clip(*edges))
+    cuts = gate.cuts(cells, _quantile_cuts(pulled_in, body, tails, lattice))
+    knots = _knots(cuts, values[commonest], tails, np.where(is_reached, caps, edges), lattice)
     if known.spread.step > 0 and size > _QUANTILES:  # within a step, bins would only show luck
         knots = known.spread._replace(phase=known.spread.phase + 0.5).snap(knots)
+    outer, knots = knots[:2], np.append(limits, knots)
+    knots = np.sort(pad_to(knots, _KNOTS, constant_values=np.inf).clip(*limits))
+    rows = _rows_between(knots, pulled_in, body)
+    rows = _evened_out(rows, knots, cells, tails, gate)
     parts: dict[str, Any] = {
         "prior": prior.astype(x.dtype),
         "limits": np.where(known.is_smooth, caps, limits),
         "spikes": pad_to(values[is_spike], SPIKES, constant_values=np.inf),
         "curve": _fit_curve(shown, unit),
-        "ranks": _fit_ranks(pulled_in, body, knots, limits, is_reached, known.clock),
+        "ranks": _fit_ranks(knots, rows, outer.astype(x.dtype), is_reached, known.clock),
     }
     same = {"bounds": known.bounds, "clock": known.clock, "is_smooth": known.is_smooth}
     return Numbers(**lattice._asdict(), caps=caps, edges=edges, **same, **parts)
@@ -132,38 +139,55 @@ def _fit_curve(evenly: Any, least_width: Any) -> Curve:
     return pick(Curve(centres, plain.rate, scores.mean(1, keepdims=True), 1 / spreads), best, 0)
 
 
-def _knots(
-    values: np.ndarray, counts: np.ndarray, shared: Any, tails: Tails, edges: Any, lattice: Any
-) -> Any:
-    """The ends of the range; bins of about equal weight; and a bin for each shared value."""
+def _quantile_cuts(values: np.ndarray, counts: np.ndarray, tails: Tails, lattice: Any) -> Any:
+    """Between bins of about equal weight."""
     rows, step = counts.sum(), lattice.step
     bins = np.clip(round(max(2 * np.cbrt(rows), rows / 128)), 2, _QUANTILES)
     levels = np.sin(np.pi / 2 * np.arange(1, bins) / bins) ** 2
-    own = quantiles(values, counts, levels).clip(*np.sort(tails.start))
-    # A knot lies halfway to the next value, so that none is a training value.
-    following = np.pad(values, (0, 1), constant_values=np.inf)[values.searchsorted(own, "right")]
-    between = own / 2 + np.minimum(following, tails.at(1)[1]) / 2
+    below = quantiles(values, counts, levels).clip(*np.sort(tails.start))
+    above = np.pad(values, (0, 1), constant_values=np.inf)[values.searchsorted(below, "right")]
+    above = np.minimum(above, tails.at(1)[1])
+    # A round number about halfway to the next value, which gives neither of them away.
+    unit = np.ldexp(0.5, np.frexp(above / 2 - below / 2)[1]) * (above > below)
+    cuts: Any = Lattice(unit, 0 * unit).snap(below / 2 + above / 2)  # pyright: ignore[reportArgumentType]
     if step > 0:
-        between = lattice.value(np.round(lattice.position(between - step / 4)) + 0.5)
+        cuts = lattice.value(np.round(lattice.position(cuts - step / 4)) + 0.5)
+    return cuts
+
+
+def _knots(cuts: Any, shared: Any, tails: Tails, edges: Any, lattice: Any) -> Any:
+    """The ends of the range, the cuts, and a bin for each shared value."""
+    step = lattice.step
     shared = np.round(lattice.position(shared[step > 16 * np.finfo(step.dtype).eps * abs(shared)]))
     outer = lattice.outer_edges(*(edges + SIGNS * tails.scale / 16))
-    return np.hstack([*outer, between, lattice.value(shared - 0.5), lattice.value(shared + 0.5)])
+    return np.hstack([*outer, cuts, lattice.value(shared - 0.5), lattice.value(shared + 0.5)])
 
 
-def _fit_ranks(
-    values: Any, counts: Any, knots: Any, limits: Any, is_reached: Any, clock: Clock | None
-) -> Ranks:
-    """The first two knots are the ends of the range, beyond which the bins are nearly empty."""
-    (lo, hi), size = knots[:2], 4 + _QUANTILES + 2 * _OWN_BINS
-    knots = np.sort(pad_to(np.append(limits, knots), size, constant_values=np.inf).clip(*limits))
-    prior = np.where((knots[1:] <= lo) | (knots[:-1] >= hi), _FAR_PRIOR_ROWS, _PRIOR_ROWS)
+def _rows_between(knots: np.ndarray, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     below = np.append(0, np.cumsum(counts))[values.searchsorted(knots)]
-    rows = np.diff(np.where(knots == limits[1], counts.sum(), below * (knots != limits[0])))
-    least_width = 0
+    return np.diff(np.where(knots == knots[-1], counts.sum(), below * (knots != knots[0])))
+
+
+def _evened_out(
+    rows: np.ndarray, knots: np.ndarray, cells: np.ndarray, tails: Tails, gate: Gate
+) -> np.ndarray:
+    """Between two shared values, a bin may have a lone one. All such bins, and the empty ones,
+    get the same count.
+    """
+    bins = np.where(np.isnan(cells), -1, knots[1:-1].searchsorted(cells, "right"))
+    is_inner = (knots[:-1] >= tails.start[0]) & (knots[1:] <= tails.start[1]) & (np.diff(knots) > 0)
+    is_thin = is_inner & ~gate.admits(bins, len(rows))
+    return np.where(is_thin, rows @ is_thin / max(is_thin.sum(), 1), rows)
+
+
+def _fit_ranks(knots: Any, rows: Any, outer: Any, is_reached: Any, clock: Clock | None) -> Ranks:
+    """`outer` are the ends of the range, beyond which the bins are nearly empty."""
+    dtype, is_far = outer.dtype, (knots[1:] <= outer[0]) | (knots[:-1] >= outer[1])
+    prior, least_width = np.where(is_far, _FAR_PRIOR_ROWS, _PRIOR_ROWS), 0
     if clock is not None:  # where it stands still, only rounding parts the knots
         knots, least_width = np.maximum.accumulate(clock.read(knots)[0]), clock.tick / 100
-    running = np.cumsum((rows + prior) * (np.diff(knots) > least_width * (rows <= 0)))
+    running = np.cumsum((rows + prior) * (np.diff(knots) > least_width * (rows < 1)))
     first, last = _CAP_RANK * is_reached
     levels = first + (1 - first - last) * np.append(0, running) / running[-1]
     parts: Any = knots, levels, running[-1]
-    return Ranks(*(own.astype(values.dtype) for own in parts))
+    return Ranks(*(part.astype(dtype) for part in parts))

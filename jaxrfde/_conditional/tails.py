@@ -41,4 +41,13 @@ def fit_tails(values: np.ndarray, counts: list[np.ndarray], needed: int, step: A
     span = abs(start[1] - start[0])
     size = np.where(span > 0, span, np.where(start == 0, 1, abs(start)))
     least = np.maximum(step / 2, 8 * np.finfo(values.dtype).eps * abs(start))
-    return Tails(start, np.maximum(np.where(scale > 0, scale, size / 1000), least))
+    scale = np.maximum(np.where(scale > 0, scale, size / 1000), least)
+    # To a quarter of the scale, or the stored edges would give one holder's value away.
+    return Tails((np.round(start / scale * 4) / 4 * scale).astype(values.dtype), scale)
+
+
+def innermost(by_kind: list[Tails]) -> Tails:
+    """On each side, the tail that enough holders of every kind reach."""
+    starts, scales = map(np.stack, zip(*by_kind, strict=True))
+    chosen = (SIGNS * starts).argmin(0), np.arange(2)
+    return Tails(starts[chosen], scales[chosen])

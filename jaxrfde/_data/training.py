@@ -68,8 +68,12 @@ def check_training(
     *,
     name: str = "x",
     is_label: np.ndarray | None = None,
+    middles: np.ndarray | None = None,
 ) -> TrainingRows:
-    """With `is_label`, which marks the columns that hold codes, NaN is a gap."""
+    """With `is_label`, which marks the columns that hold codes, NaN is a gap.
+
+    `middles` are `(2, d)`: where each column may be centred, and its spread, if they are known.
+    """
     check_same_index(name, x, "weights", weights)
     x = checks.real_array(name, x)
     d, n, has_gaps = count_columns(name, x), len(x), is_label is not None
@@ -86,7 +90,8 @@ def check_training(
     if is_box:
         offset = _offset(np.asarray(lo), np.asarray(hi - lo), dtype)
     elif has_more_digits(x, dtype):
-        offset = _offset(*_middle_and_spread(np.reshape(x, (n, d)), weights), dtype)
+        middles = _middles(np.reshape(x, (n, d)), weights) if middles is None else middles
+        offset = _offset(middles[0], middles[1], dtype)
     else:
         offset = np.zeros(d)
     offset = offset if is_label is None else np.where(is_label, 0, offset)
@@ -191,8 +196,8 @@ def _check_resolution(resolution: Any, d: int) -> AnyArray | None:
     return resolution.astype(checks.working_dtype())
 
 
-def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column's distinct values, so that neither ties nor outliers decide."""
+def _middles(x: np.ndarray, weights: AnyArray | None) -> np.ndarray:
+    """And spreads, of each column's distinct values, so that neither ties nor outliers decide."""
     used = np.arange(len(x)) if not isinstance(weights, np.ndarray) else np.flatnonzero(weights)
     sample = x[np.random.default_rng(0).choice(used, min(len(used), 2048), replace=False)]
     middle, spread = np.zeros((2, x.shape[1]))
@@ -204,7 +209,7 @@ def _middle_and_spread(x: np.ndarray, weights: AnyArray | None) -> tuple[np.ndar
             ]
             # It is saved, so it should be no row's own value, yet a whole number of steps from one.
             middle[j], spread[j] = lo + (hi - median), hi - lo
-    return middle, spread
+    return np.stack([middle, spread])
 
 
 def _offset(middle: np.ndarray, spread: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -54,12 +54,11 @@ def _bands(table: Table, j: int, k: int) -> Bands | None:
     """A run of too few holders is taken for exceptions, or at either end, left to the network."""
     rows = np.flatnonzero(~np.isnan(table.x[j] + table.x[k]))
     rows = rows[:: len(rows) // _ROWS + 1]
-    x, y, holders = (own[rows] for own in (table.x[k], table.x[j], table.holders))
-    order = np.lexsort((y, x))
-    x, y, holders = x[order], y[order], holders[order]
+    rows = rows[np.lexsort((table.x[j, rows], table.x[k, rows]))]
+    x, y, gate = table.x[k, rows], table.x[j, rows], table.gate.at(rows)
     run = np.cumsum(np.diff(y, prepend=y[0]) != 0)
-    sizes = np.bincount(np.unique(holders * len(run) + run) % len(run))
-    kept = np.flatnonzero((sizes[run] >= max(table.min_count, _LEAST_RUN)) & (y != table.pools[j]))
+    is_long = gate.admits(run, run[-1] + 1) & (gate.count(run, run[-1] + 1) >= _LEAST_RUN)
+    kept = np.flatnonzero(is_long[run] & table.may_name(j, y))
     ends = np.flatnonzero(np.diff(y[kept]))
     if not 0 < len(ends) < _MOST_BANDS:
         return None

@@ -73,7 +73,7 @@ def find_exemptions(table: Table) -> Iterator[Sequence[Formula]]:
         for i, ranges, rows in (own for some in conditions for own in some):
             j, value = patterns.columns[i], patterns.values[i]
             is_sure = np.max(rows) >= _SURE_ROWS or np.sum(rows) >= _MOST * patterns.hits[i].sum()
-            if j != k and (value is None or is_sure):
+            if j != k and (value is None or (is_sure and table.may_name(j, value))):
                 rule = Exemption(j, table.steps[j], (k,), value, ranges)
                 found.append(((value is not None, not ranges, -np.sum(rows), len(ranges)), rule))
     return ([rule] for _, rule in sorted(found, key=lambda own: own[0]))
@@ -118,6 +118,8 @@ def _at_values(table: Table, k: int, patterns: _Patterns) -> Iterator[tuple]:
     if len(values) < 2:
         return
     is_held, rows = _pure_groups(table, x == values[:, None], patterns)
+    if is_held.any():
+        is_held &= table.may_name(k, values)
     half = table.steps[k] / 2 or np.diff(values).min() / 1000
     for i in np.flatnonzero(is_held.any(1)):
         ranges = tuple((own - half, own + half) for own in values[is_held[i]].tolist())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrfde._data.gate import Gate, roundest
 from jaxrfde._rules.protocol import FLAG, LABEL, Formula, View
 
 EXCEPTIONS = 0.005  # the share of its rows that may break a rule
@@ -25,7 +26,21 @@ class Table:
     pools: Sequence[float]  # the code of each column's rare labels, or NaN
     origin: int  # of the dates, in days since 1970
     targets: int  # only the first so many columns can be results
-    min_count: int
+    gate: Gate
+
+    @property
+    def min_count(self) -> int:
+        return self.gate.min_count
+
+    def may_name(self, j: int, values: Any) -> Any:
+        """Whether a rule may hold each of these values of column j."""
+        if j not in self._shared:
+            self._shared[j] = self.gate.shared_values(self.x[j])
+        return np.isin(values, self._shared[j]) & (values != self.pools[j])
+
+    @functools.cached_property
+    def _shared(self) -> dict[int, np.ndarray]:
+        return {}
 
     @functools.cached_property
     def some(self) -> np.ndarray:
@@ -68,11 +83,10 @@ class Table:
         is_used = (index < size) & ~np.isnan(self.x[j])
         values, codes = np.unique(self.x[j, is_used], return_inverse=True)
         count, index = max(len(values), 1), index[is_used].astype(int)
-        holders = np.bincount(np.unique(self.holders[is_used] * count + codes) % count)
         pairs, rows = np.unique(index * count + codes, return_counts=True)
         (index, codes), found = np.divmod(pairs, count), [None] * size
         is_kept = rows >= 0.75 * np.bincount(index, rows)[index]
-        is_kept &= (holders[codes] >= self.min_count) & (values[codes] != self.pools[j])
+        is_kept &= self.may_name(j, values[codes])
         for i, value in zip(index[is_kept], values[codes[is_kept]].tolist(), strict=True):
             found[i] = value
         return tuple(found)
@@ -80,15 +94,6 @@ class Table:
 
 def view_of(x: np.ndarray) -> View:
     return View(x, (0.0,) * len(x))
-
-
-def roundest(lo: float, hi: float) -> float:
-    """The number with the fewest digits from lo to hi."""
-    if lo <= 0 <= hi:
-        return 0.0
-    middle = (lo + hi) / 2
-    tried = (float(f"{middle:.{digits}g}") for digits in range(1, 17))
-    return next((own for own in tried if lo <= own <= hi), float(middle))
 
 
 def cut_between(below: float, above: float, step: float) -> float:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import warnings
 import zipfile
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ from jaxrfde._core.writing import replacing
 from jaxrfde._detector.model import Detector
 from jaxrfde._storage import old_ensemble  # noqa: F401, which registers its tags
 from jaxrfde._storage.format import Arrays, build, describe
-from jaxrfde._storage.migrations import FORMAT_VERSION, migrate
+from jaxrfde._storage.migrations import FORMAT_VERSION, migrate, predates_the_gate
 
 
 def save(
@@ -62,13 +63,20 @@ def load(path: str | os.PathLike[str]) -> Any:
             with zipfile.ZipFile(file) as archive:
                 arrays = _read(archive, os.fstat(file.fileno()).st_size)
             version, description = int(arrays["format_version"]), arrays["structure"].item()
-            model = build(migrate(version, json.loads(description), arrays), arrays)
-            return model._named(tuple(arrays["columns"].tolist()) if "columns" in arrays else None)
+            description = migrate(version, json.loads(description), arrays)
+            model, is_unsafe = build(description, arrays), predates_the_gate(description)
+            model = model._named(tuple(arrays["columns"].tolist()) if "columns" in arrays else None)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
         except Exception as error:  # what a damaged archive raises has no common base
             message = f"cannot load {path}: it is damaged, or not a jaxrfde model ({error})"
             raise ValueError(message) from error
+    if is_unsafe:
+        problem = "holds a table model of an earlier version, which may keep what only a few hold"
+        warnings.warn(
+            f"{path} {problem}; fit it again before sharing it or its samples", stacklevel=3
+        )
+    return model
 
 
 def _read(archive: zipfile.ZipFile, size: int) -> Arrays:

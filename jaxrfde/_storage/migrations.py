@@ -8,7 +8,7 @@ import numpy as np
 from jaxrfde._rules.book import NO_RULES
 from jaxrfde._storage.format import Arrays
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Format 1 named each node by its class, and each part by its attribute.
 _FORMAT_1_TAGS = {
@@ -52,7 +52,7 @@ _FORMAT_3_FIELDS = {
 
 def migrate(version: int, description: Any, arrays: Arrays) -> Any:
     """The description in the current format. New arrays are added to `arrays`."""
-    for step in (_from_format_1, _from_format_2)[version - 1 :]:
+    for step in (_from_format_1, _from_format_2, _from_format_3)[version - 1 :]:
         description = step(description, arrays)
     return description
 
@@ -148,6 +148,29 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
                 codec |= _FORMAT_3_FIELDS[tag]
             settings = settings | {"schema": json.dumps(schema)}
     return node | {"settings": settings, "parts": parts}
+
+
+def _from_format_3(node: Any, arrays: Arrays) -> Any:
+    """Its table models kept no settings."""
+    if isinstance(node, list):
+        return [_from_format_3(part, arrays) for part in node]
+    if not isinstance(node, dict) or node["type"] != "chains":
+        return node
+    unset = lambda schema: json.dumps(json.loads(schema) | {"settings": None})
+    settings = dict(node["settings"])
+    if settings["schema"] is not None:
+        settings["schema"] = unset(settings["schema"])
+    if settings["grouping"] is not None:
+        grouping = json.loads(settings["grouping"])
+        settings["grouping"] = json.dumps(grouping | {"schema": unset(grouping["schema"])})
+    groups = _from_format_3(node["parts"]["groups"], arrays)
+    return node | {"settings": settings, "parts": node["parts"] | {"groups": groups}}
+
+
+def predates_the_gate(description: Any) -> bool:
+    """Whether it is a table model that may keep what only a few hold. Saving it changes nothing."""
+    schema = description["settings"].get("schema")
+    return schema is not None and json.loads(schema)["settings"] is None
 
 
 def _node(tag: str, **parts: Any) -> dict[str, Any]:

@@ -73,8 +73,8 @@ def sample(
 
     def drawn() -> Iterator[Batch]:
         counts, done = (min(rows - k, _DRAWN_AT_ONCE) for k in range(0, rows, _DRAWN_AT_ONCE)), 0
-        for k, count in enumerate(with_bar("Sampling", counts, rows, int)):
-            own = density.sample(jax.random.fold_in(jax.random.key(seed), k), count, fixed, done)
+        for count in with_bar("Sampling", counts, rows, int):
+            own = density.sample(jax.random.key(seed), count, fixed, done)
             yield Batch(None, dict(own.items()))
             done += len(own)
 

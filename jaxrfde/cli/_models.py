@@ -19,10 +19,11 @@ from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, tell
 from jaxrfde.tables._columns.codecs import Number, Time
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.holders import find_owners, inseparable_rows
+from jaxrfde.tables._columns.holders import inseparable_rows
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.roles import owners_in
 from jaxrfde.tables._columns.schema import is_table_model
-from jaxrfde.tables._groups.model import GroupModel, open_model
+from jaxrfde.tables._groups.model import GroupModel, open_model, settings_of
 from jaxrfde.tables._questions.predicting import fill_gaps
 from jaxrfde.tables._questions.sampling import draw_columns, made_up
 
@@ -66,7 +67,8 @@ class ArrayModel:
         return np.asarray(rf.log_prob(self.model, self._rows(frame)))
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
-        """Any keys go on from those of the rows that are done."""
+        """The rows that follow so many of the same copy. Any keys go on from theirs."""
+        key = jax.random.fold_in(key, done % 2**32)
         if any(isinstance(value, list | slice) for value in where.values()):
             raise ValueError("a range or a choice in --where needs a model from `jaxrfde fit`")
         if where:
@@ -147,13 +149,13 @@ class TableModel(ArrayModel):
         return tables.log_prob(self.model, frame)
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
-        found = draw_columns(key, self.parts, n, where)
+        found = draw_columns(jax.random.fold_in(key, done % 2**32), self.parts, n, where)
         drawn = [
             self._series(own.name, x)
             for own, x in zip(self.schema.codecs, found.columns, strict=True)
         ]
         columns = self.schema.in_order(
-            drawn, lambda own: pd.Series(made_up(self.parts, found, own, done))
+            drawn, lambda own: pd.Series(made_up(key, self.parts, found, own, done))
         )
         return pd.DataFrame(columns).rename(columns=str)
 
@@ -187,11 +189,10 @@ class TableModel(ArrayModel):
 
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
-        table = Frame(frame)
-        owners = find_owners(
-            {key.name: table.cells(key.name) for key in self.schema.keys}, self.group
+        owners = owners_in(
+            Frame(frame), {k: [] for k in settings_of(self.parts).holders}, self.group
         )
-        sets = inseparable_rows(tables.encode(self.model, frame), owners)
+        sets = inseparable_rows(tables.encode(self.model, frame)) if owners is None else owners[0]
         places = np.random.default_rng(seed).permutation(len(frame))[sets]
         return places < np.sort(places)[count]
 

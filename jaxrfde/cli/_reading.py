@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import tell
-from jaxrfde.tables._columns.inference import IGNORE
+from jaxrfde.tables._columns.roles import IGNORE
 
 
 def default_names(d: int) -> list[str]:
@@ -72,12 +72,17 @@ def read_grouped(
 
 
 def read_like(sheet: Sheet, frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
-    """Those of the frame's columns that the sheet has, each read as the same kind."""
+    """The frame's columns, each read as the same kind. Any others are there only to be named."""
     exact = {name: name for name in sheet.names + sheet.dropped}
-    found, plain = {}, {plain_name(name): name for name in exact}
+    found, plain, others = (
+        {},
+        {plain_name(name): name for name in exact},
+        dict.fromkeys(sheet.names),
+    )
     for name, cells in frame.items():
         if (label := exact.get(str(name), plain.get(plain_name(name)))) is None:
             continue
+        others.pop(label, None)
         is_number, is_time = cells.dtype.kind in "iuf", _are_times(cells)
         kind = kinds.get(str(name)) or (
             "number" if is_number else "time" if is_time else "category"
@@ -87,7 +92,7 @@ def read_like(sheet: Sheet, frame: pd.DataFrame, kinds: dict[str, str]) -> pd.Da
         else:
             known = () if is_number or is_time else cells.dropna().unique()
             found[name] = sheet.column(label, kind, known)
-    return pd.DataFrame(found, sheet.rows)
+    return pd.DataFrame(others | found, sheet.rows)
 
 
 def _are_times(cells: pd.Series) -> bool:

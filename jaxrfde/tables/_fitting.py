@@ -1,6 +1,7 @@
 """`tables.fit`: checks its arguments, encodes the frame, and trains."""
 
 import contextlib
+import dataclasses
 import sys
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -13,19 +14,27 @@ from tqdm import tqdm
 from jaxrfde._chains.model import Ensemble
 from jaxrfde._chains.plan import Aim, check_effort
 from jaxrfde._chains.progress import check_progress
-from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.names import check_same_index
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
+from jaxrfde.tables._bounds import read_bounds
 from jaxrfde.tables._columns import lazy
 from jaxrfde.tables._columns.frames import Frame, check_width, unwrapped
-from jaxrfde.tables._columns.inference import IGNORE
+from jaxrfde.tables._columns.inference import Request
+from jaxrfde.tables._columns.roles import IGNORE
+from jaxrfde.tables._columns.settings import UNKNOWN, Settings
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.training import fit_groups
 from jaxrfde.tables._questions.digits import host_rng
-from jaxrfde.tables._starting import Roles, check_same_columns, open_start, roles_of
+from jaxrfde.tables._starting import (
+    check_same_columns,
+    earlier_roles,
+    if_safe,
+    open_start,
+    with_earlier_kinds,
+)
 from jaxrfde.tables._training import Progress, fit_encoded
 
 
@@ -41,7 +50,7 @@ def fit(
     validation: Any = None,
     effort: float = 1.0,
     progress: Progress | bool | None = None,
-    min_count: int = MIN_COUNT,
+    min_count: int | None = None,
     group: Hashable | None = None,
     order: Hashable | None = None,
     start: Ensemble | None = None,
@@ -62,49 +71,78 @@ def fit(
         progress: Called as `progress(done, total)`; or whether to show a bar. By default one shows
             on a terminal and in a notebook.
         min_count: How many holders a label or an exact value needs before the model may keep it.
-            Rows that share a key are one holder. 1 keeps every label.
+            Rows that share a key are one holder, even if it is ignored. The default is 5, and 1
+            keeps every label.
         group: The key that rows share, if they belong together, as a patient's visits do. A group
             has at most 10,000 rows.
         order: The number or time that sorts a group's rows. By default, the frame's order does.
         start: An earlier model of the same columns, to go on from. It gives the defaults of
-            `target`, `kinds`, `group` and `order`. The frame must hold all the rows that the new
-            model is to describe; put any earlier ones first, in their earlier order.
+            `target`, `kinds`, `bounds`, `min_count`, `group`, `order` and a column of `weights`.
+            The frame must hold all the rows that the new model is to describe; put any earlier
+            ones first, in their earlier order.
     """
     key, effort = checks.check_key(key), check_effort(effort)
     frame, validation = unwrapped(frame), unwrapped(validation)
+    earlier = None if start is None else open_start(start, min_count)
+    before = UNKNOWN if earlier is None else earlier.settings
+    min_count = checks.static_int(
+        "min_count", before.min_count if min_count is None else min_count, 1
+    )
+    whole = earlier.group if earlier and group is None else group  # in any sample of a lazy frame
     if lazy.is_lazy(frame):
-        frame, weights = _collect(key, frame, weights, group, effort, "frame")
+        frame, weights = _collect(key, frame, weights, whole, effort, "frame")
     if lazy.is_lazy(validation):
-        validation = _collect(key, validation, None, group, 1, "validation")[0]
+        validation = _collect(key, validation, None, whole, 1, "validation")[0]
     table = Frame(frame)
     check_progress(None if isinstance(progress, bool) else progress)
-    kinds, bounds = by_name("kinds", kinds, table), by_name("bounds", bounds, table)
-    if isinstance(weights, str):
-        kinds |= by_name("weights", {weights: IGNORE}, table)
-        cells = table.cells(weights)
-        weights = np.where(cells.is_gap, np.nan, cells.values)
-    check_same_index("frame", frame, "weights", weights)
-    weights = check_weights(weights, len(table))
-    min_count = checks.static_int("min_count", min_count, 1)
-    earlier: Any = None if start is None else open_start(start)
+    weights = before.weights if weights is None and before.weights in table.names else weights
+    bounds = by_name("bounds", bounds, table)
+    bounded = (*bounds, *(name for name in table.names if str(name) in before.bounds))
+    request = _weighed(
+        Request(by_name("kinds", kinds, table), min_count, wanted=bounded), table, weights
+    )
     if earlier is not None:
-        kinds, target, group, order = roles_of(earlier, table, Roles(kinds, target, group, order))
-    if group is not None or order is not None:
-        if target is not None:
-            raise ValueError(
-                "a model of groups has no target; fit it whole, and predict any column"
-            )
-        groups = encode_groups(table, kinds, group, order, list(bounds), weights, min_count)
+        request = with_earlier_kinds(earlier, table, request)
+        target, group, order = earlier_roles(earlier, table, target, group, order)
+
+    groups = None
+    if group is None and order is None:
+        schema = (encoded := encode_frame(table, request, target)).schema
+    elif target is None:
+        groups = encode_groups(table, request, group, order)
+        encoded, schema = groups.rows, groups.layout.schema
+    else:
+        raise ValueError("a model of groups has no target; fit it whole, and predict any column")
+    settings = Settings(
+        min_count,
+        {str(name): kind for name, kind in request.kinds.items()},
+        before.bounds | read_bounds(schema, bounds),
+        weights if isinstance(weights, str) else None,
+        list(map(str, encoded.holders.keys)),
+    )
+    encoded = encoded._replace(schema=dataclasses.replace(encoded.schema, settings=settings))
+    model = earlier and if_safe(earlier, schema, settings)
+    if groups is not None:
         with reporting(progress) as report:
-            return fit_groups(key, groups, bounds, weights, validation, effort, report, earlier)
-    encoded = encode_frame(table, kinds, target, list(bounds), weights, min_count)
-    if earlier is not None:
-        check_same_columns(earlier, encoded.schema, encoded.targets)
-    held = None if validation is None else encoded.schema.encode(Frame(validation, "validation"))
+            rows = settings.bounds, request.weights, validation
+            return fit_groups(key, groups._replace(rows=encoded), *rows, effort, report, model)
+    if model is not None:
+        check_same_columns(model, schema, encoded.targets)
+    held = None if validation is None else schema.encode(Frame(validation, "validation"))
     with reporting(progress) as report:
-        return fit_encoded(
-            key, encoded, bounds, weights, held, Aim(True, False, effort), report, earlier
-        )
+        aim = Aim(True, False, effort)
+        return fit_encoded(key, encoded, settings.bounds, request.weights, held, aim, report, model)
+
+
+def _weighed(request: Request, table: Frame, weights: Any) -> Request:
+    """With these weights, which may be a column's name."""
+    if isinstance(weights, str):
+        kinds = request.kinds | by_name("weights", {weights: IGNORE}, table)
+        request, cells = request._replace(kinds=kinds, unread=(weights,)), table.cells(weights)
+        weights = np.where(cells.is_gap, np.nan, cells.values)
+    check_same_index("frame", table.native, "weights", weights)
+    weights = check_weights(weights, len(table))
+    return request._replace(weights=None if weights is None else np.asarray(weights))
 
 
 def _collect(

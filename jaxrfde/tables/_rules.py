@@ -13,7 +13,7 @@ from jaxrfde._rules.protocol import View, Words
 from jaxrfde._rules.search import find_rules
 from jaxrfde._rules.table import SAMPLE_ROWS, Table, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
-from jaxrfde.tables._columns.holders import inseparable_rows
+from jaxrfde.tables._columns.holders import Holders, inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec, TableModel
 
@@ -23,28 +23,29 @@ _COMPARED_ROWS = 2**15  # among which copies are looked for
 def search_rules(
     codecs: Sequence[AnyCodec],
     x: np.ndarray,
-    owners: np.ndarray | None,
+    holders: Holders,
     targets: int,
-    min_count: int,
     known: Rules = NO_RULES,
 ) -> Rules:
+    """Among the rows that have weight."""
+    x, holders = x[is_used := holders.gate.people > 0], holders.at(is_used)
     rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
     copies = np.arange(len(x))
-    copies[rows] = rows[inseparable_rows(x[rows], None)]
+    copies[rows] = rows[inseparable_rows(x[rows])]
     # A pool of named labels is shared out only after the draw, so no rule can speak of them.
     is_shared_out = [isinstance(own, Category) and own.pooled > 0 for own in codecs]
     is_pooled = lambda own: isinstance(own, Category) and own.unnamed > 0
     dates = [own for own in codecs if _sort(own) == protocol.DATE]
     table = Table(
         x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
-        holders=copies if owners is None else owners.astype(np.int64),
+        holders=copies if holders.owners is None else holders.owners,
         sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
         sorts=list(map(_sort, codecs)),
         steps=_steps(codecs),
         pools=[int(own.core_kind) - 1 if is_pooled(own) else np.nan for own in codecs],
         origin=next((own.origin for own in dates if isinstance(own, Time)), 0),
         targets=targets,
-        min_count=min_count,
+        gate=holders.gate,
     )
     return find_rules(table, known)
 

@@ -1,4 +1,4 @@
-"""Matches a frame's columns and labels to those of the earlier model that a fit goes on from."""
+"""What a fit takes from the earlier model that it goes on from: settings, columns and labels."""
 
 import warnings
 from collections.abc import Hashable
@@ -8,50 +8,84 @@ import numpy as np
 
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
 from jaxrfde._chains.model import check_start
-from jaxrfde._conditional.carrying import UNKNOWN
+from jaxrfde._conditional import carrying
+from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde.tables._columns.frames import Cells, Frame
-from jaxrfde.tables._columns.inference import IGNORE
+from jaxrfde.tables._columns.inference import Request
+from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.roles import IGNORE
 from jaxrfde.tables._columns.schema import Schema, TableModel
-from jaxrfde.tables._groups.model import GroupModel, open_model
+from jaxrfde.tables._columns.settings import UNKNOWN, Settings
+from jaxrfde.tables._groups.model import GroupModel, open_model, settings_of
 
 
-class Roles(NamedTuple):
-    """The arguments of a fit that say what its columns are."""
+class Start(NamedTuple):
+    model: TableModel | GroupModel
+    settings: Settings
 
-    kinds: dict[Hashable, str]
-    target: Any
-    group: Hashable
-    order: Hashable
+    @property
+    def group(self) -> Hashable:
+        return self.model.layout.name if isinstance(self.model, GroupModel) else None
 
 
-def open_start(start: Any) -> TableModel | GroupModel:
+def open_start(start: Any, min_count: int | None) -> Start:
     check_start(start)
-    return open_model(start)
+    settings = settings_of(model := open_model(start))
+    if settings is UNKNOWN and min_count is None:
+        problem = "start is of an earlier version, which kept neither its min_count nor its bounds"
+        warnings.warn(f"{problem}; pass them again, or min_count is {MIN_COUNT}", stacklevel=4)
+    return Start(model, settings)
 
 
-def roles_of(start: TableModel | GroupModel, table: Frame, asked: Roles) -> Roles:
-    """What is not asked for is as it was. Whole numbers may since have gained fractions."""
-    schema = start.schema
-    kinds = {table.find(own.name): own.kind for own in (*schema.codecs, *schema.keys)}
-    for name, kind in kinds.items():
-        cells = table.cells(name) if kind == "integer" else None
-        if cells is not None and cells.values.dtype.kind == "f" and (cells.known % 1).any():
-            kinds[name] = "number"
+def with_earlier_kinds(start: Start, table: Frame, request: Request) -> Request:
+    """What was declared stays so, and so do keys. Any other column may since have become a key."""
+    schema, labels = start.model.schema, {str(name): name for name in table.names}
+    guesses = {table.find(codec.name): codec.kind for codec in schema.codecs}
+    kinds = {labels[name]: kind for name, kind in start.settings.kinds.items() if name in labels}
+    kinds |= {table.find(key.name): KEY for key in schema.keys}
+    for name in (name for name, kind in guesses.items() if kind == "integer"):
+        cells = table.cells(name)
+        if cells.values.dtype.kind == "f" and (cells.known % 1).any():
+            guesses[name] = "number"
+            kinds |= {name: "number"} if name in kinds else {}
     for name in table.names:
-        if name not in kinds and name not in asked.kinds:
+        if name not in guesses | kinds | request.kinds:
             warnings.warn(f"column {name!r} is left out, since start lacks it", stacklevel=4)
             kinds[name] = IGNORE
-    name_of = lambda j: None if j is None else table.find(schema.codecs[j].name)
-    if isinstance(start, GroupModel):
-        before = None, table.find(start.layout.name), name_of(start.layout.order)
+    return request._replace(kinds=kinds | request.kinds, earlier=guesses)
+
+
+def earlier_roles(start: Start, table: Frame, *asked: Any) -> list[Any]:
+    """The target, the group and the order: as they are asked for, or else as they were."""
+    model, codecs = start.model, start.model.schema.codecs
+    name_of = lambda j: None if j is None else table.find(codecs[j].name)
+    if isinstance(model, GroupModel):
+        before = [None, table.find(start.group), name_of(model.layout.order)]
     else:
-        count = len(start.targets)
-        before = [*map(name_of, range(count))] if count < len(schema.codecs) else None, None, None
-    now: Any = [old if new is None else new for new, old in zip(asked[1:], before, strict=True)]
-    if now[1:] != list(before[1:]):
+        count = len(model.targets)
+        before = [[*map(name_of, range(count))] if count < len(codecs) else None, None, None]
+    now = [old if new is None else new for new, old in zip(asked, before, strict=True)]
+    if now[1:] != before[1:]:
         raise ValueError(f"start was fitted with group={before[1]!r} and order={before[2]!r}")
-    return Roles(kinds | asked.kinds, *now)
+    return now
+
+
+def if_safe(start: Start, schema: Schema, settings: Settings) -> Any:
+    """The model, unless its networks may remember what the gate would now refuse."""
+    modelled = {str(codec.name) for codec in schema.codecs} | settings.kinds.keys()
+    lost = [codec.name for codec in start.model.schema.codecs if str(codec.name) not in modelled]
+    new = [name for name in settings.holders if name not in start.settings.holders]
+    if lost:
+        reason = f"column {lost[0]!r} can no longer be modelled"
+    elif new:
+        reason = f"column {new[0]!r} now counts holders"
+    elif settings.min_count > start.settings.min_count:
+        reason = "min_count is now higher"
+    else:
+        return start.model
+    warnings.warn(f"the fit takes only its settings from start, since {reason}", stacklevel=4)
+    return None
 
 
 def check_same_columns(start: TableModel, schema: Schema, targets: int) -> None:
@@ -80,7 +114,7 @@ def as_earlier(start: TableModel, schema: Schema, offsets: np.ndarray, dtype: An
         zeros[j] += getattr(new, "origin", 0) - getattr(old, "origin", 0)
         if isinstance(new, Category) and isinstance(old, Category):
             named = new.labels[: len(new.labels) - new.pooled]
-            pool = int(old.core_kind) - 1 if old.pooled or old.unnamed else UNKNOWN
+            pool = int(old.core_kind) - 1 if old.pooled or old.unnamed else carrying.UNKNOWN
             codes[j] = pool
             codes[j, : len(named)] = old.encode(Cells(named, np.zeros(len(named), bool)))
     return earlier_of(start.chains, zeros, codes, columns, dtype)

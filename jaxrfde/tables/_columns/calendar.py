@@ -1,35 +1,32 @@
 """Finds the hours, weekdays and days of the month that a column of times favours or avoids."""
 
+import math
+
 import numpy as np
 
 from jaxrfde._conditional.scales import Clock
+from jaxrfde._conditional.tails import fit_tails, innermost
+from jaxrfde._data.gate import MIN_COUNT, Gate, coded
 
 _SIZES = 2**9, 2**12, 2**15, 2**18  # ticks
 _MARGIN = 0.3  # of the times' range, on each side
-_SURE = 3.0  # distinct times that chance would put in a slot before its emptiness counts
-
-
-def shared_range(days: np.ndarray, holders: np.ndarray, needed: int) -> np.ndarray:
-    """The first and the last day that so many holders reach, or a third of them."""
-
-    def reached(order: np.ndarray) -> float:
-        firsts = np.sort(np.unique(holders[order], return_index=True)[1])
-        return float(days[order[firsts[np.clip((len(firsts) + 1) // 3, 1, needed) - 1]]])
-
-    order = np.argsort(days)
-    return np.array([reached(order), reached(order[::-1])] if len(days) else [0, 0])
+_SURE = 1e-3  # a chance of so few times, below which some slots are avoided
 
 
 def fit_paces(
-    days: np.ndarray, leads: np.ndarray, ends: np.ndarray, step: float, origin: int
+    days: np.ndarray, leads: np.ndarray, gate: Gate, step: float, origin: int
 ) -> tuple[float, float, np.ndarray]:
     """The start, the tick and the paces of a clock. `leads` are local time less UTC, in days.
 
-    It runs a margin beyond the ends, and knows nothing of the times outside that.
+    It runs a margin beyond the tails' starts, and knows nothing of the times outside that.
     """
+    if len((values := coded(days))[0]) < 2:
+        return 0.0, 1.0, np.ones(2)
+    needed, extremes = max(gate.min_count, MIN_COUNT), gate.extremes(values[1], len(values[0]))
+    ends = np.sort(innermost([fit_tails(values[0], [*e], needed, step) for e in extremes]).start)
     margin = _MARGIN * (ends[1] - ends[0])
     is_near = (days >= ends[0] - margin) & (days <= ends[1] + margin)
-    days, first, counts = np.unique(days[is_near], return_index=True, return_counts=True)
+    days, first, places = np.unique(days[is_near], return_index=True, return_inverse=True)
     if len(days) < 2:
         return 0.0, 1.0, np.ones(2)
     leads, span = leads[is_near], ends[1] - ends[0] + 2 * margin + 4 * step
@@ -53,7 +50,7 @@ def fit_paces(
         (np.arange(len(ticks)) >= own[0]) & (np.arange(len(ticks)) <= own[-1]),
     )
     for slot in slots:
-        paces *= _rates(slot, own, counts, paces * is_inside)[slot]
+        paces *= _rates(slot, own, places, gate.at(is_near), paces * is_inside)[slot]
     paces /= paces[is_inside].mean()
     paces[[0, -1]] = 1
     return lowest * tick - step / 2, tick, paces
@@ -68,17 +65,52 @@ def stack_clocks(clocks: list[tuple[float, float, np.ndarray]], dtype: np.dtype)
 
 
 def _rates(
-    slot: np.ndarray, own: np.ndarray, counts: np.ndarray, exposure: np.ndarray
+    slot: np.ndarray, ticks: np.ndarray, places: np.ndarray, gate: Gate, exposure: np.ndarray
 ) -> np.ndarray:
-    """Each slot's rows over those expected, drawn towards 1 as far as chance explains them."""
-    size = slot.max() + 1
+    """Each slot's rows over those expected, drawn towards 1 as far as chance explains them.
+
+    `slot` and `exposure` have an entry for each tick. `ticks` has one for each distinct time, and
+    `places` says which time each row has.
+    """
+    size, is_running = slot.max() + 1, exposure[ticks] > 0
+    codes = np.where(is_running, slot[ticks], -1)[places]
     shares = np.bincount(slot, exposure, size) / exposure.sum()
-    found, expected = np.bincount(slot[own], counts, size), shares * counts.sum()
-    is_open = (expected > 0) & ((found > 0) | (shares * len(own) < _SURE))
-    if not (found[~is_open] == 0).all() or is_open.sum() < 2:
-        return (found > 0) | (expected == 0) | is_open
-    expected *= counts.sum() / expected[is_open].sum()
+    times = np.bincount(slot[ticks], is_running, size)
+    # Neighbouring slots that too few hold are one block, and so are empty ones.
+    is_thin = ~gate.admits(codes, size)
+    blocks = _blocks(is_thin * (1 + (times > 0)))
+    is_thin &= ~gate.admits(np.where(codes < 0, -1, blocks[codes]), size)[blocks]
+    total = lambda amounts: np.bincount(blocks, amounts)[blocks]
+
+    is_closed = np.zeros(size, bool)
+    for _ in range(2):  # once some are closed, more is expected of the others
+        wanted = total(shares) * times[~is_closed].sum() / shares[~is_closed].sum()
+        is_closed |= is_thin & (list(map(_log_chance, total(times), wanted)) < np.log(_SURE))
+    is_beside_open = total(~is_closed[np.arange(size) - 1] & (blocks != np.roll(blocks, 1)))
+    is_beside_open += total(~np.roll(is_closed, -1) & (blocks != np.roll(blocks, -1)))
+    is_closed |= is_thin & (is_beside_open == 0) & (is_closed.any() & ~is_thin.all())
+
+    is_open = (shares > 0) & ~is_closed
+    if is_open.sum() < 2:
+        return 1.0 * ~is_closed
+    found = np.bincount(codes[codes >= 0], minlength=size)
+    expected = shares * found[is_open].sum() / shares[is_open].sum()
     chi_squared = ((found - expected)[is_open] ** 2 / expected[is_open]).sum()
     trust = max(0, 1 - 2 * is_open.sum() / max(chi_squared, 1e-9))
-    rates = 1 + trust * (found / np.maximum(expected, 1e-9) - 1)
-    return np.where(is_open, rates, expected == 0)
+    # Blocks that are still too thin share one rate, which shows nobody's time.
+    ratios = total(found) / np.maximum(total(expected), 1e-9)
+    ratios[is_thin] = found[is_thin & is_open].sum() / max(expected[is_thin & is_open].sum(), 1e-9)
+    return np.where(is_open, 1 + trust * (ratios - 1), ~is_closed)
+
+
+def _blocks(sorts: np.ndarray) -> np.ndarray:
+    """Numbers the runs of one sort round a circle. A slot of sort 0 is a block of its own."""
+    starts = (sorts == 0) | (sorts != np.roll(sorts, 1))
+    return np.cumsum(starts) % max(starts.sum(), 1)
+
+
+def _log_chance(found: float, expected: float) -> float:
+    """Of a Poisson count's being so low, or more: Chernoff's bound."""
+    if found >= expected:
+        return 0.0
+    return found - expected + (found and found * math.log(expected / found))

@@ -130,8 +130,8 @@ def _wider_number(dtype: Any, known: np.ndarray) -> Any:
         places = lambda value: -int(decimal.Decimal(str(value)).normalize().as_tuple().exponent)
         scale = max(dtype.scale, *map(places, set(known)))
         return dtype if holds(dtype) and scale == dtype.scale else nw.Decimal(38, scale)
-    if dtype.is_float():
-        return dtype
+    if dtype.is_float():  # Python's own integers are keys, which must stay distinct
+        return nw.Float64() if isinstance(most, int) and max(most, -least) > 2**24 else dtype
     if (known % 1 != 0).any():
         return nw.Float64()
     return next(filter(holds, (dtype, *_INTEGERS)), nw.Float64())

@@ -99,6 +99,10 @@ class Frame:
         """As JSON. A categorical dtype lists only the labels that `is_listed` allows."""
         return describe_dtype(self._series(name).to_native(), is_listed)
 
+    def is_nested(self, name: Hashable) -> bool:
+        """Whether its dtype is one of lists or records, which are slow and large to read."""
+        return self._series(name).dtype.is_nested()
+
     def room(self, name: Hashable) -> tuple[Any, Any]:
         """The least and the greatest number that the column's dtype holds."""
         return room_in(self._series(name).dtype)

@@ -1,82 +1,62 @@
 """Who holds a frame's rows. Rows that share a key are one holder, and so are mere copies."""
 
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxrfde._chains.observations import NO_OWNER, find_repeats
 from jaxrfde._core import checks
 from jaxrfde._core.modes import dispatching
+from jaxrfde._data.gate import Gate
 from jaxrfde._data.repeats import Repeats
 from jaxrfde.tables._columns import vocabulary
-from jaxrfde.tables._columns.frames import Cells
-from jaxrfde.tables._columns.key_finding import number_values
 
 _LARGEST_SHARE = 0.1  # of the rows, that a second key may join into one holder
-_MANY_OWNERS = 20
 
 
-class Owners(NamedTuple):
-    """Each array gives a row the index of the first that shares its key."""
+class Holders(NamedTuple):
+    gate: Gate
+    keys: Mapping[Hashable, list[Hashable]]  # the columns that tell them apart, and their traits
 
-    joined: np.ndarray  # through all the keys that nest, as orders do in customers
-    crossed: list[np.ndarray]  # by each key that cuts across those, as sellers do buyers
+    @property
+    def owners(self) -> np.ndarray | None:
+        """Equal numbers for rows that share a key, if there is one."""
+        return self.gate.holders[0] if self.keys else None
+
+    def at(self, rows: np.ndarray) -> Self:
+        return self._replace(gate=self.gate.at(rows))
 
 
-def find_owners(keys: Mapping[Hashable, Cells], group: Hashable = None) -> Owners | None:
-    words = {name: vocabulary.words_in(name) for name in keys}
-    # Strangers share a first name.
-    names = [
-        name for name in keys if name == group or not vocabulary.names_part_of_a_name(words[name])
-    ] or list(keys)
-    if not names:
-        return None
-    firsts = {name: _firsts(number_values(keys[name])) for name in names}
-    count = lambda first: (first == np.arange(len(first))).sum()
-    names.sort(key=lambda name: (not vocabulary.is_about_people(words[name]), -count(firsts[name])))
-    names.sort(key=lambda name: name != group)
+def gate_without_keys(x: np.ndarray, weights: np.ndarray, min_count: int) -> Gate:
+    """Each row is a holder, unless it is a mere copy, or stands for several in a tally."""
+    repeats = _repeats(x, weights)
+    people = np.asarray(repeats.holders)[repeats.first] * (weights > 0)
+    return Gate(np.asarray(repeats.first)[None], min_count, people)
+
+
+def kinds_of_holder(keys: Mapping[Hashable, np.ndarray], group: Hashable = None) -> np.ndarray:
+    """`(kinds, n)`: the index of the first row that has the same holder.
+
+    The first kind joins the keys that nest, as orders do in customers. Each key that cuts across
+    those, as sellers do buyers, is a kind of its own.
+    """
+    firsts = {name: _firsts(codes) for name, codes in keys.items()}
+    is_people = lambda name: vocabulary.is_about_people(vocabulary.words_in(name))
+    count = lambda name: (firsts[name] == np.arange(len(firsts[name]))).sum()
+    names = sorted(keys, key=lambda name: (name != group, not is_people(name), -count(name)))
     joined, crossed = firsts[names[0]], []
     for first in (firsts[name] for name in names[1:]):
         both, largest = _join(joined, first), np.bincount(joined).max()
         if largest == 1 or np.bincount(both).max() <= max(largest, _LARGEST_SHARE * len(both)):
             joined = both
-        elif count(first) >= _MANY_OWNERS:
+        else:
             crossed.append(first)
-    return Owners(joined, crossed)
+    return np.stack([joined, *crossed])
 
 
-def common_labels(
-    x: np.ndarray, sizes: dict[int, int], weights: np.ndarray, owners: Owners | None, min_count: int
-) -> dict[int, np.ndarray]:
-    """Which codes have enough holders, for each column of `x` that has so many codes."""
-
-    def count(j: int, rows: np.ndarray, each: np.ndarray | None = None) -> np.ndarray:
-        rows = rows & (weights > 0) & ~np.isnan(x[:, j])
-        return np.bincount(x[rows, j].astype(int), None if each is None else each[rows], sizes[j])
-
-    def is_first(ids: np.ndarray) -> np.ndarray:
-        return _firsts(np.where(weights > 0, ids, -1)) == np.arange(len(x))
-
-    if owners is not None:
-        pairs = lambda j, own: own * (sizes[j] + 1) + np.nan_to_num(x[:, j] + 1).astype(int)
-        counts = lambda j: [
-            count(j, is_first(pairs(j, own))) for own in (owners.joined, *owners.crossed)
-        ]
-        return {j: np.min(counts(j), 0) >= min_count for j in sizes}
-    is_new, everyone = is_first(equal_rows(x)) if sizes else weights > 0, weights > 0
-    common = {j: count(j, is_new) >= min_count for j in sizes}
-    at_most = np.maximum(weights, weights / weights[everyone].mean()).clip(min=1).round()
-    if all((common[j] == (count(j, everyone, at_most) >= min_count)).all() for j in sizes):
-        return common
-    holders = np.asarray(_repeats(x, weights).holders)
-    return {j: count(j, everyone, holders) >= min_count for j in sizes}
-
-
-def inseparable_rows(x: np.ndarray, owners: Owners | None) -> np.ndarray:
-    """Equal numbers, below the count of rows, for rows that must be held out together."""
-    if owners is not None:
-        return owners.joined
+def inseparable_rows(x: np.ndarray) -> np.ndarray:
+    """Equal numbers, below the count of rows, for mere copies, which must be held out together."""
     rows = np.arange(len(x))
     if (equal_rows(x) == rows).all():
         return rows

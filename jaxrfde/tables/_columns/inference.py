@@ -3,14 +3,17 @@
 import dataclasses
 import datetime
 import decimal
+import math
 import numbers
 import warnings
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
+from jaxrfde._core import checks
+from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde._data.steps import round_step
 from jaxrfde.tables._columns import spelled_dates
 from jaxrfde.tables._columns.codecs import (
@@ -25,18 +28,29 @@ from jaxrfde.tables._columns.codecs import (
     ticks_a_day,
 )
 from jaxrfde.tables._columns.frames import Cells, Frame
-from jaxrfde.tables._columns.holders import Owners, common_labels, find_owners
-from jaxrfde.tables._columns.key_finding import LONE_SHARE, find_keys, number_values
+from jaxrfde.tables._columns.holders import Holders, gate_without_keys
+from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
 from jaxrfde.tables._columns.keys import KEY, Key, fit_key
 from jaxrfde.tables._columns.labels import CATEGORY, Category, list_labels, pool_labels
 from jaxrfde.tables._columns.literals import to_json
+from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec
 
-IGNORE = "ignore"
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
 _STEPS_A_DAY = [1, 24, 48, 96, 288, 1440, *(86400 * 1000**k for k in range(4))]
-_REPEATED = 0.95  # distinct values for each cell, below which a key may name groups
 _NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
+
+
+class Request(NamedTuple):
+    """What a caller says of a frame's columns and rows."""
+
+    kinds: dict[Hashable, str]
+    min_count: int = MIN_COUNT
+    weights: np.ndarray | None = None
+    wanted: tuple[Hashable, ...] = ()  # columns that must be modelled, and so are no keys
+    unread: tuple[Hashable, ...] = ()  # ignored ones that are no evidence either
+    earlier: Mapping[Hashable, str] = {}  # the kinds that an earlier fit guessed
+    is_for_a_model: bool = True  # which may keep nothing of a column that too few hold
 
 
 class Columns(NamedTuple):
@@ -46,37 +60,27 @@ class Columns(NamedTuple):
     x: np.ndarray
     leads: list[np.ndarray | None]  # of each column's zone on UTC
     keys: list[Key]
-    owners: Owners | None
+    holders: Holders
 
 
-def infer_columns(
-    frame: Frame,
-    kinds: dict[Hashable, str],
-    wanted: list[Any],
-    weights: np.ndarray,
-    min_count: int,
-    group: Hashable = None,
-) -> Columns:
-    """From the rows that have weight. The `wanted` columns are not guessed to be keys."""
-    cells = {name: frame.cells(name) for name in frame.names if kinds.get(name) != IGNORE}
-    used = {name: own.at(weights > 0) for name, own in cells.items()}
-    guessed = {name: kind_of(_base(name), own) for name, own in used.items() if name not in kinds}
-    for name in find_keys(used, [name for name in guessed if name not in wanted]):
-        advice = f"To model it, pass kinds={{{name!r}: {guessed.pop(name)!r}}}"
-        codes = number_values(used[name])
-        if group is None and codes.max() + 1 < _REPEATED * (codes >= 0).sum():
-            advice += f"; to keep the rows that share it together, pass group={name!r}"
-        _warn(f"column {name!r} is a key, so it is not modelled, and samples make it up. {advice}")
-        kinds = kinds | {name: KEY}
-    owners = find_owners(
-        {name: own for name, own in cells.items() if kinds.get(name) == KEY}, group
-    )
-    owner_of = np.arange(len(frame)) if owners is None else owners.joined
+def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Columns:
+    """Their kinds and labels are those of the rows that have weight."""
+    declared, weights = request.kinds, _checked_weights(frame, request)
+    ignored = (name for name, kind in declared.items() if kind == IGNORE)
+    unread = {*request.unread, *filter(frame.is_nested, ignored)}
+    cells = {name: frame.cells(name) for name in frame.names if name not in unread}
+    used = {name: cells[name].at(weights > 0) for name in cells if declared.get(name) != IGNORE}
+    guess = lambda name: request.earlier.get(name) or kind_of(_base(name), used[name])
+    guessed = {name: guess(name) for name in used if name not in declared}
+    roles = find_roles(cells, weights > 0, declared, guessed, list(request.wanted), group)
+    owners = owners_in(frame, roles.holders, group)
+    owners = np.arange(len(frame))[None] if owners is None else owners
+    gate = Gate.of(owners, request.min_count, weights)
 
-    codecs, keys, origin = [], [], None
-    for name, own in used.items():
-        kind = kinds.get(name) or guessed[name]
-        if name in guessed and (reason := _why_unusable(kind, own, owner_of[weights > 0])):
+    codecs, keys = [], []
+    for name, column in used.items():
+        kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
+        if name in guessed and (reason := _why_unusable(kind, column, gate.at(weights > 0))):
             advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
             _warn(f"column {name!r} is left out, since {reason}. {advice}")
             continue
@@ -85,24 +89,43 @@ def infer_columns(
             keys.append(fit_key(base, cells[name], len(codecs) + len(keys), frame.room(name)))
             continue
         if kind == CATEGORY:
-            codec = list_labels(base, own)
-        elif kind == TIME:
-            codec = _time(base, own, origin)
-            origin = origin if codec.is_duration else codec.origin
+            codec = list_labels(base, column)
         else:
-            codec = _number(base, own, kind, frame)
-        codecs.append(dataclasses.replace(codec, is_empty=bool(own.is_gap.all())))
+            codec = _time(base, column) if kind == TIME else _number(base, column, kind, frame)
+        codecs.append(dataclasses.replace(codec, is_empty=bool(column.is_gap.all())))
     if not codecs:
         raise ValueError(
             "frame has no column that can be modelled; give it numbers, labels or times"
         )
 
     x = np.stack([codec.encode(cells[codec.name]) for codec in codecs], 1)
-    sizes = {j: len(own.labels) for j, own in enumerate(codecs) if isinstance(own, Category)}
-    for j, is_common in common_labels(x, sizes, weights, owners, min_count).items():
-        codecs[j] = _without_rare_labels(codecs[j], frame, x[weights > 0, j], is_common, min_count)
-        x[:, j] = codecs[j].encode(cells[codecs[j].name])
-    return Columns(codecs, x, [_leads(cells[codec.name]) for codec in codecs], keys, owners)
+    gate = gate if roles.holders else gate_without_keys(x, weights, request.min_count)
+    holders, origin = Holders(gate, roles.holders), None
+    for j, codec in enumerate(codecs):
+        if isinstance(codec, Category):
+            codec = _without_rare_labels(codec, frame, x[:, j], gate)
+        elif request.is_for_a_model and not gate.admits_column(x[:, j]):
+            _warn(
+                f"in column {codec.name!r}, the values are those of fewer than "
+                f"min_count={request.min_count} holders, so samples show gaps in their place"
+            )
+            codec, x[:, j] = dataclasses.replace(codec, is_empty=True), np.nan
+        if isinstance(codec, Time) and not codec.is_duration:
+            origin = math.floor(gate.middle(x[:, j])[0]) if origin is None else origin
+            codec = dataclasses.replace(codec, origin=origin)
+        if codec is not codecs[j] and not codec.is_empty:
+            x[:, j] = codec.encode(cells[codec.name])
+        codecs[j] = codec
+    return Columns(codecs, x, [_leads(cells[codec.name]) for codec in codecs], keys, holders)
+
+
+def _checked_weights(frame: Frame, request: Request) -> np.ndarray:
+    for name, kind in request.kinds.items():
+        checks.check_choice(f"the kind of column {name!r}", kind, KINDS)
+    weights = np.ones(len(frame)) if request.weights is None else np.asarray(request.weights, float)
+    if not weights.any():
+        raise ValueError("weights are all 0" if len(frame) else "frame has no rows")
+    return weights
 
 
 def _leads(cells: Cells) -> np.ndarray | None:
@@ -119,7 +142,7 @@ def _base(name: Hashable) -> Codec:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=7)
+    warnings.warn(message, stacklevel=6)
 
 
 def kind_of(base: Codec, cells: Cells) -> str:
@@ -147,25 +170,23 @@ def kind_of(base: Codec, cells: Cells) -> str:
     return INTEGER if is_whole else NUMBER
 
 
-def _why_unusable(kind: str, cells: Cells, owners: np.ndarray) -> str | None:
+def _why_unusable(kind: str, cells: Cells, gate: Gate) -> str | None:
     known = cells.known
     if kind == INTEGER and len(known) and max(int(known.max()), -int(known.min())) > EXACT:
         return "integers beyond 2⁵³ would lose digits"
     if kind != CATEGORY:
         return None
     codes = number_values(cells)
-    codes, owners = codes[codes >= 0], owners[codes >= 0]
-    holders = np.bincount(np.unique(owners * len(codes) + codes) % max(len(codes), 1))
-    is_lone = holders == 1
-    if is_lone.sum() > 2 and len(set(owners)) > 2 and is_lone[codes].mean() > LONE_SHARE:
+    is_lone, holders = gate.count(codes, codes.max() + 1) == 1, gate.count(codes.clip(max=0), 1)[0]
+    if is_lone.sum() > 2 and holders > 2 and is_lone[codes[codes >= 0]].mean() > LONE_SHARE:
         return "nearly all its values differ, as in free text"
     return None
 
 
-def _without_rare_labels(
-    whole: Category, frame: Frame, codes: np.ndarray, is_common: np.ndarray, min_count: int
-) -> Category:
-    rows = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=len(whole.labels))
+def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gate) -> Category:
+    codes, min_count = np.where(np.isnan(x) | (gate.people == 0), -1, x).astype(int), gate.min_count
+    rows = np.bincount(codes[codes >= 0], minlength=len(whole.labels))
+    is_common = gate.admits(codes, len(whole.labels))
     codec = pool_labels(whole, rows, is_common)
     if codec.unnamed_share > _NOTABLE_SHARE:
         shown = "commoner labels" if len(codec.labels) else "gaps"
@@ -209,22 +230,19 @@ def _number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
     return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)
 
 
-def _time(base: Codec, cells: Cells, origin: int | None) -> Time:
+def _time(base: Codec, cells: Cells) -> Time:
+    """With 1970 as its origin."""
     if cells.is_gap.all() and cells.values.dtype.kind not in "mM":
         raise base.fault("has no times; change its kind")
     times, is_zoned = as_times(base, cells)
     ticks, a_day = times[~cells.is_gap].astype(np.int64), ticks_a_day(times.dtype)
     step = next(a_day // count for count in _STEPS_A_DAY if not (ticks % (a_day // count)).any())
-    if times.dtype.kind == "m":
-        origin = 0
-    elif origin is None:
-        origin = int(np.median(ticks) // a_day) if len(ticks) else 0
     unit, form = times.dtype.name, form_of(cells)
     return Time(
         base.literal,
         base.dtype,
         unit,
-        origin,
+        0,
         step,
         form,
         is_zoned,

@@ -21,17 +21,25 @@ _DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](?:\d\d?|[A-Za-z]+)[-/. ]\d\d|[A-
 _VALUE = rf"(?:{_DATE})(?:\d\d)?(?:[ T,]+\d\d?:.*)?|\d\d?:\d\d.*|\W*[\d,]*\d[.,]\d+\W*"
 
 LONE_SHARE = 0.7  # of cells whose value is theirs alone, past which text is no label
-_MANY = 20  # distinct values, or repeats of them, from which a pattern is no accident
+MANY = 20  # distinct values, or repeats of them, from which a pattern is no accident
 _MOST_WORDS = 3  # in a name; longer text is a note
-_ROWS = 20_000  # that are looked at
+_ROWS, _RUNS = 20_000, 20  # that are looked at, in so many runs from the first row to the last
 
 
-class _Column:
+class Column:
     """What the search knows of one."""
 
     def __init__(self, name: Hashable, cells: Cells) -> None:
-        self.words, self._whole = vocabulary.words_in(name), cells
-        self.cells = cells.at(slice(_ROWS))
+        self.words, self._whole, n = vocabulary.words_in(name), cells, len(cells.values)
+        starts = np.linspace(0, n - _ROWS // _RUNS, _RUNS).astype(int)
+        rows = (starts[:, None] + np.arange(_ROWS // _RUNS)).ravel()
+        self.cells = cells.at(rows) if n > _ROWS else cells
+
+    @property
+    def is_plain(self) -> bool:
+        """Not if it holds lists or the like, as one that is ignored may."""
+        known = self._whole.known
+        return known.dtype != object or all(type_.__hash__ for type_ in set(map(type, known)))
 
     @functools.cached_property
     def codes(self) -> np.ndarray:
@@ -41,13 +49,22 @@ class _Column:
     def counts(self) -> np.ndarray:
         return np.bincount(self.codes[self.codes >= 0], minlength=1)
 
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """The rows of each value, in the whole column."""
+        return np.bincount(number_values(self._whole) + 1)[1:]
+
+    @property
+    def size(self) -> int:
+        return len(self.counts)
+
     @property
     def is_lone(self) -> bool:
         return (self.counts == 1).sum() > LONE_SHARE * self.counts.sum()
 
     @property
     def is_varied(self) -> bool:
-        return len(self.counts) >= _MANY or self.is_lone
+        return len(self.counts) >= MANY or self.is_lone
 
     @functools.cached_property
     def numbers(self) -> np.ndarray | None:
@@ -61,18 +78,54 @@ class _Column:
         known = self.cells.values[self.codes >= 0]
         if known.dtype != object or not any(isinstance(c, str | uuid.UUID | bytes) for c in known):
             return []
-        some = list(dict.fromkeys(known))[:500]
+        distinct = list(dict.fromkeys(known))
+        some = distinct[:: len(distinct) // 500 + 1]
         return [cell.hex() if isinstance(cell, bytes) else str(cell).strip() for cell in some]
 
+    @functools.cached_property
+    def could_be_a_name(self) -> bool:
+        """Whether its values may be mere names, so that nothing is lost if they are made up."""
+        if self.texts:
+            is_short = float(np.median([len(text.split()) for text in self.texts])) <= _MOST_WORDS
+            return is_short and not (self.mostly(_VALUE) or vocabulary.names_a_note(self.words))
+        if whole_numbers(self.cells) is None or self.numbers is None:
+            return False
+        values = np.asarray(self.numbers, float)
+        if vocabulary.names_a_quantity(self.words) or values[0] < 0 or _are_times(values):
+            return False
+        return self.is_serial or self.is_counter or vocabulary.ends_in_id(self.words)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether its codes are the ranks of numbers or times."""
+        return self.cells.values.dtype.kind in "iufmM"
+
+    @property
+    def is_measure(self) -> bool:
+        return self.is_ordered and not self.could_be_a_name
+
+    @property
+    def is_counter(self) -> bool:
+        values = np.asarray(self.numbers, float)
+        return values[-1] - values[0] < 1.25 * len(values)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether they are long numbers that are seldom round."""
+        values = np.asarray(self.numbers)
+        return np.mean(values % 10 == 0) < 0.5 and np.median(values.astype(float)) >= 1e6
+
+    def matches(self, pattern: str) -> int:
+        return sum(bool(re.fullmatch(pattern, text)) for text in self.texts)
+
     def mostly(self, pattern: str) -> bool:
-        return 2 * sum(bool(re.fullmatch(pattern, text)) for text in self.texts) > len(self.texts)
+        return 2 * self.matches(pattern) > len(self.texts)
 
 
-def find_keys(columns: Mapping[Hashable, Cells], candidates: list[Hashable]) -> list[Hashable]:
+def find_keys(columns: Mapping[Hashable, Column], candidates: list[Hashable]) -> list[Hashable]:
     """Of the candidates. The other columns are evidence."""
-    table = {name: _Column(name, cells) for name, cells in columns.items()}
-    others = lambda name: [column for other, column in table.items() if other != name]
-    return [name for name in candidates if _is_key(table[name], others(name))]
+    others = lambda name: [column for other, column in columns.items() if other != name]
+    return [name for name in candidates if _is_key(columns[name], others(name))]
 
 
 def whole_numbers(cells: Cells) -> np.ndarray | None:
@@ -103,22 +156,20 @@ def number_values(cells: Cells) -> np.ndarray:
     return codes
 
 
-def _is_key(column: _Column, others: list[_Column]) -> bool:
+def _is_key(column: Column, others: list[Column]) -> bool:
     words, is_text = column.words, bool(column.texts)
     if not is_text and (whole_numbers(column.cells) is None or column.numbers is None):
         return False
-    if vocabulary.names_an_owner(words) or (is_text and column.mostly(_ADDRESS)):
+    if vocabulary.names_an_owner(words) or column.mostly(_ADDRESS) or column.matches(EMAIL) >= MANY:
         return True
     if vocabulary.names_a_category(words):
         return column.is_lone and vocabulary.suggests_a_key(words)
-    if vocabulary.suggests_a_key(words):
+    if vocabulary.suggests_a_key(words) and (is_text or not vocabulary.names_a_measure(words)):
         return column.is_varied
-    if is_text:
-        return _is_text_key(column, others)
-    return not vocabulary.names_a_quantity(words) and _is_number_key(column, others)
+    return _is_text_key(column) if is_text else _is_number_key(column, others)
 
 
-def _is_text_key(column: _Column, others: list[_Column]) -> bool:
+def _is_text_key(column: Column) -> bool:
     if column.mostly(_VALUE) or vocabulary.names_a_note(column.words):
         return False
     is_name = lambda text: (
@@ -128,23 +179,18 @@ def _is_text_key(column: _Column, others: list[_Column]) -> bool:
         column.mostly(_SERIAL) or np.mean([*map(is_name, column.texts)]) > 0.3
     ):
         return True
-    if np.median([len(text.split()) for text in column.texts]) > _MOST_WORDS:
-        return False
-    return (column.is_lone and len(column.counts) >= _MANY) or _describes_owners(column, others)
+    return column.could_be_a_name and column.is_lone and column.size >= MANY
 
 
-def _is_number_key(column: _Column, others: list[_Column]) -> bool:
+def _is_number_key(column: Column, others: list[Column]) -> bool:
     values = np.asarray(column.numbers, float)
-    if len(values) < _MANY or values[0] < 0 or _are_times(values):
+    if len(values) < MANY or not column.could_be_a_name:
         return False
-    digits = np.floor(np.log10(np.maximum(values, 1))) + 1
-    is_serial = np.mean(np.asarray(column.numbers) % 10 == 0) < 0.5 and np.median(digits) >= 7
-    is_counter = values[-1] - values[0] < 1.25 * len(values)
-    if is_serial and digits[0] == digits[-1] >= 8:
+    digits = np.floor(np.log10(np.maximum(values[[0, -1]], 1))) + 1
+    if column.is_serial and digits[0] == digits[1] >= 8:
         return True
-    if column.counts.max() == 1:
-        return is_counter and not any(_runs_along(column, other) for other in others)
-    return (is_serial or is_counter) and _describes_owners(column, others)
+    is_count = column.counts.max() == 1 and column.is_counter
+    return is_count and not any(_runs_along(column, other) for other in others)
 
 
 def _are_times(values: np.ndarray) -> bool:
@@ -157,21 +203,7 @@ def _are_times(values: np.ndarray) -> bool:
     return is_stamp or is_dated
 
 
-def _describes_owners(column: _Column, others: list[_Column]) -> bool:
-    """Whether its repeats agree in several other columns, one of which nearly tells them apart."""
-    if len(column.counts) < _MANY or column.counts.sum() - len(column.counts) < _MANY:
-        return False
-    rows = np.flatnonzero(column.codes >= 0)
-    first = rows[np.unique(column.codes[rows], return_index=True)[1]][column.codes[rows]]
-    sizes = [
-        len(other.counts)
-        for other in others
-        if len(other.counts) > 1 and np.mean(other.codes[rows] == other.codes[first]) > 0.99
-    ]
-    return len(sizes) >= 2 and 2 * max(sizes) > len(column.counts)
-
-
-def _runs_along(counter: _Column, other: _Column) -> bool:
+def _runs_along(counter: Column, other: Column) -> bool:
     """Whether neighbours by the counter are alike in the other column, as steps in time are."""
     codes = other.codes[np.argsort(counter.codes)]
     if len(other.counts) < 2 or (other.texts and other.is_lone):

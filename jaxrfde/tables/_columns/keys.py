@@ -2,8 +2,10 @@
 
 import dataclasses
 import itertools
+import math
 import re
 import uuid
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,6 +16,7 @@ from jaxrfde.tables._columns.key_finding import EMAIL, UUID, whole_numbers
 
 KEY = "key"
 _ENOUGH_ROOM = 10**9
+_SPARE = 400  # free numbers for each that is made up, so that under 1% of copies overlap another
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,21 +28,38 @@ class Key(Codec):
     prefix: str  # of text; no real value starts with it
     starts: list[list[int]]  # of numbers: each start from which so many are free, best first
 
-    def make_up(self, n: int, done: int = 0) -> np.ndarray:
-        """The n values after the first `done`."""
+    def make_up(self, n: int, copy: int, done: int = 0) -> np.ndarray:
+        """The n values after the first `done`. `copy` is 64 random bits, new for each copy."""
         if self.form == "number":
-            start = next((start for start, room in self.starts if done + n <= room), None)
-            if start is None:
-                raise self.fault(f"has no room for {done + n} new keys")
-            return np.fromiter(range(start + done, start + done + n), object, n)
+            first = self._first_number(copy, done + n) + done
+            return np.fromiter(range(first, first + n), object, n)
+        tail = lambda i: f"{self.prefix}{(copy + i) % 2**64:016x}"
         spell: Any = {
-            "text": lambda i: f"{self.prefix}{i}",
-            "email": lambda i: f"{self.prefix}{i}@example.invalid",
-            "uuid": lambda i: str(uuid.UUID(f"{self.prefix}{i:016x}")),
-            "UUID": lambda i: uuid.UUID(f"{self.prefix}{i:016x}"),
-            "bytes": lambda i: bytes.fromhex(f"{self.prefix}{i:016x}"),
+            "text": lambda i: f"{self.prefix}{copy % 2**32:08x}-{i}",
+            "email": lambda i: f"{self.prefix}{copy % 2**32:08x}-{i}@example.invalid",
+            "uuid": lambda i: str(uuid.UUID(tail(i))),
+            "UUID": lambda i: uuid.UUID(tail(i)),
+            "bytes": lambda i: bytes.fromhex(tail(i)),
         }[self.form]
         return np.fromiter(map(spell, range(done + 1, done + n + 1)), object, n)
+
+    def _first_number(self, copy: int, count: int) -> int:
+        """A random one, in the first range where two copies of that size would seldom meet."""
+        ranges = list(self._ranges())
+        start, room = next((pair for pair in ranges if _SPARE * count <= pair[1]), ranges[-1])
+        if 2 * count > room:
+            raise self.fault(f"has no room for {count} new keys")
+        return start + copy % (room // 2)
+
+    def _ranges(self) -> Iterator[tuple[int, int]]:
+        """Starts and their room, which never overlap: within 32 bits if the keys are, and on."""
+        taken = range(0)
+        for start, room in self.starts:
+            for limit in (2**31, 10**15, 2**63, math.inf):
+                first = taken.stop if taken.start <= start < taken.stop else start
+                if (stop := min(start + room, limit)) > first + 1:
+                    taken = range(start, int(stop))
+                    yield first, int(stop) - first
 
 
 def fit_key(base: Codec, cells: Cells, place: int, room: tuple[Any, Any]) -> Key:

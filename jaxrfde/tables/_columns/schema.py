@@ -18,6 +18,7 @@ from jaxrfde.tables._columns.dtypes import make_column, utc_dtype
 from jaxrfde.tables._columns.frames import Frame, make_frame
 from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.settings import Settings
 
 T = TypeVar("T")
 AnyCodec = Category | Number | Time
@@ -31,11 +32,13 @@ class Schema:
     order: list[int]  # of those, in the frame
     spikes: list[list[float]]  # of each, with every digit
     keys: list[Key]
+    settings: Settings | None = None  # of a whole model, unless an earlier version fitted it
 
     def to_json(self) -> str:
         tags = {cls: tag for tag, cls in _CODECS.items()}
         codecs = [[tags[type(codec)], dataclasses.asdict(codec)] for codec in self.codecs]
-        return json.dumps(vars(self) | {"codecs": codecs, "keys": list(map(vars, self.keys))})
+        keys, settings = list(map(vars, self.keys)), self.settings and vars(self.settings)
+        return json.dumps(vars(self) | {"codecs": codecs, "keys": keys, "settings": settings})
 
     def index(self, name: Hashable) -> int:
         names = [codec.name for codec in self.codecs]
@@ -81,12 +84,10 @@ class Schema:
             entries.insert(key.place, (key.name, of_key(key)))
         return dict(entries)
 
-    def frame(
-        self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray] | None = None
-    ) -> Any:
-        """Of these modelled columns, and made-up keys: by default, a new one for each row."""
+    def frame(self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray]) -> Any:
+        """Of these modelled columns, and made-up keys."""
         column = lambda codec, values: make_column(self.library, values, codec.dtype)
-        made_up = lambda key: column(key, keys(key) if keys else key.make_up(len(plain[0])))
+        made_up = lambda key: column(key, keys(key))
         return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
 
 
@@ -127,7 +128,9 @@ def open_table(model: Any) -> TableModel:
 def parse_schema(text: str) -> Schema:
     fields = json.loads(text)
     codecs = [_CODECS[tag](**own) for tag, own in fields["codecs"]]
-    return Schema(**fields | {"codecs": codecs, "keys": [Key(**own) for own in fields["keys"]]})
+    keys, settings = [Key(**key) for key in fields["keys"]], fields["settings"]
+    settings = settings and Settings(**settings)
+    return Schema(**fields | {"codecs": codecs, "keys": keys, "settings": settings})
 
 
 def encode_one(codec: AnyCodec, value: Any) -> float:

@@ -96,6 +96,17 @@ def names_a_quantity(words: list[str]) -> bool:
     return not _QUANTITIES.isdisjoint(words)
 
 
+def names_a_measure(words: list[str]) -> bool:
+    """As `spend_per_customer` and `age_of_driver` do, though they end with a person."""
+    is_named = names_a_quantity(words) or not {"of", "per", "since"}.isdisjoint(words)
+    return is_named and words[-1] in _PEOPLE | _CONTACTS
+
+
+def ends_in_id(words: list[str]) -> bool:
+    """As `PATID` does, but so does `paid`."""
+    return words[-1].endswith("id")
+
+
 def names_a_note(words: list[str]) -> bool:
     return words[-1] in _NOTES
 

@@ -1,6 +1,6 @@
 """Finds what never changes within a group, and encodes a frame as its two tables."""
 
-from collections.abc import Hashable
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +14,14 @@ from jaxrfde._rules.sums import Sum
 from jaxrfde._rules.table import EXCEPTIONS, view_of
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.inference import Columns
+from jaxrfde.tables._columns.holders import Holders
+from jaxrfde.tables._columns.inference import Columns, Request, infer_columns
 from jaxrfde.tables._columns.key_finding import number_values
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.schema import Schema
-from jaxrfde.tables._encoding import Encoded, read_columns
+from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
 from jaxrfde.tables._rules import search_rules
@@ -35,15 +36,8 @@ class EncodedGroups(NamedTuple):
     rows: Encoded  # without the childless
 
 
-def encode_groups(
-    table: Frame,
-    kinds: dict[Hashable, str],
-    group: Any,
-    order: Any,
-    bounded: list[Hashable],
-    weights: Any,
-    min_count: int,
-) -> EncodedGroups:
+def encode_groups(table: Frame, request: Request, group: Any, order: Any) -> EncodedGroups:
+    kinds = request.kinds
     if group is None:
         raise ValueError("order sorts the rows of a group, so it needs group too")
     for argument, name in (("group", group), ("order", order)):
@@ -53,7 +47,8 @@ def encode_groups(
             )
     if group == order or kinds.get(group, KEY) != KEY:
         raise ValueError(f"column {group!r} is the group, so it is a key, and can be nothing else")
-    found = read_columns(table, kinds | {group: KEY}, [order, *bounded], weights, min_count, group)
+    request = request._replace(kinds=kinds | {group: KEY}, wanted=(order, *request.wanted))
+    found = infer_columns(table, request, group)
     schema = Schema(table.library, found.codecs, list(range(len(found.codecs))), [], found.keys)
     names = [codec.name for codec in found.codecs]
     j = names.index(order) if order in names else None
@@ -75,7 +70,7 @@ def encode_groups(
     has_step = _has_step(sequences, found, j)
     deadline = _deadline(sequences, found, j, constant) if has_step else None
     layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
-    return _encoded(layout, layout.read(table, found.x), found, weights, min_count)
+    return _encoded(layout, layout.read(table, found.x), found)
 
 
 def _is_constant(sequences: Sequences, j: int) -> bool:
@@ -115,31 +110,25 @@ def _deadline(sequences: Sequences, found: Columns, j: Any, constant: list[int])
     return orders[0].upper if orders else None
 
 
-def _encoded(
-    layout: Layout, sequences: Sequences, found: Columns, weights: Any, min_count: int
-) -> EncodedGroups:
+def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGroups:
     (groups, rows), is_child = layout.tables(sequences), sequences.is_child
     if not is_child.any():
         raise ValueError(f"every group of {layout.name!r} is one empty row; leave group out")
-    assert found.owners is not None
 
     def encoded(
-        codecs: list, x: Any, at: Any, own: list[int], targets: int, known: Rules
+        codecs: list, x: Any, sorted_rows: Any, own: list[int], targets: int, known: Rules
     ) -> Encoded:
-        """`at` are the frame's rows, and `own` its columns, which come first."""
+        """`own` are the frame's columns, which come first."""
+        at, holders = sequences.rows[sorted_rows], all_holders.at(sorted_rows)
         schema = Schema(layout.schema.library, codecs, list(range(len(codecs))), [], [])
         leads = [None if (lead := found.leads[j]) is None else lead[at] for j in own]
-        owners = owners_of[at]
-        used = slice(None) if weights is None else np.asarray(weights)[at] > 0
         # What summarises the earlier rows is in no rule.
         searched = slice(layout.previous_columns.stop)
-        rules = search_rules(
-            codecs[searched], x[used, searched], owners[used], targets, min_count, known
-        )
+        rules = search_rules(codecs[searched], x[:, searched], holders, targets, known)
         leads += [None] * (len(codecs) - len(leads))
-        return Encoded(schema, x, leads, targets, owners, min_count, rules)
+        return Encoded(schema, x, leads, targets, holders, rules)
 
-    owners_of, length = found.owners.joined, len(layout.constant)
+    all_holders, length = _with_earlier_rows(found.holders, sequences), len(layout.constant)
     codecs = layout.group_codecs()
     step_of = lambda codec: codec.step or float(isinstance(codec, Category))
     childless = groups[sequences.lengths == 0]
@@ -148,20 +137,27 @@ def _encoded(
         for j in range(length if len(childless) else 0)
         if np.isnan(childless[:, j]).all() and not codecs[j].is_empty
     ]
-    firsts = sequences.rows[sequences.starts]
     return EncodedGroups(
         layout,
         sequences,
-        encoded(codecs, groups, firsts, layout.constant, length + 1, Rules(tuple(empty))),
+        encoded(codecs, groups, sequences.starts, layout.constant, length + 1, Rules(tuple(empty))),
         encoded(
             layout.row_codecs(),
             rows[is_child],
-            sequences.rows[is_child],
+            is_child,
             layout.varying,
             layout.targets,
             _order_rules(layout, rows[is_child]),
         ),
     )
+
+
+def _with_earlier_rows(holders: Holders, sequences: Sequences) -> Holders:
+    """Of the sorted rows. Each is given two earlier rows, which may be other doctors', say."""
+    gate, rows = holders.gate.at(sequences.rows), np.arange(len(sequences.rows))
+    earlier = [gate.holders[1:, rows - np.minimum(sequences.places, back)] for back in (1, 2)]
+    gate = dataclasses.replace(gate, holders=np.vstack([gate.holders, *earlier]))
+    return holders._replace(gate=gate)
 
 
 def _order_rules(layout: Layout, rows: np.ndarray) -> Rules:

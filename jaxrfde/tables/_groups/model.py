@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxrfde._chains.model import grouping_of
 from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, open_table, parse_schema
+from jaxrfde.tables._columns.settings import UNKNOWN, Settings
 from jaxrfde.tables._groups.layout import Layout
 
 
@@ -35,6 +36,11 @@ class GroupModel(NamedTuple):
     @property
     def targets(self) -> list[AnyCodec]:
         return self.schema.codecs
+
+
+def settings_of(model: TableModel | GroupModel) -> Settings:
+    """Those of its fit, or `UNKNOWN` if an earlier version made it."""
+    return (model.rows if isinstance(model, GroupModel) else model).schema.settings or UNKNOWN
 
 
 def open_model(model: Any) -> TableModel | GroupModel:

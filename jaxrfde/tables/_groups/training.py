@@ -1,6 +1,5 @@
 """Fits a frame's groups, their first rows and their later rows, each as any other table is."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ from jax import Array
 
 from jaxrfde._chains.model import Ensemble, with_groups
 from jaxrfde._chains.plan import Aim
+from jaxrfde.tables._bounds import Bounds
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._groups.encoding import EncodedGroups
 from jaxrfde.tables._groups.model import GroupModel
@@ -22,7 +22,7 @@ _TICKS = 8  # of the progress, for each column
 def fit_groups(
     key: Array,
     encoded: EncodedGroups,
-    bounds: dict[Hashable, Any],
+    bounds: Bounds,
     weights: Any,
     validation: Any,
     effort: float,
@@ -30,9 +30,7 @@ def fit_groups(
     start: GroupModel | None,
 ) -> Ensemble:
     layout, sequences, groups, rows = encoded
-    for name in bounds:
-        layout.schema.index(name)
-    bounds = bounds | {layout.group_codecs()[-1].name: (0, MOST_ROWS)}
+    bounds = bounds | {str(layout.group_codecs()[-1].name): [0.0, float(MOST_ROWS)]}
     is_first = rows.x[:, layout.place_column] == 0
     if is_first.all():
         raise ValueError(f"no group of {layout.name!r} has two rows; leave group out")
@@ -64,7 +62,7 @@ def fit_groups(
                     _TICKS * sum(sizes[:i]) + _TICKS * sizes[i] * done // total, _TICKS * sum(sizes)
                 )
 
-        names = [codec.name for codec in part.schema.codecs[: sizes[i]]]
+        names = [str(codec.name) for codec in part.schema.codecs[: sizes[i]]]
         ends = {name: pair for name, pair in bounds.items() if name in names}
         aim = Aim(True, False, effort, others=len(layout.schema.codecs) - sizes[i] + 1, **aims[i])
         own_key = jax.random.fold_in(key, i)

@@ -4,6 +4,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxrfde._data.gate import Gate, coded
 from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._rules import keep_rules
 
@@ -12,15 +13,15 @@ def host_rng(key: Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def find_spikes(model: TableModel, x: np.ndarray) -> list[list[float]]:
-    """Each column's spikes as the training rows have them."""
+def find_spikes(model: TableModel, x: np.ndarray, gate: Gate) -> list[list[float]]:
+    """Each column's spikes as the training rows have them, if enough hold all their digits too."""
     found = []
     for j, (column, centred) in enumerate(zip(x.T, model.centre(x).T, strict=True)):
         spikes = getattr(model.chains.head(j), "spikes", [])
-        values, counts = np.unique(column[np.isin(centred, spikes)], return_counts=True)
-        found.append(
-            values[np.argsort(-counts, kind="stable")][: np.isfinite(spikes).sum()].tolist()
-        )
+        values, codes = coded(np.where(np.isin(centred, spikes), column, np.nan))
+        order = np.argsort(-gate.count(codes, len(values)), kind="stable")
+        order = order[gate.admits(codes, len(values))[order]]
+        found.append(values[order][: np.isfinite(spikes).sum()].tolist())
     return found
 
 

@@ -26,7 +26,10 @@ def judge_by_halves(key: Array, encoded: Encoded, effort: float, unit: str) -> V
     x, n = encoded.x, len(encoded.x)
     if n < _LEAST_ROWS:
         raise ValueError(f"frame has {n} {unit}(s); finding odd ones needs at least {_LEAST_ROWS}")
-    folds, is_suspect = _folds(digits.host_rng(key), x, encoded.owners), _in_far_clusters(encoded)
+    folds, is_suspect = (
+        _folds(digits.host_rng(key), x, encoded.holders.owners),
+        _in_far_clusters(encoded),
+    )
     scores, odds, models = np.empty(n), np.empty((n, encoded.targets)), {}
     for _ in range(2):
         for k in range(_FOLDS):

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains.plan import check_effort
-from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import Request
 from jaxrfde.tables._columns.schema import Schema, TableModel
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
@@ -32,6 +33,7 @@ def outliers(
     effort: float = 1.0,
     group: Hashable | None = None,
     order: Hashable | None = None,
+    min_count: int | None = None,
 ) -> Any:
     """How odd each row is, and why.
 
@@ -44,6 +46,7 @@ def outliers(
         effort: Scales the time of that fit, from 0.01 to 100.
         group: As for `tables.fit`, if there is no model. A row is then judged by its own history.
         order: Likewise.
+        min_count: Likewise. No rarer label or value is `expected`.
 
     Returns:
         A frame with a row for each of `frame`'s. `anomaly_score` is higher for an odder row, and
@@ -53,10 +56,11 @@ def outliers(
     """
     key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     if model is None:
-        kinds = by_name("kinds", kinds, table)
-        schema, verdicts = _without_a_model(key, table, kinds, group, order, effort)
-    elif kinds or group is not None or order is not None:
-        raise ValueError("kinds, group and order are for a fit, and a model has its own")
+        least = MIN_COUNT if min_count is None else checks.static_int("min_count", min_count, 1)
+        request = Request(by_name("kinds", kinds, table), least)
+        schema, verdicts = _without_a_model(key, table, request, group, order, effort)
+    elif kinds or any(setting is not None for setting in (group, order, min_count)):
+        raise ValueError("min_count, kinds, group and order are for a fit, and a model has its own")
     else:
         schema, verdicts = (fitted := open_model(model)).schema, _with_a_model(fitted, table)
     names, expected = np.full((2, len(table)), None)
@@ -87,16 +91,14 @@ def _with_a_model(model: TableModel | GroupModel, table: Frame) -> Verdicts:
 
 
 def _without_a_model(
-    key: Array, table: Frame, kinds: dict[Hashable, str], group: Any, order: Any, effort: float
+    key: Array, table: Frame, request: Request, group: Any, order: Any, effort: float
 ) -> tuple[Schema, Verdicts]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "in column")  # of what samples would show
         if group is None and order is None:
-            encoded = encode_frame(table, kinds, None, [], None, MIN_COUNT)
+            encoded = encode_frame(table, request)
             return encoded.schema, judge_by_halves(key, encoded, effort, "row")
-        layout, sequences, groups, rows = encode_groups(
-            table, kinds, group, order, [], None, MIN_COUNT
-        )
+        layout, sequences, groups, rows = encode_groups(table, request, group, order)
     parts = (
         judge_by_halves(key, groups, effort, "group"),
         judge_by_halves(key, rows, effort, "row"),

@@ -1,5 +1,6 @@
 """Scores and codes a frame's rows."""
 
+import hashlib
 import itertools
 from collections.abc import Hashable
 from typing import Any
@@ -54,7 +55,8 @@ def decode(model: Any, x: ArrayLike) -> Any:
         for spike in reversed(spikes if x.dtype == np.float32 else []):
             wide[column == np.float32(spike)] = spike
         plain.append(codec.decode(wide))
-    return schema.frame(plain)
+    copy = int.from_bytes(hashlib.sha256(x.tobytes()).digest()[:8])
+    return schema.frame(plain, lambda key: key.make_up(len(x), copy))
 
 
 @with_standard_promotion

@@ -26,7 +26,7 @@ _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
 def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
     """n new rows, with the names, order and dtypes of the frame that was fitted.
 
-    Keys are made up, and differ from row to row.
+    Keys are made up. They differ from row to row, and from those that another `key` draws.
 
     Args:
         key: A random key.
@@ -39,7 +39,7 @@ def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
             columns, and a function must hold in all of a group's rows.
     """
     fitted = open_model(model)
-    return as_frame(fitted, draw_columns(key, fitted, n, where))
+    return as_frame(key, fitted, draw_columns(key, fitted, n, where))
 
 
 @with_standard_promotion
@@ -56,7 +56,7 @@ def probability(key: Array, model: Any, event: Where, *, where: Where = None) ->
     if not (callable(event) or callable(where)):
         return drawing.probability_of(key, asked, wanted, drawing.read_where(asked, where))
     drawn = draw_columns(key, fitted, _TRIAL_ROWS, where)
-    frame = as_frame(fitted, drawn)
+    frame = as_frame(key, fitted, drawn)
     if callable(event):
         return float(_by_group(drawn, _mask(event, frame, len(drawn.columns[0]))).mean())
     holds = [own.holds(_as_choices(asked, j, Frame(frame))) for j, own in wanted.items()]
@@ -84,17 +84,23 @@ def draw_columns(key: Array, model: TableModel | GroupModel, n: int, where: Wher
     return Drawn(drawing.as_columns(model, x, condition, rng), np.ones(n, int))
 
 
-def made_up(model: TableModel | GroupModel, drawn: Drawn, key: Key, done: int = 0) -> np.ndarray:
-    """A key's values, which go on from those of so many rows."""
-    if isinstance(model, GroupModel) and model.schema.keys.index(key) in model.layout.shared_keys:
-        return key.make_up(len(drawn.lengths), done).repeat(drawn.sizes)
-    values = key.make_up(int(drawn.sizes.sum()), done)
+def made_up(
+    key: Array, model: TableModel | GroupModel, drawn: Drawn, column: Key, done: int = 0
+) -> np.ndarray:
+    """A key column's values, which go on from those of so many rows with the same random key."""
+    copy = int.from_bytes(digits.host_rng(checks.check_key(key)).spawn(2)[1].bytes(8))
+    if (
+        isinstance(model, GroupModel)
+        and model.schema.keys.index(column) in model.layout.shared_keys
+    ):
+        return column.make_up(len(drawn.lengths), copy, done).repeat(drawn.sizes)
+    values = column.make_up(int(drawn.sizes.sum()), copy, done)
     values[(drawn.lengths == 0).repeat(drawn.sizes)] = None
     return values
 
 
-def as_frame(model: TableModel | GroupModel, drawn: Drawn) -> Any:
-    return model.schema.frame(drawn.columns, lambda key: made_up(model, drawn, key))
+def as_frame(key: Array, model: TableModel | GroupModel, drawn: Drawn) -> Any:
+    return model.schema.frame(drawn.columns, lambda column: made_up(key, model, drawn, column))
 
 
 def _asked(model: TableModel | GroupModel, *conditions: Where) -> TableModel:
@@ -121,7 +127,9 @@ def _draw_and_keep(key: Array, model: TableModel | GroupModel, n: int, where: An
             )
         size = int(np.clip(1.1 * (n - found) * (tried + 1) / (found + 1), 2048, _TRIAL_ROWS))
         drawn = draw_columns(jax.random.fold_in(key, len(parts)), model, size, None)
-        is_kept = _by_group(drawn, _mask(where, as_frame(model, drawn), int(drawn.sizes.sum())))
+        is_kept = _by_group(
+            drawn, _mask(where, as_frame(key, model, drawn), int(drawn.sizes.sum()))
+        )
         is_kept &= np.cumsum(is_kept) <= n - found
         rows = is_kept.repeat(drawn.sizes)
         parts.append([drawn.lengths[is_kept], *(own[rows] for own in drawn.columns)])

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxrfde._conditional.survey import MIN_COUNT
 from jaxrfde._core import checks
 from jaxrfde._core.extras import needs_extra
+from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._columns.frames import Frame, make_frame
-from jaxrfde.tables._columns.holders import find_owners
-from jaxrfde.tables._columns.inference import IGNORE, infer_columns
+from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.roles import IGNORE, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
 from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups
@@ -82,14 +82,22 @@ def compare(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(in )?column")  # of samples, or said in the report
         used = _shared_kinds(frames, kinds, [group, order], min_count)
+        request = Request(used, min_count, is_for_a_model=False)
         if is_grouped:
-            encoded = encode_groups(frames[0], used, group, order, [], None, min_count)
+            encoded = encode_groups(frames[0], request, group, order)
+            schema, counted = encoded.layout.schema, encoded.rows.holders.keys
         else:
-            encoded = encode_frame(frames[0], used, None, [], None, min_count)
-    schema = encoded.schema if isinstance(encoded, Encoded) else encoded.layout.schema
+            encoded = encode_frame(frames[0], request)
+            schema, counted = encoded.schema, encoded.holders.keys
     tables = [schema.encode(each, is_judged=True) for each in frames]
     keys = [each.name for each in schema.keys]
-    holders = [_holders(each, keys, group) for each in frames]
+    owners = [_owners(each, counted, group) for each in frames]
+    holders, gate = (
+        [kinds[0] for kinds in owners],
+        Gate.of(owners[0], min_count, np.ones(len(frames[0]))),
+    )
+    columns = zip(schema.codecs, tables[0].T, strict=True)
+    private = {codec.name for codec, x in columns if not gate.admits_column(x)}
     if isinstance(encoded, Encoded):
         compared = _by_rows(encoded, tables, holders, rng)
     else:
@@ -102,7 +110,7 @@ def compare(
         evidence = evidence._replace(groups=records.stacked(compared.codecs, compared.tables))
     declared = kinds if group is None else kinds | {group: KEY}
     skipped = coverage.reasons(named, declared, [each.name for each in schema.codecs], keys)
-    return _report(compared, evidence, skipped, frames[0].library, min_count, rng)
+    return _report(compared, evidence, skipped, private, frames[0].library, min_count, rng)
 
 
 def _shared_kinds(
@@ -126,15 +134,16 @@ def _shared_kinds(
     if not doubtful:
         return found
     rest = {name: kind for name, kind in found.items() if name not in doubtful}
-    keys = infer_columns(frame, rest, [], np.ones(len(frame)), min_count).keys
+    keys = infer_columns(frame, Request(rest, min_count)).keys
     return found | {key.name: KEY for key in keys if key.name in doubtful}
 
 
-def _holders(frame: Frame, keys: list[Hashable], group: Hashable) -> np.ndarray:
-    """For each row, the first that shares its key."""
-    cells = {name: frame.cells(name) for name in keys if coverage.has(frame, name)}
-    owners = find_owners(cells, group)
-    return np.arange(len(frame)) if owners is None else owners.joined
+def _owners(
+    frame: Frame, counted: Mapping[Hashable, list[Hashable]], group: Hashable
+) -> np.ndarray:
+    """`(kinds, n)`: for each row, the first that has the same holder."""
+    owners = owners_in(frame, counted, group)
+    return np.arange(len(frame))[None] if owners is None else owners
 
 
 def _by_rows(
@@ -196,10 +205,12 @@ def _report(
     compared: Compared,
     evidence: Evidence,
     skipped: dict[Hashable, str],
+    private: set[Hashable],
     library: str,
     min_count: int,
     rng: np.random.Generator,
 ) -> Report:
+    """The `private` columns are not plotted, since a few holders have all their values."""
     with needs_extra("tables"):  # scikit-learn takes a second to import
         from jaxrfde.tables._reports import differences, disclosure, nearness
 
@@ -225,12 +236,15 @@ def _report(
     unlike = differences.surely_changed(codecs, compared.strangers[0], real) if holdout else ()
     findings, doubt = disclosure.judge(evidence, [str(codecs[j].name) for j in unlike], rng)
     is_leak = any(finding.is_leak for finding in findings)
+    plotted = [
+        j for j in alone if isinstance(codecs[j], Category) or compared.names[j] not in private
+    ]
     shown = lambda j: [real[:, j], judged[:, j]]
     details = Details(
         sizes=list(map(len, compared.tables)),
         unit=compared.unit,
         changes=[(str(codecs[j].name), columns[j].distance, columns[j].p_value) for j in alone],
-        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in alone[:_PLOTS]],
+        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in plotted[:_PLOTS]],
         pairs=[
             Pair([str(codecs[j].name) for j in own.columns], *own[1:])
             for own in pairs[:_PAIR_PLOTS]

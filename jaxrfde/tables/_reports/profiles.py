@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._rules.table import roundest
+from jaxrfde._data.gate import roundest
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.inference import IGNORE, infer_columns
+from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.roles import IGNORE
 from jaxrfde.tables._columns.schema import AnyCodec
 
 OTHERS, GAPS = "(other labels)", "(empty)"
@@ -92,7 +93,7 @@ def histograms_of(frame: Any, samples: Any, most_columns: int, most_labels: int)
     names = list(map(real.find, drawn.names))
     with warnings.catch_warnings(action="ignore"):
         kinds = {name: kind for name, kind in kinds.items() if name not in names}
-        found = infer_columns(real, kinds, list(filter(shared, names)), np.ones(len(real)), 1)
+        found = infer_columns(real, Request(kinds, 1, wanted=tuple(filter(shared, names))))
     both = lambda codec, x: [x, codec.encode(drawn.cells(codec.name))]
     pairs = sorted(
         zip(found.codecs, found.x.T, strict=True), key=lambda own: names.index(own[0].name)

@@ -1,0 +1,125 @@
+"""Decides which columns are keys, which samples make up; and apart, which count holders."""
+
+import contextlib
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxrfde.tables._columns import vocabulary
+from jaxrfde.tables._columns.frames import Cells, Frame
+from jaxrfde.tables._columns.holders import equal_rows, kinds_of_holder
+from jaxrfde.tables._columns.key_finding import Column, find_keys, number_values
+from jaxrfde.tables._columns.keys import KEY
+from jaxrfde.tables._columns.people import find_people
+
+IGNORE = "ignore"
+_REPEATED = 0.95  # distinct values for each cell, below which a key may name groups
+
+
+class Roles(NamedTuple):
+    keys: list[Hashable]
+    holders: dict[Hashable, list[Hashable]]  # each column that counts them, and its traits
+
+
+def find_roles(
+    cells: Mapping[Hashable, Cells],
+    is_used: np.ndarray,
+    declared: Mapping[Hashable, str],
+    guessed: Mapping[Hashable, str],
+    wanted: list[Hashable],
+    group: Hashable,
+) -> Roles:
+    """`guessed` has the other columns' kinds, if they are modelled. The `wanted` ones will be."""
+    read = lambda name: _parsed(cells[name]) if declared.get(name) == IGNORE else cells[name]
+    columns = {name: Column(name, read(name).at(is_used)) for name in cells}
+    columns = {name: column for name, column in columns.items() if column.is_plain}
+    ignored = [name for name in columns if declared.get(name) == IGNORE]
+    undecided = [name for name in columns if name in guessed and name not in wanted] + ignored
+    keys = [name for name in cells if declared.get(name) == KEY] + find_keys(columns, undecided)
+    # Strangers share a first name.
+    is_part = lambda name: vocabulary.names_part_of_a_name(vocabulary.words_in(name))
+    sure = [name for name in keys if name == group or not is_part(name)]
+    measures = [name for name in wanted if name in guessed and name in columns]
+    candidates = [name for name in undecided if name not in sure]
+    candidates += [name for name in measures if columns[name].is_measure]
+    people = find_people(columns, candidates, keys)
+
+    holders = {name: [] for name in sure} | people
+    parts = [name for name in keys if name not in holders]
+    if parts[1:] or (parts and not holders):
+        holders[parts[0]] = parts[1:]
+    repeats = lambda name, share: _repeats(number_values(cells[name]), share)
+    # An ignored column of row numbers must not make strangers of mere copies.
+    holders = {k: traits for k, traits in holders.items() if k not in ignored or repeats(k, 1)}
+
+    keys += [name for name in people if name in undecided and columns[name].could_be_a_name]
+    keys = [name for name in cells if name in keys and name not in ignored]
+    for name in (name for name in cells if name in keys or name in holders):
+        if name in ignored or name in guessed:
+            may_group = group is None and name in holders and repeats(name, _REPEATED)
+            kind = guessed.get(name) or ("number" if columns[name].is_measure else "category")
+            _warn(name, name in keys, name in ignored, people.get(name), kind, may_group)
+    return Roles(keys, holders)
+
+
+def _parsed(cells: Cells) -> Cells:
+    """An ignored column may be a file's plain text, in which a day or a price would seem a name."""
+    for dtype, gap in ((float, "0"), ("M8[us]", "NaT")) if isinstance(cells.example, str) else ():
+        with contextlib.suppress(ValueError, TypeError, OverflowError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that NumPy drops a time's zone
+            return Cells(np.where(cells.is_gap, gap, cells.values).astype(dtype), cells.is_gap)
+    return cells
+
+
+def owners_in(
+    frame: Frame, holders: Mapping[Hashable, list[Hashable]], group: Hashable = None
+) -> np.ndarray | None:
+    """`(kinds, n)`, by those of these columns that the frame has, if any."""
+    names = set(map(str, frame.names))
+    read = lambda wanted: [frame.cells(name) for name in wanted if str(name) in names]
+    codes = {k: _apart_by(read([k, *traits])) for k, traits in holders.items() if str(k) in names}
+    return kinds_of_holder(codes, group) if codes else None
+
+
+def _apart_by(columns: list[Cells]) -> np.ndarray:
+    """Codes for the first column, in which rows that differ in another are different people's.
+
+    A trait that only some of a person's rows give is taken to hold in the others.
+    """
+    first, *others = map(number_values, columns)
+    if not others:
+        return first
+    parts = [first]
+    for codes in others:
+        some = np.full(first.max() + 2, -1)
+        some[first[codes >= 0]] = codes[codes >= 0]
+        parts.append(np.where(codes >= 0, codes, some[first]))
+    return np.where(first < 0, -1, equal_rows(np.stack(parts, 1) * 1.0))
+
+
+def _repeats(codes: np.ndarray, share: float) -> bool:
+    return len(np.unique(known := codes[codes >= 0])) < share * len(known)
+
+
+def _warn(
+    name: Hashable,
+    is_key: bool,
+    is_ignored: bool,
+    traits: list[Hashable] | None,
+    kind: str,
+    may_group: bool,
+) -> None:
+    shared = " and ".join(map(repr, (traits or [])[:3]))
+    why = f" Rows that share it share {shared} too, as one person's would." * bool(traits)
+    undo = f"pass kinds={{{name!r}: {kind!r}}}"
+    if is_key:
+        message = (
+            f"is a key, so it is not modelled, and samples make it up.{why} To model it, {undo}"
+        )
+        message += f"; to keep the rows that share it together, pass group={name!r}" * may_group
+    else:
+        message = f"{'is ignored, but still ' * is_ignored}counts holders.{why} "
+        message += f"What only a few of them hold is not kept. To stop that, {undo}"
+    warnings.warn(f"column {name!r} {message}", stacklevel=7)

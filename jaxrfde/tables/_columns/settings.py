@@ -1,0 +1,19 @@
+"""What a fit was told, which its model keeps for any fit that goes on from it."""
+
+import dataclasses
+
+from jaxrfde._data.gate import MIN_COUNT
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Every field is JSON, so a column's name is text."""
+
+    min_count: int
+    kinds: dict[str, str]  # only those that were declared
+    bounds: dict[str, list[float]]  # a time's are in days since 1970
+    weights: str | None  # the column that held them
+    holders: list[str]  # the columns that counted them
+
+
+UNKNOWN = Settings(MIN_COUNT, {}, {}, None, [])
