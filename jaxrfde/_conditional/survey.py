@@ -54,7 +54,7 @@ def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Number
     sharers = gate.count(codes, size)
     needed = max(gate.min_count, int(np.clip(sharers.sum() // 2 + 1, 2, MIN_COUNT)))
     is_shared = known.is_discrete & gate.admits(codes, size) & (sharers >= needed)
-    least_scale = max(step, known.spread.step * (1 + 7 / is_used.sum()))
+    least_scale = max(step, known.spread.step * (1 + 7 / int(is_used.sum())))
 
     # A sentinel, such as -999, is a shared value apart from the others. It is a spike and no more.
     lo, hi = fit_tails(values, [np.ones(size)] * 2, needed, step).at(1)
