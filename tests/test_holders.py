@@ -71,9 +71,21 @@ def test_people_are_found_by_their_values_whatever_the_columns_name(rng, name, s
         found = encoded(frame)
     assert [key.name for key in found.schema.keys] == [name]
     assert pd.crosstab(found.holders.owners, who).astype(bool).sum(axis=0).max() == 1
-    assert len(set(found.holders.owners)) >= 195
+    assert len(set(found.holders.owners)) >= 190
     assert "rare" not in found.schema.to_json()
     assert labels_of(frame, "diagnosis", **{name: "category"}) == [*"abc", "rare"]
+
+
+@pytest.mark.parametrize("numbers", [7 * np.arange(200), np.sort(np.r_[0:400:3, 1:400:6])])
+def test_patients_numbers_with_holes_count_holders(rng, numbers):
+    frame, who = visits(rng)
+    assert labels_of(frame.assign(Kunde=5000 + numbers[who]), "diagnosis") == [*"abc"]
+
+
+def test_one_person_stays_one_holder_while_her_age_changes(rng):
+    frame, who = visits(rng)
+    frame = frame.assign(nom=words(rng, 200)[who], age=frame.age + (who == 0) * np.arange(1600))
+    assert labels_of(frame, "diagnosis") == [*"abc"]
 
 
 def test_one_telling_trait_is_enough_for_many_names_of_a_few_rows_each(rng):

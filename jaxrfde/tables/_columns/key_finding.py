@@ -88,12 +88,17 @@ class Column:
         if self.texts:
             is_short = float(np.median([len(text.split()) for text in self.texts])) <= _MOST_WORDS
             return is_short and not (self.mostly(_VALUE) or vocabulary.names_a_note(self.words))
+        return self.could_be_codes and (
+            self.is_serial or self.is_counter or vocabulary.ends_in_id(self.words)
+        )
+
+    @functools.cached_property
+    def could_be_codes(self) -> bool:
+        """Whether they are whole numbers, of which nothing says that they are amounts or times."""
         if whole_numbers(self.cells) is None or self.numbers is None:
             return False
         values = np.asarray(self.numbers, float)
-        if vocabulary.names_a_quantity(self.words) or values[0] < 0 or _are_times(values):
-            return False
-        return self.is_serial or self.is_counter or vocabulary.ends_in_id(self.words)
+        return not (vocabulary.names_a_quantity(self.words) or values[0] < 0 or _are_times(values))
 
     @property
     def is_ordered(self) -> bool:

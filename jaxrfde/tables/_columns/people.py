@@ -11,6 +11,7 @@ from jaxrfde.tables._columns.key_finding import MANY, Column
 
 _CROWD = 50  # values
 _FEW_ROWS = 20  # of one value
+_MOST_TRAITS = 16
 _PAIRS = 512  # of rows that share a value, one for each of so many values
 _STEADY = 0.8  # a kappa. Strangers may share a surname, and a trait may be mistyped
 _TELLING = 8  # pairs that chance would make differ in a trait
@@ -32,38 +33,54 @@ def find_people(
     settled = [name for name in names if name not in candidates]
     for name in sorted(repeated, key=lambda name: (not columns[name].texts, -columns[name].size)):
         column, j = columns[name], names.index(name)
-        fixed = [names[k] for k in _fixed_by(codes, j) if k != j]
-        twins = [other for other in fixed if columns[other].size >= _STEADY * column.size]
-        if column.is_measure and (any(other in settled for other in twins) or _is_grid(column)):
+        fixed = {names[k]: codes[k] for k in _fixed_by(codes, j) if k != j}
+        is_settled = any(_are_twins(column, columns[other]) for other in fixed if other in settled)
+        if column.is_measure and (is_settled or _is_a_scale(column)):
             continue
         # Traits are judged in one row for each value, where they are no longer repeated.
-        each = codes[:, np.unique(codes[j], return_index=True)[1][int((codes[j] < 0).any()) :]]
-        traits = [names.index(other) for other in fixed if other not in keys]
-        traits = [k for k in traits if not (column.is_ordered and _is_smooth(each[k]))]
-        coarse = [k for k in traits if 2 * columns[names[k]].size <= column.size]
-        implied = _implied(each, coarse)
-        traits, coarse = ([k for k in some if k not in implied] for some in (traits, coarse))
-        # Two unrelated measures that fix each other, as a salary and a birthday do, name somebody.
-        pair = [k for k in traits if names[k] in twins and columns[names[k]].is_measure]
-        is_enough = _is_enough(column, each[traits + pair * column.is_measure])
-        if is_enough and not (column.is_measure and _tell_apart(each[coarse])):
-            found[name] = [names[k] for k in traits]
-        if name in found or vocabulary.names_a_category(column.words):
+        values, rows = np.unique(codes[j], return_index=True)
+        traits = {other: fixed[other][rows[values >= 0]] for other in fixed if other not in keys}
+        if telling := _telling_traits(column, columns, traits):
+            found[name] = telling
+        if telling or vocabulary.names_a_category(column.words):
             settled.append(name)
     return found
 
 
-def _is_enough(column: Column, traits: np.ndarray) -> bool:
+def _telling_traits(
+    column: Column, columns: Mapping[Hashable, Column], traits: dict[Hashable, np.ndarray]
+) -> list[Hashable]:
+    """Those that say something of their own, if together they show that its values are people."""
+    names = (name for name in traits if not (column.is_ordered and _is_smooth(traits[name])))
+    names = list(itertools.islice(names, _MOST_TRAITS))
+    coarse = {name: traits[name] for name in names if 2 * columns[name].size <= column.size}
+    implied = _implied(coarse)
+    names = [name for name in names if name not in implied]
+    counted = [traits[name] for name in names]
+    if column.is_measure:
+        if _tell_apart(np.array([coarse[name] for name in names if name in coarse])):
+            return []
+        # Two unrelated measures that fix each other, as a salary and a birthday do, name somebody.
+        is_pair = lambda other: other.is_measure and _are_twins(column, other)
+        counted += [traits[name] for name in names if is_pair(columns[name])]
+    return names if _is_enough(column, counted) else []
+
+
+def _are_twins(column: Column, fixed: Column) -> bool:
+    """Whether one that it fixes has nearly as many values."""
+    return fixed.size >= _STEADY * column.size
+
+
+def _is_enough(column: Column, traits: list[np.ndarray]) -> bool:
     """A name such as `town` asks for more traits, and many values of a few rows each for fewer."""
-    if not len(traits) or (rows := np.median((sizes := column.sizes).repeat(sizes))) < 2:
+    if not traits or (rows := np.median((sizes := column.sizes).repeat(sizes))) < 2:
         return False
     if vocabulary.names_a_category(column.words):
         return len(traits) >= 3 and column.size >= _CROWD
     is_crowd = column.size >= _CROWD and rows <= _FEW_ROWS and np.median(sizes) > 1
     is_name = column.could_be_a_name and (column.texts or vocabulary.ends_in_id(column.words))
-    return len(traits) >= 2 or bool(
-        is_crowd and is_name and _chance_of_agreeing(traits[0]) < _VARIED
-    )
+    is_varied = _chance_of_agreeing(traits[0]) < _VARIED
+    return len(traits) >= 2 or bool(is_crowd and is_name and is_varied)
 
 
 def _chance_of_agreeing(codes: np.ndarray) -> float:
@@ -86,12 +103,13 @@ def _fixed_by(codes: np.ndarray, j: int) -> list[int]:
     return [k for k in likely if max(_TELLING, differing[k] / (1 - _STEADY)) <= by_chance[k]]
 
 
-def _implied(each: np.ndarray, traits: list[int]) -> set[int]:
+def _implied(traits: dict[Hashable, np.ndarray]) -> set[Hashable]:
     """Those that mostly follow from a finer one, as a state does from its county."""
-    chance, implied = {k: _chance_of_agreeing(each[k] + 1) for k in traits}, set()
+    chance = {name: _chance_of_agreeing(codes + 1) for name, codes in traits.items()}
+    implied = set()
     for fine, coarse in itertools.combinations(sorted(traits, key=chance.__getitem__), 2):
         if fine not in implied and coarse not in implied:
-            both = _chance_of_agreeing(equal_rows(each[[fine, coarse]].T * 1.0))
+            both = _chance_of_agreeing(equal_rows(np.c_[traits[fine], traits[coarse]] * 1.0))
             implied |= {coarse} if both > chance[fine] * (1 + chance[coarse]) / 2 else set()
     return implied
 
@@ -102,8 +120,10 @@ def _is_smooth(trait: np.ndarray) -> bool:
     return np.mean(np.diff(trait) ** 2) <= 2 * (1 - _STEADY) * trait.var()
 
 
-def _is_grid(column: Column) -> bool:
-    """As years, days and whole ages are."""
+def _is_a_scale(column: Column) -> bool:
+    """Whether it is an evenly spaced quantity, as days are. Patients' numbers may be even too."""
+    if column.could_be_codes:
+        return False
     distances = np.diff(np.unique(column.cells.known).astype(float))
     usual = np.unique((distances / np.median(distances)).round(2), return_counts=True)[1].max()
     return usual >= _REGULAR * len(distances)

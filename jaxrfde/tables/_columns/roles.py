@@ -84,19 +84,20 @@ def owners_in(
 
 
 def _apart_by(columns: list[Cells]) -> np.ndarray:
-    """Codes for the first column, in which rows that differ in another are different people's.
-
-    A trait that only some of a person's rows give is taken to hold in the others.
+    """Codes for the first column. A value whose rows differ in two others, or in the only one, is
+    several people's, whom those tell apart. One person's age alone may change.
     """
     first, *others = map(number_values, columns)
     if not others:
         return first
-    parts = [first]
+    traits, varying = [], np.zeros(first.max() + 2)
     for codes in others:
-        some = np.full(first.max() + 2, -1)
+        some = np.full(len(varying), -1)  # which stands in for a gap
         some[first[codes >= 0]] = codes[codes >= 0]
-        parts.append(np.where(codes >= 0, codes, some[first]))
-    return np.where(first < 0, -1, equal_rows(np.stack(parts, 1) * 1.0))
+        traits.append(np.where(codes >= 0, codes, some[first]))
+        varying[np.unique(first[traits[-1] != some[first]])] += 1
+    is_shared = varying[first] >= min(2, len(others))
+    return np.where(first < 0, -1, equal_rows(np.c_[first, (traits * is_shared).T] * 1.0))
 
 
 def _repeats(codes: np.ndarray, share: float) -> bool:
