@@ -44,8 +44,9 @@ MODELS: dict[str, Callable[..., Any]] = {
     "detector": rf.fit_detector,
     "fit": functools.partial(rf.fit, effort=0.02),
 }
-# For 32 more columns, the deepest descent that is unrolled; then looped ones, of one word and two.
-_DEPTHS = [(8, 32), (10, 16), (64, 22), (96, 18), (128, 15), (130, 14), (64, 23), (1, 33), (60, 64)]
+# Widths and depths. Past 32 columns, each is the deepest descent of its width that is unrolled.
+_UNROLLED = [(8, 32), (8, 12), (10, 16), (64, 22), (96, 18), (128, 15), (WIDEST, 14)]
+_LOOPED = [(64, 23), (1, 33), (60, 64)]
 
 
 class Case(NamedTuple):
@@ -60,7 +61,7 @@ class Case(NamedTuple):
 
 def boundaries() -> Iterator[Case]:
     yield from (Case("default forest", width) for width in (8, 1, 17, 32, 33, WIDEST))
-    yield from (Case("forest", *shape) for shape in _DEPTHS)
+    yield from (Case("forest", *shape) for shape in _UNROLLED + _LOOPED)
     yield from (Case("level splits", *shape) for shape in [(8, 32), (WIDEST, 32), (60, 64)])
     yield from (Case("random cuts", *shape) for shape in [(8, 32), (WIDEST, 12), (60, 64)])
     yield from (Case("random cuts by level", *shape) for shape in [(8, 32), (WIDEST, 64)])
@@ -158,10 +159,9 @@ def main() -> None:
         ]
         print_table(["Columns", "Fit / score / sample, s", "Processor s"], rows)
         return
-    results = {isa: measure(list(boundaries()), isa) for isa in FLAGS}
-    results["native"] |= measure(every_width(), "native")
+    plan = {"native": [*boundaries(), *every_width()], "AVX2": list(boundaries())}
     header = ["Model", "Instructions", "Cases", "8 columns: fit / score / sample, processor s"]
-    rows = [row for isa in FLAGS for row in slowest_calls(results[isa], isa)]
+    rows = [row for isa in plan for row in slowest_calls(measure(plan[isa], isa), isa)]
     print_table([*header, "Worst ratio to that", "Longest kernel"], rows)
 
 
