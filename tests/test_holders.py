@@ -233,6 +233,12 @@ def test_a_slot_of_the_clock_needs_its_holders(rng, n, lone, rows):
     assert not paces[34:].any()
 
 
+def test_a_lone_time_just_after_hours_opens_no_slot(rng):
+    hours = np.r_[rng.uniform(9, 16.9, 200), 17.2]
+    paces = paces_by_hour(rng.integers(200, size=201) + hours / 24)
+    assert np.flatnonzero(paces).tolist() == list(range(18, 34))
+
+
 def test_a_clock_keeps_quiet_hours_that_enough_hold_between_them(rng):
     hours = np.r_[rng.uniform(6, 24, 2000), np.arange(0.1, 6, 0.25)]
     paces = paces_by_hour(rng.integers(200, size=len(hours)) + hours / 24)
@@ -273,3 +279,14 @@ def test_first_and_last_names_are_one_holder_together(rng):
     frame, who = visits(rng, ["diagnosis"])
     frame = frame.assign(first_name=words(rng, 20)[who % 20], last_name=words(rng, 25)[who // 8])
     assert (pd.factorize(encoded(frame).holders.owners)[0] == pd.factorize(who)[0]).all()
+
+
+def test_a_clock_keeps_its_hours_as_far_out_as_a_long_tail_is_sampled(rng):
+    days = rng.exponential(30, 150) // 1 + rng.integers(540, 1020, 150) / 1440
+    start, tick, paces = fit_paces(
+        days, 0 * days, Gate.of(np.arange(150)[None], 5, days), 1 / 1440, 0
+    )
+    fifth, twentieth = np.sort(days)[[-5, -20]]
+    assert start + tick * len(paces) > fifth + 8 * (fifth - twentieth) / np.log(4)
+    hours = (start + tick * (np.flatnonzero(paces)[1:-1] + 0.5)) % 1 * 24
+    assert 9 < hours.min() < hours.max() < 17

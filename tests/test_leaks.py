@@ -104,7 +104,8 @@ def test_planted_secrets_are_in_no_sample_and_not_in_the_file(seed, tmp_path):
     assert set(samples.ward) == {"east", "west"}
     assert abs(samples.cost).max() < 100_000
     assert not ((abs(numbers) > 1.9e10) & (abs(numbers) < 9.1e10)).any()
-    assert samples.seen.dt.hour.between(9, 16).all()
+    seen = samples.seen[samples.seen.between(frame.seen.min(), frame.seen.max())]
+    assert len(seen) > 0.9 * len(samples) and seen.dt.hour.between(9, 16).all()
     # Each is on many rows, but is one person's. Chance alone puts a few in so many samples.
     for name in ("income", "salary"):
         assert not found_in(numbers, frame[name], 1)

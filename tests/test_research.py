@@ -86,8 +86,9 @@ def test_a_frame_goes_on_with_new_labels_and_values_in_any_order_of_columns():
     old = tables.fit(KEY, as_frame(X[:1500]), kinds={"note": "ignore"}, effort=0.3)
     new = pd.DataFrame({"label": "a", "a": 1e6 + 20 + X[:150, 1], "b": X[:150, 2], "note": 1})
     frame = pd.concat([as_frame(X[:1500]), new]).iloc[:, ::-1]
-    with pytest.warns(UserWarning, match="'note' is left out, since start lacks it"):
-        model = tables.fit(KEY, frame, start=old, effort=0.01)
+    with pytest.warns(UserWarning, match="'extra' is left out, since start lacks it") as caught:
+        model = tables.fit(KEY, frame.assign(extra=1), start=old, effort=0.01)
+    assert len(caught) == 1  # the note is still ignored
     before, after = (tables.log_prob(own, as_frame(TEST)).mean() for own in (old, model))
     assert after > before + np.log(1500 / 1650) - 0.25
     drawn = tables.sample(KEY, model, 4000)

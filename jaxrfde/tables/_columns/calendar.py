@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from jaxrfde._conditional.scales import Clock
-from jaxrfde._conditional.tails import fit_tails, innermost
+from jaxrfde._conditional.tails import LIMIT_SCALES, SIGNS, fit_tails, innermost
 from jaxrfde._data.gate import MIN_COUNT, Gate, coded
 
 _SIZES = 2**9, 2**12, 2**15, 2**18  # ticks
 _MARGIN = 0.3  # of the times' range, on each side
-_SURE = 1e-3  # a chance of so few times, below which some slots are avoided
+# The chance of so few times, up to which slots are closed: with no closed neighbour, one, or two.
+_SURE = 1e-3, 0.05, 1.0
 
 
 def fit_paces(
@@ -18,25 +19,23 @@ def fit_paces(
 ) -> tuple[float, float, np.ndarray]:
     """The start, the tick and the paces of a clock. `leads` are local time less UTC, in days.
 
-    It runs a margin beyond the tails' starts, and knows nothing of the times outside that.
+    It runs as far as samples may lie, but learns only from the times near the tails' starts.
     """
-    if len((values := coded(days))[0]) < 2:
+    values, codes = coded(days)
+    if len(values) < 2:
         return 0.0, 1.0, np.ones(2)
-    needed, extremes = max(gate.min_count, MIN_COUNT), gate.extremes(values[1], len(values[0]))
-    ends = np.sort(innermost([fit_tails(values[0], [*e], needed, step) for e in extremes]).start)
-    margin = _MARGIN * (ends[1] - ends[0])
-    is_near = (days >= ends[0] - margin) & (days <= ends[1] + margin)
+    needed, extremes = max(gate.min_count, MIN_COUNT), gate.extremes(codes, len(values))
+    tails = innermost([fit_tails(values, [*counts], needed, step) for counts in extremes])
+    near = np.sort(tails.start) + SIGNS * _MARGIN * np.ptp(tails.start)
+    is_near = (days >= near[0]) & (days <= near[1])
     days, first, places = np.unique(days[is_near], return_index=True, return_inverse=True)
-    if len(days) < 2:
+    leads, most, span = leads[is_near], _SIZES[-1] - 8, np.ptp(near) + 4 * step
+    tick = next((t for t in (1 / 48, 1 / 24, 1) if t >= step * 0.999 and span / t < most), None)
+    if tick is None or len(days) < 2:
         return 0.0, 1.0, np.ones(2)
-    leads, span = leads[is_near], ends[1] - ends[0] + 2 * margin + 4 * step
-    tick = next(
-        (t for t in (1 / 48, 1 / 24, 1) if t >= step * 0.999 and span / t < _SIZES[-1] - 4), None
-    )
-    if tick is None:
-        return 0.0, 1.0, np.ones(2)
-    lowest = np.floor((ends[0] - margin) / tick) - 2
-    ticks = (lowest + np.arange(int(span / tick) + 4)) * tick
+    more = (SIGNS * (tails.at(LIMIT_SCALES + 1) - near)).clip(0, (most * tick - span) / 2)
+    lowest = np.floor((near[0] - more[0]) / tick) - 2
+    ticks = (lowest + np.arange(int((span + more.sum()) / tick) + 4)) * tick
     own = np.floor((days + step / 2) / tick - lowest).astype(int)
     nearest = np.searchsorted((days[1:] + days[:-1]) / 2, ticks)
     local = ticks + leads[first][nearest] + origin + tick / 100
@@ -83,12 +82,13 @@ def _rates(
     total = lambda amounts: np.bincount(blocks, amounts)[blocks]
 
     is_closed = np.zeros(size, bool)
-    for _ in range(2):  # once some are closed, more is expected of the others
+    for _ in range(3):  # once some are closed, more is expected of the others
         wanted = total(shares) * times[~is_closed].sum() / shares[~is_closed].sum()
-        is_closed |= is_thin & (list(map(_log_chance, total(times), wanted)) < np.log(_SURE))
-    is_beside_open = total(~is_closed[np.arange(size) - 1] & (blocks != np.roll(blocks, 1)))
-    is_beside_open += total(~np.roll(is_closed, -1) & (blocks != np.roll(blocks, -1)))
-    is_closed |= is_thin & (is_beside_open == 0) & (is_closed.any() & ~is_thin.all())
+        closed_sides = sum(total(np.roll(is_closed, k) & ~is_closed) for k in (1, -1))
+        sure = np.log(_SURE)[closed_sides.astype(int)]
+        is_closed |= is_thin & (list(map(_log_chance, total(times), wanted)) <= sure)
+        if is_closed.all():  # then so few hold any that the times say nothing
+            return np.ones(size)
 
     is_open = (shares > 0) & ~is_closed
     if is_open.sum() < 2:

@@ -135,4 +135,4 @@ def _tell_apart(traits: np.ndarray) -> bool:
         return False
     chance = np.prod([_chance_of_agreeing(trait + 1) for trait in traits])
     is_telling = chance * traits.shape[1] ** 2 / 2 >= _TELLING
-    return bool(is_telling) and 2 * _chance_of_agreeing(equal_rows(traits.T * 1.0)) < chance
+    return bool(is_telling and 2 * _chance_of_agreeing(equal_rows(traits.T * 1.0)) < chance)
