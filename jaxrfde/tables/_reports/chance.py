@@ -12,7 +12,7 @@ from scipy import stats
 
 from jaxrfde.tables._reports.records import Sizes
 
-FALSE_ALARMS = 0.01  # of all the attacks together
+FALSE_ALARMS = 0.05  # of all the attacks together, at most. A missed leak costs more than one
 # A model lies a little nearer to its training rows than to others, and with enough rows any test
 # would find that. So an excess counts only above so many times what chance gives.
 _TOLERANCE = 2

@@ -10,6 +10,7 @@ from jaxrfde.tables._reports.chance import FALSE_ALARMS, Attack, p_of_holdout, s
 from jaxrfde.tables._reports.records import FRAME, HOLDOUT, OTHER, Column, Evidence, Records
 from jaxrfde.tables._reports.report import Finding
 
+_SURE = 0.01  # a p-value, below which the holdout is not trusted
 _ADVICE = "hold out rows at random, before the copy is made"
 # Each family of attacks has a share of the false alarms. They add up to 1.
 _WHOLE_SHARE, _SHARE = 0.5, 0.1
@@ -50,7 +51,7 @@ def _repeats_frame(rows: Records, rng: np.random.Generator) -> bool:
     rows = rows._replace(sources=np.where(rows.sources == FRAME, FRAME, OTHER))
     attack = matches.whole_rows(rows, rng)[0]
     result = weigh(attack)
-    return result.p_value < FALSE_ALARMS and 2 * result.hits > min(attack.sizes[:2])
+    return result.p_value < _SURE and 2 * result.hits > min(attack.sizes[:2])
 
 
 def _identified(column: Column, evidence: Evidence, is_new: np.ndarray) -> Trial:
@@ -99,7 +100,7 @@ def _attack(
         _finding("Subsets of columns", parts),
         _finding("Extreme rows", whole + near + values, extremes_only=True),
     ]
-    return [each for each in findings if each], p_of_holdout(whole[0].attack) < FALSE_ALARMS
+    return [each for each in findings if each], p_of_holdout(whole[0].attack) < _SURE
 
 
 def _one_row_each(evidence: Evidence, rng: np.random.Generator) -> list[tuple[str, Records]]:
