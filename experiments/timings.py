@@ -90,10 +90,37 @@ def adult() -> Figures:
     rows = split(read_table(None, "adult"))[0]
     model, _, fit = _first_and_best(lambda: tables.fit(KEY, rows), 1)
     score = _first_and_best(lambda: tables.log_prob(model, rows), 5)[2]
+    one = _first_and_best(lambda: tables.log_prob(model, rows[:1]), 20)[2]
     sample = _first_and_best(lambda: tables.sample(KEY, model, 100_000), 2)[2]
     model = tables.fit(KEY, blanked := hide_cells(rows)[0])
     fill = _first_and_best(lambda: tables.impute(KEY, model, blanked), 1)[2]
-    return {"fit": fit, "score": score, "sample": sample, "fill": fill}
+    figures = {"fit": fit, "score": score, "one": 1000 * one, "sample": sample, "fill": fill}
+    return figures | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+
+
+def groups() -> Figures:
+    """The first call of each question, and a later one."""
+    import pandas as pd
+
+    from jaxrfde import tables
+
+    rng, shape = np.random.default_rng(0), (40, 100)
+    level = rng.normal(size=shape).cumsum(1).ravel()
+    series = pd.DataFrame({"id": np.arange(40).repeat(100), "day": np.tile(np.arange(100), 40)})
+    series["level"], series["units"] = level.round(2), rng.poisson(np.exp(np.sin(level)))
+    series["state"] = np.where(level + rng.normal(size=len(level)) > 0, "up", "down")
+    model = tables.fit(KEY, series, group="id", order="day")
+    sample = _first_and_best(lambda: tables.sample(KEY, model, 5), 2)[1:]
+
+    visits = pd.read_csv(Path(os.environ["JAXRFDE_DATA"], "groups/liver_visits.csv.gz"))
+    model = tables.fit(KEY, visits[visits.id % 2 == 0], group="id", order="day")
+    known = visits[visits.id.isin(visits.id[visits.id % 2 == 1].unique()[:132])]
+    lasts = known.groupby("id", as_index=False).day.max()
+    rows = pd.concat([known, *(lasts.assign(day=lasts.day + 365 * k) for k in (1, 2, 3))])
+    forecast = _first_and_best(lambda: tables.predict(model, rows, "bili"), 1)[1:]
+    return dict(
+        zip(("first sample", "sample", "first forecast", "forecast"), sample + forecast, strict=True)
+    )
 
 
 def _since_start() -> float:

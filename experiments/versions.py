@@ -24,8 +24,16 @@ JOBS = {
     "adult": {
         "fit": "A compiled fit of adult's training half, 10,000 × 15, s",
         "score": "Scoring its rows, s",
+        "one": "Scoring one row, ms",
         "sample": "Sampling 100,000, s",
         "fill": "Filling a fifth of its cells, s",
+        "memory": "Peak memory by then, GB",
+    },
+    "groups": {
+        "first sample": "Sampling five groups of 100 rows, the first time, s",
+        "sample": "And again, s",
+        "first forecast": "Forecasting three visits of 132 patients, the first time, s",
+        "forecast": "And again, s",
     },
     "first_fits": {
         "first": "From process start: `rf.fit`, score and sample 2,000 × 8 numbers, s",

@@ -15,6 +15,7 @@ from jaxrfde._forest.streams import merge, update
 from jaxrfde._questions.conditionals import (
     conditional_log_prob,
     conditional_sample,
+    impute,
     marginal_log_prob,
 )
 from jaxrfde._questions.quantiles import cdf, mean, quantile
@@ -40,6 +41,7 @@ __all__ = [
     "fit_detector",
     "fit_forest",
     "forward",
+    "impute",
     "inverse",
     "layers",
     "load",

@@ -1,41 +1,81 @@
 """Boosted layers across columns, which even out what a chain of continuous columns leaves.
 
-They act on the chain's conditional CDFs, `(d, n)`, and find detail that no one column shows.
+They act on the chain's conditional CDFs, `(n, d)`, and find detail that no one column shows.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxrfde._chains.plan import Plan
+from jaxrfde._chains.cells import Outcome
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.driver import by_member
+from jaxrfde._chains.plan import Across
 from jaxrfde._conditional.boosting import boost
-from jaxrfde._conditional.stages import stage
-from jaxrfde._core.arrays import pad_to
+from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.blocks import map_first
-from jaxrfde._core.modes import is_dispatching, xp
-from jaxrfde._core.programs import program
+from jaxrfde._core.checks import is_traced
+from jaxrfde._core.programs import each, program, to_numpy
 from jaxrfde._destructor.layers.boosted import no_layers
 from jaxrfde._destructor.layers.boosting import grow_layer
 from jaxrfde._destructor.stack import Stack
 
 _LEARNING_RATE = 0.15
 _PATIENCE = 40  # layers
+_BLOCK, _FEW = 2048, 32  # rows
 
 
-def fit_across(seed: Array, u: Array, weights: Array, held_out: Array, plan: Plan) -> Stack:
-    data = seed, weights, xp.asarray(len(u), "int32")
-    empty = no_layers(plan.across.layers, plan.across.depth, plan.columns, u.dtype)
-    rows = pad_to(xp.clip(u, 0, 1), plan.columns).T
-    return Stack(*boost(_grow, empty, rows, data, held_out, _PATIENCE), _row=0 * rows[0])
+@program("sizes", is_light=True)
+def fit_across(
+    seed: Array, u: Array, d: Array, weights: Array, held_out: Array, old: Any, *, sizes: Across
+) -> Stack:
+    """`u` is padded past its d columns.
+
+    `old` may be an earlier model's layers, and whether they may be kept if held-out rows gain.
+    """
+
+    def grow() -> Stack:
+        empty = no_layers(sizes.layers, sizes.depth, u.shape[1], u.dtype)
+        grown = boost(_grow, empty, u, (seed, weights, d), held_out, _PATIENCE)
+        return Stack(*grown, _row=0 * u[0])
+
+    u = jnp.clip(u, 0, 1)
+    if old is None:
+        return grow()
+    is_kept = old[1] & ((old[0]._forward(u)[1] * held_out).sum() >= 0)
+    return jax.lax.cond(is_kept, lambda: old[0], grow)
 
 
-def log_density(layers: Stack, u: Array) -> Array:
-    return _forward(_ready(layers, False), pad_to(xp.clip(u, 0, 1), len(layers._row)))
+def needed(chains: Chains, found: Outcome) -> tuple[Array, Array] | None:
+    """What `log_gains` needs of a walk."""
+    return None if chains.across is None else (found.start, found.log_ratio)
 
 
-def from_uniform(layers: Stack, u: Array) -> Array:
-    return _inverse(_ready(layers, True), pad_to(u, len(layers._row)))[: len(u)]
+def log_gains(chains: Chains, places: tuple[Array, Array] | None) -> Any:
+    """What the layers add to the log density of `(n, members, particles)`."""
+    if places is None:
+        return 0
+    (n, members, k), d = places[1].shape, places[0].shape[-1]
+
+    def of_member(member: Array) -> Array:
+        rows = places[0][:, member].reshape(n * k, d), places[1][:, member].reshape(n * k)
+        return _apply(_log_gain, chains, member, rows, False).reshape(n, k)
+
+    return each(of_member, members, places[0][:, 0].size).swapaxes(0, 1)
+
+
+def from_uniform(chains: Chains, choices: Array, u: Array) -> Array:
+    """The levels at which each row's chosen member draws it."""
+    if chains.across is None:
+        return u
+    d, u = u.shape[1], pad_to(u, None, chains.across._row.shape[-1])
+    inverse = lambda member, rows: _apply(_inverse, chains, member, rows, True)
+    return by_member(inverse, choices, u, chains.members, 2 * _BLOCK)[:, :d]
 
 
 def _grow(u: Array, index: Array, depth: int, data: Any) -> Any:
@@ -44,9 +84,13 @@ def _grow(u: Array, index: Array, depth: int, data: Any) -> Any:
     return grow_layer(key, u, weights, index, d=d, **settings)
 
 
-def _ready(layers: Stack, inverts: bool) -> Stack:
-    """Between programs, the trees' maps are worked out once for all the blocks of rows."""
-    return _with_maps(layers, xp.asarray(inverts)) if is_dispatching() else layers
+def _apply(f: Callable[..., Array], chains: Chains, member: Any, rows: Any, inverts: bool) -> Array:
+    if is_traced(rows):
+        return f(pick(jax.tree.map(jnp.asarray, chains.across), member), rows)
+    # The trees' maps are worked out once for all the blocks.
+    layers = _with_maps(pick(to_numpy(chains.across), member), np.bool_(inverts))
+    size = _FEW if len(jax.tree.leaves(rows)[0]) <= 4 * _FEW else _BLOCK
+    return in_blocks(lambda block: f(layers, block), rows, size)
 
 
 @program(is_light=True)
@@ -55,5 +99,14 @@ def _with_maps(stack: Stack, inverts: Array) -> Stack:
     return Stack(mapped, stack._n_layers, stack._row)
 
 
-_forward = stage(lambda layers, u: layers._forward(u.T)[1])
-_inverse = stage(lambda layers, u: layers._inverse(u.T)[0].T)
+@program()
+def _log_gain(layers: Stack, rows: tuple[Array, Array]) -> Array:
+    """They reshape only the part with no unseen cell. `log_ratio` is of the whole to that part."""
+    u, log_ratio = rows
+    gain = layers._forward(jnp.clip(u, 0, 1))[1]
+    return jnp.logaddexp(gain - log_ratio, jnp.log(-jnp.expm1(-jnp.maximum(log_ratio, 1e-12))))
+
+
+@program()
+def _inverse(layers: Stack, u: Array) -> Array:
+    return layers._inverse(u)[0]

@@ -11,7 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains import scoring, weighing
-from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.cells import Cells
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.driver import on_rows
 from jaxrfde._chains.particles import (
     commonest,
     made_consistent,
@@ -20,13 +22,9 @@ from jaxrfde._chains.particles import (
     weighted_quantiles,
     with_evidence,
 )
-from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import pick, seed_of
-from jaxrfde._core.modes import dispatching
-from jaxrfde._core.programs import to_numpy
-from jaxrfde._core.threads import in_threads
 
-_SLOTS = 2**16  # a member's particles that are weighed at once
+_SLOTS = 2**14  # a member's particles that are weighed at once
 _FILL_PARTICLES, _FILL_EFFECTIVE = 16, 12  # for each member; and in all
 _PREDICT_PARTICLES, _PREDICT_EFFECTIVE = 128, 32
 _MOST_PARTICLES, _BEYOND_A_LEVEL = 8192, 6.4  # a far quantile needs more
@@ -41,6 +39,7 @@ Summary = Callable[[np.ndarray, np.ndarray, Cells], np.ndarray]
 Evidence = Callable[[np.ndarray, np.ndarray], np.ndarray] | None
 
 
+@np.errstate(all="ignore")
 def fill(
     chains: Chains,
     x: np.ndarray,
@@ -55,7 +54,7 @@ def fill(
     d, rows = chains.targets, is_wanted.any(1)
     filled, cells = x[:, :d].copy(), _unknown(chains, x[rows], is_wanted[rows])
     particles = _FILL_PARTICLES * chains.members
-    is_number = np.array([chains.head(j).is_number for j in range(d)])
+    is_number = np.array([head.is_number for head in chains.heads[:d]])
 
     def likeliest(x: np.ndarray, weights: np.ndarray, cells: Cells) -> np.ndarray:
         found, is_wanted = cells.x[:, :d].copy(), cells.is_hidden & ~cells.allows_gap
@@ -75,8 +74,7 @@ def fill(
             chains, cells, likeliest, particles, _FILL_EFFECTIVE, _of(rows, evidence)
         )
     elif key is not None and rows.any():
-        with dispatching():
-            cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
+        cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
         doubted = functools.partial(under_doubt, chains, seed)
         one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
         filled[rows] = _summarise(
@@ -91,7 +89,7 @@ def mean_and_quantiles(
     """`(n, 1 + levels)`, of number j given each row's other cells."""
     if chains.targets == 1 and evidence is None:
         both = np.append(scoring.MEAN_LEVELS, levels).astype(x.dtype)
-        values = on_rows(scoring.quantiles, chains, x, both, size=_SLOTS // len(both))
+        values = on_rows(scoring.quantiles, chains, x, both)
         for_mean, values = np.split(values, [len(scoring.MEAN_LEVELS)], 1)
         return np.c_[(for_mean * scoring.MEAN_WEIGHTS).sum(1), values].astype(x.dtype)
 
@@ -109,23 +107,17 @@ def mean_and_quantiles(
     return found
 
 
+@np.errstate(all="ignore")
 def label_shares(
     chains: Chains, x: np.ndarray, j: int, labels: int, evidence: Evidence = None
 ) -> np.ndarray:
     """`(n, labels)`, of category j given each row's other cells. Each label is tried in turn."""
     found = np.empty((len(x), labels))
     for rows, cells, particles in _by_gaps(chains, x, j, _PREDICT_PARTICLES):
-        has_gaps, is_j = cells.is_hidden.sum(1).max() > 1, np.arange(x.shape[1]) == j
-        odds = _on_host(weighing.member_odds, chains, cells)
+        has_gaps = cells.is_hidden.sum(1).max() > 1
         each = max(16, 2 * particles // chains.members // labels) if has_gaps else 1
-        known = cells._replace(is_hidden=cells.is_hidden & ~is_j[: chains.targets])
-
-        tried = (known._replace(x=np.where(is_j, code, known.x)) for code in range(labels))
-        by_label = [
-            _on_host(_log_weights, chains, own, particles=each) + odds[..., 0] for own in tried
-        ]
-        with dispatching():
-            scores = scoring.log_mean_exp(np.stack(by_label, 2), 1)  # pyright: ignore[reportArgumentType]
+        settings = {"j": j, "labels": labels, "particles": each, "size": _SLOTS // (each * labels)}
+        scores, is_j = on_rows(_label_scores, chains, cells, **settings), np.arange(x.shape[1]) == j
         if evidence is not None:
             tried = np.where(is_j, np.arange(labels)[:, None], cells.x[:, None])
             scores = scores + evidence(np.flatnonzero(rows), tried[..., : chains.targets])
@@ -133,16 +125,28 @@ def label_shares(
     return found / found.sum(1, keepdims=True)
 
 
+def _label_scores(chains: Chains, cells: Cells, *, j: int, labels: int, particles: int) -> Any:
+    """`(n, labels)`: the log density of the known cells, with each label in column j."""
+    tried = pick(cells, np.arange(len(cells.x)).repeat(labels))
+    tried.x[:, j], tried.is_hidden[:, j] = np.tile(np.arange(labels), len(cells.x)), False
+    log_weights = _log_weights(chains, tried, particles=particles).reshape(len(cells.x), labels, -1)
+    return scoring.log_mean_exp(log_weights + weighing.member_odds(chains, cells).swapaxes(1, 2), 2)
+
+
+@np.errstate(all="ignore")
 def log_known(chains: Chains, x: np.ndarray) -> np.ndarray:
     """Roughly, and quickly, the log density of the cells that are no gaps."""
     if not len(x):
         return np.zeros(0)
-    with dispatching():
-        pair = to_numpy(chains).only(np.arange(min(chains.members, 2)))
-        cells = _unknown(pair, x, np.zeros((len(x), chains.targets), bool))
-        return scoring.log_mean_exp(_on_host(_log_weights, pair, cells, particles=1), 1)  # pyright: ignore[reportReturnType]
+    cells, pair = (
+        _unknown(chains, x, np.zeros((len(x), chains.targets), bool)),
+        min(chains.members, 2),
+    )
+    found = on_rows(_log_weights, chains, cells, members=np.arange(pair, dtype=np.int32))
+    return scoring.log_mean_exp(found, 1)
 
 
+@np.errstate(all="ignore")
 def weighted_draws(
     chains: Chains, cells: Cells, particles: int, is_assumed: np.ndarray, completes: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -150,10 +154,9 @@ def weighted_draws(
 
     Past the training range, only the `is_assumed` columns decide which members answer.
     """
-    assumed = cells._replace(is_hidden=cells.is_hidden | ~is_assumed)
-    odds = _on_host(weighing.member_odds, chains, assumed)
-    settings = {"particles": particles, "resamples": False, "completes": completes}
-    x, log_weights = _on_host(weighing.weigh, chains, cells, **settings)
+    odds = weighing.member_odds(chains, cells._replace(is_hidden=cells.is_hidden | ~is_assumed))
+    settings = {"particles": particles, "completes": completes, "size": _SLOTS // particles}
+    x, log_weights = on_rows(weighing.weigh, chains, cells, **settings)
     return x.reshape(*x.shape[:2], -1).swapaxes(1, 2), (log_weights + odds).reshape(len(x), -1)
 
 
@@ -184,21 +187,18 @@ def _summarise(
     least_effective: int,
     evidence: Evidence,
 ) -> np.ndarray:
+    def of_rows(chains: Chains, rows: np.ndarray, particles: int) -> tuple[np.ndarray, np.ndarray]:
+        some = pick(cells, rows)
+        x, weights = weighing.posterior(chains, some, particles=particles)
+        effective = ~misses_a_result(chains, x, weights, some) / (weights**2).sum(1)
+        if evidence is not None:
+            weights = with_evidence(x, weights, some, functools.partial(evidence, rows))
+        return summary(x, weights, some), effective
+
     found, rows = np.empty(0), np.arange(len(cells.x))
     for growth in _GROWTH:
         each = -(-particles // chains.members) * growth
-
-        def of_chunk(chunk: np.ndarray, each: int = each) -> tuple[np.ndarray, np.ndarray]:
-            own = pick(cells, chunk)
-            x, weights = _on_host(weighing.posterior, chains, own, particles=each)
-            effective = ~misses_a_result(chains, x, weights, own) / (weights**2).sum(1)
-            if evidence is not None:
-                weights = with_evidence(x, weights, own, functools.partial(evidence, chunk))
-            return summary(x, weights, own), effective
-
-        with dispatching():
-            chunks = np.array_split(rows, min(len(rows), -(-len(rows) * each // _SLOTS)))
-            new, effective = map(np.concatenate, zip(*in_threads(of_chunk, chunks), strict=True))
+        new, effective = on_rows(of_rows, chains, rows, particles=each, size=_SLOTS // each)
         found = new if growth == 1 else found
         found[rows] = new
         if not len(rows := rows[effective < least_effective]):
@@ -206,13 +206,7 @@ def _summarise(
     return found
 
 
-def _log_weights(chains: Chains, cells: Cells, *, particles: int) -> Array:
+def _log_weights(chains: Chains, cells: Cells, **settings: Any) -> Array:
     """`(n, members)`: the log density of the known cells."""
-    log_weights = weighing.weigh(chains, cells, particles=particles, completes=False).log_weights
-    return scoring.log_mean_exp(log_weights, 2)
-
-
-def _on_host(f: Callable[..., Any], chains: Chains, cells: Cells, **settings: Any) -> Any:
-    with dispatching(False):
-        size = _SLOTS // settings.get("particles", 1)
-        return to_numpy(on_rows(f, chains, cells, size=size, **settings))
+    draws = weighing.weigh(chains, cells, completes=False, **settings)
+    return scoring.log_mean_exp(draws.log_weights, 2)

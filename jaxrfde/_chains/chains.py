@@ -2,31 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrfde._chains.plan import padded_columns
-from jaxrfde._chains.ruled import ruled_law
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.doubt import Doubt
 from jaxrfde._conditional.inputs import FEATURES
-from jaxrfde._conditional.stages import BLOCK
-from jaxrfde._core.arrays import pick, put
-from jaxrfde._core.batches import power_of_two
-from jaxrfde._core.blocks import map_rows
-from jaxrfde._core.modes import is_dispatching, xp
-from jaxrfde._core.programs import dispatch, each, switch
+from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree, saved_as, static
-from jaxrfde._core.threads import in_threads, is_eager, on_cpu
 from jaxrfde._destructor.stack import Stack
 from jaxrfde._rules.book import NO_RULES, Rules
 
-T = TypeVar("T")
 UNSEEN_ROWS = 0.25  # what training never showed gets as much mass as this many rows
 
 
@@ -93,39 +84,26 @@ class Chains:
     def modelled(self) -> list[Any]:
         return [block for block in self.blocks if block.conditionals is not None]
 
-    def by_column(self, f: Callable[[Block, Array], T], work: int) -> T:
-        """The stack of `f(block, place)` for the modelled columns, in the table's order."""
-        parts = [each(functools.partial(f, own), len(own.columns), work) for own in self.modelled]
-        return jax.tree.map(lambda *own: xp.concatenate(own)[self._slots], *parts)
+    @property
+    def columns(self) -> int:
+        return sum(block.columns.shape[-1] for block in self.blocks)
 
-    def with_law(self, member: Array, j: Array, f: Callable[[Callable[[Array], Any]], T]) -> T:
-        """`f(law)`, where `law(features)` is that of a member's column j."""
-        sizes = [len(block.columns) for block in self.modelled]
-        which = xp.asarray(np.repeat(np.arange(len(sizes)), sizes))[slot := self._slots[j]]
-        i = xp.asarray(np.concatenate([np.arange(size) for size in sizes]))[slot]
-
-        in_block = lambda block: f(functools.partial(ruled_law, self, block, member, i))
-        return switch(which, [functools.partial(in_block, block) for block in self.modelled])
+    @functools.cached_property
+    def heads(self) -> list[Any]:
+        """Of concrete chains: each column's, in NumPy."""
+        pairs = [to_numpy((block.columns, block.heads)) for block in self.blocks]
+        found = {j: pick(heads, i) for columns, heads in pairs for i, j in enumerate(columns)}
+        return [found[j] for j in sorted(found)]
 
     def only(self, members: Any) -> "Chains":
-        """Of a model with no layers across columns."""
-        blocks = [
-            dataclasses.replace(b, conditionals=pick(b.conditionals, members)) for b in self.blocks
-        ]
-        return dataclasses.replace(self, blocks=tuple(blocks), orders=self.orders[members])
-
-    def head(self, j: int) -> Any:
-        """Of concrete chains, in NumPy."""
-        block = next(block for block in self.blocks if j in np.asarray(block.columns))
-        i = np.asarray(block.columns).tolist().index(j)
-        return jax.tree.map(lambda a: np.asarray(a)[i], block.heads)
-
-    def can_answer(self, rows: Array, known: Any) -> Array:
-        """Whether the model is valid, no given value is infinite, and a known NaN is a gap."""
-        is_finite = ~xp.isinf(rows[:, self.targets :]).any(1)
-        has_nan = xp.isnan(rows[:, self.targets :]).any(1)
-        has_nan |= (xp.isnan(rows[:, : self.targets]) & known).any(1)
-        return self.is_valid & is_finite & (self.has_gaps | ~has_nan)
+        """Of concrete chains with no layers across columns."""
+        chains = to_numpy(self)
+        kept = lambda block: dataclasses.replace(
+            block, conditionals=pick(block.conditionals, members)
+        )
+        return dataclasses.replace(
+            chains, blocks=tuple(map(kept, chains.blocks)), orders=chains.orders[members]
+        )
 
     def _before_saving(self) -> "Chains":
         return dataclasses.replace(self, rules=self.rules.to_json())
@@ -133,39 +111,8 @@ class Chains:
     def _after_loading(self) -> "Chains":
         return dataclasses.replace(self, rules=Rules.from_json(self.rules))
 
-    @property
-    def _slots(self) -> Array:
-        return xp.argsort(xp.concatenate([block.columns for block in self.modelled]))
 
-
-def features_of(blocks: Sequence[Block], x: Any) -> Any:
-    """`(d, n)` values to `(FEATURES · padded d, n)`."""
-    features = xp.full((padded_columns(len(x)), FEATURES, x.shape[1]), np.nan, x.dtype)
-    for block in blocks:
-        one = lambda i, block=block: xp.stack(pick(block.heads, i).features(x[block.columns[i]]))
-        features = put(features, block.columns, each(one, len(block.columns), x.shape[1]))
-    return features.reshape(-1, x.shape[1])
-
-
-def on_rows(
-    f: Callable[..., T], chains: Chains, rows: Any, *shared: Any, size: int = 2**15, **static: Any
-) -> T:
-    """`f(chains, rows, *shared, **static)` for any number of rows, about `size` at a time."""
-    n, arrays = len(jax.tree.leaves(rows)[0]), (chains, rows, shared)
-    if not n or (is_eager(arrays) and not on_cpu(arrays)):  # an accelerator compiles each shape
-        more = power_of_two(n) - n
-        rows = jax.tree.map(lambda a: jnp.pad(a, [(0, more)] + [(0, 0)] * (a.ndim - 1)), rows)
-    size = max(1, size // min(-(-chains.targets // 64), 2**15 // BLOCK))
-    results = dispatch(_in_chunks, chains, rows, shared, f=f, size=size, static=(*static.items(),))
-    return jax.tree.map(lambda a: a[:n], results)
-
-
-def _in_chunks(
-    chains: Chains, rows: Any, shared: tuple, *, f: Any, size: int, static: tuple
-) -> Any:
-    answer = lambda chunk: f(chains, chunk, *shared, **dict(static))
-    if not is_dispatching():
-        return map_rows(answer, rows, size)
-    starts = range(0, len(jax.tree.leaves(rows)[0]), size)
-    parts = in_threads(lambda start: answer(pick(rows, slice(start, start + size))), starts)
-    return jax.tree.map(lambda *own: np.concatenate(own), *parts)
+def features_of(heads: Sequence[Any], x: np.ndarray) -> np.ndarray:
+    """In NumPy: `(d, n)` values to `(FEATURES · padded d, n)`."""
+    features = [part for head, cells in zip(heads, x, strict=True) for part in head.features(cells)]
+    return pad_to(np.stack(features), FEATURES * padded_columns(len(x)), constant_values=np.nan)

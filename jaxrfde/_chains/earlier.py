@@ -14,7 +14,8 @@ from jaxrfde._conditional.labels import MOST_LABELS
 from jaxrfde._conditional.splitting import no_trees
 from jaxrfde._conditional.task import Carried, Start
 from jaxrfde._core.arrays import pick
-from jaxrfde._core.checks import AnyArray
+from jaxrfde._core.checks import AnyArray, is_traced
+from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._rules.book import Rules
 
@@ -49,7 +50,7 @@ class Earlier:
         places = np.concatenate([block.columns for block in self.chains.blocks])
         if not self.chains.is_valid or sorted(places.tolist()) != list(range(len(heads))):
             return False
-        pairs = zip(heads, map(self.chains.head, self.columns), strict=True)
+        pairs = zip(heads, (self.chains.heads[j] for j in self.columns), strict=True)
         return all(new.is_number == old.is_number for new, old in pairs)
 
     def orders(self) -> list[list[int]]:
@@ -58,7 +59,7 @@ class Earlier:
     def renaming(self, heads: list[Any]) -> Renaming:
         codes = np.array(self.codes)
         for j, head in enumerate(heads):
-            old = self.chains.head(self.columns[j])
+            old = self.chains.heads[self.columns[j]]
             if head.is_number:
                 own = carrying.spike_codes(head, old, float(self.zeros[j]))
                 codes[j, : len(own)] = own
@@ -76,12 +77,10 @@ class Earlier:
         def of_column(j: int, parents: Any) -> Carried:
             one: Any = np.ones((), dtype)
             if names is None:
-                shape = sizes.inputs, len(heads[j].prior), sizes.width
-                blank = [network.random_network(one.astype(np.uint32), *shape, one)]
+                shape = network.shape_of(sizes.inputs, len(heads[j].prior), sizes.width)
                 empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, one)
-                return Carried(
-                    np.stack(blank * len(sizes.lengths)), empty if has_trees else None, 0 * one
-                )
+                blank = np.zeros((len(sizes.lengths), *shape), dtype)
+                return Carried(blank, empty if has_trees else None, 0 * one)
             old = self._conditional(member, self.columns[j])
             return Carried(
                 carrying.carry_networks(
@@ -114,7 +113,8 @@ def same_codes(d: int) -> np.ndarray:
 
 def earlier_of(chains: Chains, zeros: Any, codes: Any, columns: Any, dtype: Any) -> Earlier:
     if chains.seed is None:
-        raise ValueError("start was saved by version 0.1, and can't be gone on from; leave it out")
+        raise ValueError("start does not say which rows it held out; leave it out, and fit afresh")
+    chains = chains if is_traced(chains) else to_numpy(chains)
     cast = lambda a: a.astype(dtype) if a.dtype.kind == "f" else a
     chains = jax.tree.map(cast, dataclasses.replace(chains, doubts=None))
     return Earlier(chains, zeros.astype(dtype), codes, tuple(columns))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -10,13 +11,16 @@ from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import NUMBER, check_kinds
 from jaxrfde._chains.model import Ensemble, as_earlier, check_start, make_ensemble
 from jaxrfde._chains.plan import Aim, check_effort, make_plan
-from jaxrfde._chains.progress import check_progress
 from jaxrfde._chains.rows import check_rows
 from jaxrfde._conditional.task import Tuning
 from jaxrfde._core import checks
 from jaxrfde._core.names import check_same_index, in_order, names_of
+from jaxrfde._core.progress import check_progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import count_columns
+
+# The survey is NumPy's. If it drew on the key, a `vmap` over keys would need a host callback.
+_SURVEY_SEED = np.uint32(0)
 
 
 @with_standard_promotion
@@ -40,7 +44,7 @@ def fit(
     """The best density that the library can find for a table, with nothing to tune.
 
     Args:
-        key: A random key.
+        key: A random key, for the training. The chains' orders and folds don't depend on it.
         x: `(n, d)` rows, or `(n,)` scalars.
         bounds: `(lo, hi)` of x, each a scalar or `(d,)`; an infinite entry leaves that side open.
         weights: `(n,)` frequencies; weight 0 drops a row.
@@ -99,5 +103,5 @@ def fit(
     )
     plan = make_plan(data, own_kinds, Aim(is_discrete, smooth, effort))
     earlier = None if start is None else as_earlier(start, data, own_kinds)
-    chains = fit_chains(key, data, plan, progress, tuning, earlier)
+    chains = fit_chains(key, data, plan, progress, tuning, earlier, _SURVEY_SEED)
     return make_ensemble(chains, data.centrings, names[0], names[1])

@@ -11,18 +11,18 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._chains import drawing, scoring, weighing
-from jaxrfde._chains.chains import Chains, on_rows
+from jaxrfde._chains.cells import Cells
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.driver import on_rows
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
 from jaxrfde._chains.kinds import Kind
 from jaxrfde._chains.rows import FitRows
-from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import seed_of
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._core.names import Names, check_same_index, in_order
-from jaxrfde._core.programs import dispatch
 from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._core.threads import on_cpu
 
@@ -33,9 +33,6 @@ from jaxrfde._core.threads import on_cpu
     given="_given",
     members="_chains",
     given_names="_given_names",
-    schema="_schema",
-    groups="_groups",
-    grouping="_grouping",
 )
 @pytree
 class Ensemble(Model):
@@ -45,9 +42,6 @@ class Ensemble(Model):
     _given: Centring | None
     _chains: Chains
     _given_names: Names | None = static(default=None)
-    _schema: str | None = static(default=None)  # JSON, which only `tables` reads
-    _groups: "tuple[Ensemble, Ensemble] | None" = None  # of its rows' groups, and their first rows
-    _grouping: str | None = static(default=None)  # JSON, of how a frame divides among the three
 
     @property
     def given_columns(self) -> Names | None:
@@ -98,44 +92,41 @@ class Ensemble(Model):
         given = {} if self._given is None else {"given": self._given.d}
         return {"members": self._chains.members} | given
 
-    def _anonymous(self) -> Self:
-        return dataclasses.replace(
-            self, _names=None, _given_names=None, _schema=None, _groups=None, _grouping=None
-        )
+    def _anonymous(self) -> "Ensemble":  # pyright: ignore[reportIncompatibleMethodOverride]
+        return Ensemble(self._centring, self._given, self._chains)
 
     def _after_loading(self) -> Self:
         names = self._given_names and tuple(self._given_names)
         return dataclasses.replace(self, _given_names=names)
 
     def _batch_size(self, n: int) -> int:
-        return n  # its stages pad their own rows
+        return n  # the walk's driver cuts them into blocks
 
     def _log_prob(self, x: Any) -> Array:
         """`x` holds any given columns too."""
         return on_rows(scoring.log_prob, self._chains, x)
 
     def _sample(self, key: Array, n: int, given: Any = None) -> AnyArray:
-        return dispatch(drawing.sample, key, self._chains, given, n=n)
+        return drawing.sample(key, self._chains, given, n)
 
     def _cdf(self, x: Any, given: Any) -> Any:
         shape, rows = self._join(x, given)
         return on_rows(scoring.cdf, self._chains, rows).reshape(shape)
 
     def _quantiles(self, levels: Any, given: Any) -> Any:
-        (shape, rows), size = self._join(None, given), 2**16 // len(levels)
-        values = on_rows(scoring.quantiles, self._chains, rows, levels, size=size)
+        shape, rows = self._join(None, given)
+        values = on_rows(scoring.quantiles, self._chains, rows, levels)
         return values.reshape(*shape, len(levels))
 
     def _draw_hidden(self, key: Array, x: Any, observed: Any, steps: int) -> Any:
         rows, particles = self._join(x, None)[1], -(-steps // self._chains.members)
-        cells, size = dispatch(_cells, key, rows, observed), 2**16 // particles
+        cells = Cells(rows, ~observed, observed, weighing.row_seeds(seed_of(key), rows))
+        size = 2**14 // particles
         return on_rows(_draw_hidden, self._chains, cells, size=size, particles=particles)
 
     def _check_given(self, given: Any) -> tuple[Any, tuple[int, ...]]:
         if self._given is None:
             return super()._check_given(given)
-        if self._groups is not None:
-            raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
         if given is None:
             raise ValueError("the model was fitted with given, so it needs given here too")
         given = self._given.check_shape("given", in_order("given", given, self._given_names))
@@ -182,31 +173,28 @@ def make_ensemble(
     centrings: Sequence[Centring],
     names: Names | None,
     given_names: Names | None,
-    schema: str | None = None,
 ) -> Ensemble:
     centrings = centrings if is_traced(chains) else jax.device_put(centrings)
     given = centrings[1] if centrings[1:] else None
-    return Ensemble(centrings[0], given, chains, given_names, schema, _names=names)
+    return Ensemble(centrings[0], given, chains, given_names, _names=names)
 
 
 def check_start(start: Any) -> None:
     check_model("start", start, Model)
     if not isinstance(start, Ensemble):
-        raise TypeError(
-            f"start must be a model from fit, of version 0.2 or later; got {type(start).__name__}"
-        )
+        raise TypeError(f"start must be an Ensemble, as fit now makes; got {type(start).__name__}")
 
 
 def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earlier:
     """For an array with the same columns, in the same order."""
     chains, centrings = start._chains, [own for own in (start._centring, start._given) if own]
     before, now = ([own.d for own in each] for each in (centrings, data.centrings))
-    if before != now or start._groups is not None:
+    if before != now:
         sizes = lambda own: " given ".join(map(str, own))
         raise ValueError(f"start is a model of {sizes(before)} column(s), and not of {sizes(now)}")
     for j, kind in enumerate(() if is_traced(chains) else kinds):
-        if chains.head(j).is_number == isinstance(kind, int):
-            was = "a number" if chains.head(j).is_number else "a category"
+        if chains.heads[j].is_number == isinstance(kind, int):
+            was = "a number" if chains.heads[j].is_number else "a category"
             raise ValueError(f"column {j} is {was} in start; give it that kind again")
     numpy = jnp if is_traced(centrings, data.centrings) else np
     moves = [
@@ -215,33 +203,6 @@ def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earli
     ]
     zeros, d = numpy.concatenate(moves, 1).sum(0), len(kinds)
     return earlier_of(chains, zeros, same_codes(d), range(d), data.x.dtype)
-
-
-def opened(model: Ensemble) -> tuple[Chains, np.ndarray, Any]:
-    """A concrete model's chains, the offsets of all its columns, and any schema."""
-    centrings = filter(None, (model._centring, model._given))
-    offsets = np.concatenate([np.asarray(own.offset, float).sum(0) for own in centrings])
-    return model._chains, offsets, model._schema
-
-
-def with_groups(rows: Ensemble, groups: tuple[Ensemble, Ensemble], grouping: str) -> Ensemble:
-    return dataclasses.replace(
-        rows, _names=None, _given_names=None, _groups=groups, _grouping=grouping
-    )
-
-
-def grouping_of(model: Ensemble) -> tuple[tuple[Ensemble, Ensemble], str] | None:
-    return None if model._groups is None else (model._groups, str(model._grouping))
-
-
-def centred(chains: Chains, offsets: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """Float64 rows, in the chains' own floats."""
-    with np.errstate(over="ignore"):
-        return (x - offsets).astype(chains.unseen.dtype)
-
-
-def _cells(key: Array, rows: Array, observed: Array) -> Cells:
-    return Cells(rows, ~observed, observed, weighing.row_seeds(seed_of(key), rows))
 
 
 def _draw_hidden(chains: Chains, cells: Cells, *, particles: int) -> Array:

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._core.arrays import map_first_axis, scramble
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of, scramble
 from jaxrfde._core.programs import stacked
 from jaxrfde._data import columns
 from jaxrfde._data.folds import fold_positions
@@ -40,18 +39,21 @@ class Observations(NamedTuple):
     weights: Any
     holders: HolderKind  # stacked
     held_by: Any  # (d,): the kind of holder that is held out whole while each column is learned
+    sides: Any  # of the table, if each is held out by half the members; or None
     is_held: Any  # marks the caller's validation rows; or None
     spreads: Any  # a stack of the lattices over whose steps each column's values were spread
 
 
 def identities(x: Any, owners: Any) -> Any:
-    x = xp.nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
-    return xp.where(owners == NO_OWNER, fingerprints(x), scramble(owners.astype(np.uint32)))
+    numpy = numpy_of(x)
+    x = numpy.nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
+    return numpy.where(owners == NO_OWNER, fingerprints(x), scramble(owners.astype(np.uint32)))
 
 
 def spread_over_steps(x: Any, steps: Any, bounds: Any, draws: Any) -> Any:
-    lo, hi = (xp.clip(x + sign * steps / 2, *bounds.T) for sign in (-1, 1))
-    return xp.where(steps > 0, xp.minimum(lo + (hi - lo) * draws, hi), x)
+    numpy = numpy_of(x)
+    lo, hi = (numpy.clip(x + sign * steps / 2, *bounds.T) for sign in (-1, 1))
+    return numpy.where(steps > 0, numpy.minimum(lo + (hi - lo) * draws, hi), x)
 
 
 def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> Repeats:
@@ -66,15 +68,16 @@ def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> Repeats:
 
 
 def observe_rows(
-    seed: Any, rows: tuple[Any, Any, Any], validation: Any, spreads: Any, bounds: Any, size: int
+    seed: Any, rows: tuple[Any, ...], validation: Any, spreads: Any, bounds: Any, size: int
 ) -> Observations:
-    """`size` observations from rows, their weights and their owners; then any validation rows.
+    """`size` observations from rows and their weights, owners and sides; then any validation rows.
 
     The owners have a column for each kind. Values are spread over the widths in `spreads`, or
     where one is NaN, over the step of any ties.
     """
-    x, weights, owners = rows
-    repeats = find_repeats(np.where(weights[:, None] > 0, x, 0), weights, owners[:, 0])
+    x, weights, owners, sides = rows
+    compared = x if sides is None else np.c_[x, sides.astype(x.dtype)]
+    repeats = find_repeats(np.where(weights[:, None] > 0, compared, 0), weights, owners[:, 0])
     picked, weights = one_row_each(repeats, size)
     x, weights, is_held = x[picked], weights.astype(x.dtype), None
     # A row that stands for several people is dealt out among them.
@@ -95,7 +98,8 @@ def observe_rows(
         rng, real = np.random.default_rng(int(seed) + 1), np.where(weights > 0, x.T, np.inf)
         draws = np.stack([_even_among_ties(own, rng) for own in real], 1).astype(x.dtype)
         x = spread_over_steps(x, spreads, bounds, draws)
-    return Observations(x.T, weights, holders, held_by, is_held, lattices)
+    sides = None if sides is None else sides[picked]
+    return Observations(x.T, weights, holders, held_by, sides, is_held, lattices)
 
 
 def _holders(seed: Any, x: Any, weights: Any, owners: Any, strangers: np.ndarray) -> HolderKind:
@@ -128,4 +132,4 @@ def _even_among_ties(column: np.ndarray, rng: np.random.Generator) -> np.ndarray
 def _tie_steps(x: Any, weights: Any) -> Any:
     picked, shares = thin(weights, columns.SAMPLE_ROWS)
     ordered = columns.sort_columns(x[picked], np.sign(shares))  # pyright: ignore[reportArgumentType]
-    return map_first_axis(lambda column: columns.tie_lattice(column, None)[0].step, ordered)
+    return columns.map_columns(lambda column: columns.tie_lattice(column, None)[0].step, ordered)

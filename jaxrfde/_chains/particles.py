@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Chains, features_of
-from jaxrfde._chains.weighing import Cells
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._rules.protocol import View
@@ -21,9 +21,9 @@ def under_doubt(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: C
     shares = np.random.default_rng(int(seed)).exponential(size=chains.members)
     tilts, known = np.zeros(weights.shape), cells.x.copy()
     known[:, : chains.targets][cells.is_hidden] = np.nan
-    features = features_of(to_numpy(chains.blocks), known.T)
+    features = features_of(chains.heads, known.T)
     for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
-        rows, head = cells.is_hidden[:, j], chains.head(j)
+        rows, head = cells.is_hidden[:, j], chains.heads[j]
         own = features[:, rows], x[rows, j], weights[rows], 0 if head.is_number else int(head.count)
         rng = np.random.default_rng([int(seed), j + 1])
         tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*own, rng)

@@ -10,17 +10,20 @@ from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional.batches import BATCH
 from jaxrfde._conditional.inputs import FEATURES, OWN_INPUTS, Spec, label_inputs, number_inputs
 from jaxrfde._conditional.labels import label_outputs
-from jaxrfde._conditional.stages import BLOCK
 from jaxrfde._conditional.task import Sizes
 from jaxrfde._core import checks
+from jaxrfde._core.arrays import numpy_of
 from jaxrfde._core.batches import power_of_two
-from jaxrfde._core.modes import xp
 from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 
+LEAST_ROWS = 2048  # to which a table is padded
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
 _GROWTH, _MOST_GROWTH = 0.25, 2  # of the steps, as a power of the rows that are past the sample
 _MEAN_STEPS = 1600
+_MEMBERS_A_PAIR = int(
+    __import__("os").environ.get("PAIR", 8)
+)  # of a plain fit, for each pair on a side
 _SMALL, _LARGE = 4096, 20_000  # rows
 
 
@@ -63,6 +66,7 @@ class Plan(NamedTuple):
     most_steps: float  # for each network
     echoes: tuple[tuple[int, ...], ...]
     chunks: int  # of so many rows, into which a larger table is dealt
+    has_sides: bool
 
     @property
     def scratch(self) -> int:
@@ -86,8 +90,13 @@ class Plan(NamedTuple):
 
     def steps(self, n: Any, has_parents: Any) -> Any:
         """For a network that learns from n observations. A column alone is soon learned."""
-        steps = xp.minimum(_wanted_steps(xp, n, self.targets) * self.step_scale, self.most_steps)
-        return xp.maximum(steps / xp.where(has_parents, 1, 4), 1).astype(np.int32)
+        wanted = _wanted_steps(n / (1 + self.has_sides), self.targets) * self.step_scale
+        return (wanted.clip(max=self.most_steps) / (4 - 3 * has_parents)).clip(1).astype(np.int32)
+
+
+def side_held_by(member: Any) -> Any:
+    """If a table's rows have sides. The two members whose orders are reversed hold out the same."""
+    return member // 2 % 2
 
 
 def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
@@ -99,14 +108,16 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     most = min(count, max(128 + 128 * is_lone, 32 + labels))
     inputs = next(size for size in (64, 96, 128, 192, 256, 512, 1088) if size >= most)
     most_rows = 2**25 * root / max(inputs, 4 * len(kinds), 256)
-    rows = min(padded_rows(room), max(1, round(most_rows / BLOCK)) * BLOCK)
+    rows = min(padded_rows(room), max(1, round(most_rows / LEAST_ROWS)) * LEAST_ROWS)
     chunks, growth = -(-n // rows), min(max(1, n / rows) ** _GROWTH, _MOST_GROWTH)
 
     budget = _BUDGET * aim.effort * max(1, min(n, rows) / 10_000) ** 0.5 / (targets + aim.others)
     least = 1 if is_lone else 2  # so that any two columns come in both orders
     most_steps = min(max(budget / max(least, 2 * root), 150 * min(1, root)), 5000 * root)
-    steps = min(float(_wanted_steps(np, n, targets)) * min(1, root), most_steps)
+    steps = min(float(_wanted_steps(n, targets)) * min(1, root), most_steps)
     members = 1 if is_lone else max(least, round(min(budget / steps, 8 * root) / aim.fits))
+    if data.sides is not None:
+        members = 4 * max(1, round(members / _MEMBERS_A_PAIR))
     has_across = not (aim.is_discrete or aim.is_smooth or is_lone)
     sizes = Sizes(
         inputs=inputs,
@@ -130,9 +141,8 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         rows=min(rows, _snug_rows(room), 2**16),
     )
     schedule = min(1, root) * growth, most_steps * growth
-    return Plan(
-        kinds, targets, *aim[:2], members, sizes, across, rows, *schedule, aim.echoes, chunks
-    )
+    rest = aim.echoes, chunks, data.sides is not None
+    return Plan(kinds, targets, *aim[:2], members, sizes, across, rows, *schedule, *rest)
 
 
 def _for_lone_target(sizes: Sizes, n: int, root: float, has_given: bool) -> Sizes:
@@ -156,8 +166,9 @@ def _for_lone_target(sizes: Sizes, n: int, root: float, has_given: bool) -> Size
     )
 
 
-def _wanted_steps(numpy: Any, n: Any, targets: int) -> Any:
+def _wanted_steps(n: Any, targets: int) -> Any:
     """More for few columns, which support finer detail."""
+    numpy = numpy_of(n)
     return numpy.maximum(numpy.clip(n / 2, 150, max(150, 2000 / targets)), _PASSES * n / BATCH)
 
 
@@ -176,13 +187,13 @@ def padded_columns(d: int) -> int:
 
 def padded_rows(n: int) -> int:
     """Padding costs the networks nothing, so these sizes can be a factor of four apart."""
-    return BLOCK * 4 ** math.ceil(math.log2(power_of_two(n, BLOCK) / BLOCK) / 2)
+    return LEAST_ROWS * 4 ** math.ceil(math.log2(power_of_two(n, LEAST_ROWS) / LEAST_ROWS) / 2)
 
 
 def _snug_rows(n: int) -> int:
     """For trees, whose time grows with their padding."""
-    size = power_of_two(n, BLOCK)
-    return size * 3 // 4 if 2 * BLOCK < n <= size * 3 // 4 else size
+    size = power_of_two(n, LEAST_ROWS)
+    return size * 3 // 4 if 2 * LEAST_ROWS < n <= size * 3 // 4 else size
 
 
 def check_effort(effort: Any) -> float:

@@ -10,7 +10,7 @@ from jaxrfde._chains.chains import Block, features_of
 from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
-from jaxrfde._chains.plan import Plan, input_specs, padded_rows
+from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
 from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
@@ -24,7 +24,6 @@ from jaxrfde._conditional.survey import Known, fit_numbers
 from jaxrfde._conditional.task import Start
 from jaxrfde._conditional.trends import fit_trend
 from jaxrfde._core.arrays import pad_to, pick
-from jaxrfde._core.modes import xp
 from jaxrfde._core.programs import stacked
 from jaxrfde._data.folds import hold_out
 from jaxrfde._data.gate import Gate
@@ -52,7 +51,8 @@ class Prepared(NamedTuple):
 def member_weights(rows: Observations, member: Any, plan: Plan, kind: Any = 0) -> tuple[Any, Any]:
     """To train on and to stop on. Each member holds out other holders of that kind."""
     turn, holders = member.astype(np.float32) / (plan.members + 1), pick(rows.holders, kind)
-    return hold_out(rows.weights, holders.folds, turn, rows.is_held, holders.least_share)
+    is_held = rows.is_held if rows.sides is None else rows.sides == side_held_by(member)
+    return hold_out(rows.weights, holders.folds, turn, is_held, holders.least_share)
 
 
 def discrete_columns(plan: Plan) -> np.ndarray:
@@ -79,7 +79,7 @@ def prepare(
     for j in rules.results:
         heads[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
     blocks = [
-        Block(xp.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
+        Block(np.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
         for own in plan.groups
     ]
     x = np.stack(
@@ -88,7 +88,7 @@ def prepare(
             for head, own in zip(heads, rows.x, strict=True)
         ]
     )
-    table = _Table(plan, heads, x, features_of(blocks, x), rows, weights, data)
+    table = _Table(plan, heads, x, features_of(heads, x), rows, weights, data)
 
     orders = _orders(
         seed, plan, rules, np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
@@ -145,7 +145,10 @@ def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
     if (held := data.validation) is not None:
         held = [pad_to(own, padded_rows(len(held))) for own in (held, np.ones_like(held[:, 0]))]
     is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
-    spreads, rows = np.where(is_spread, data.steps, 0), (data.x, data.weights, data.owners)
+    spreads, rows = (
+        np.where(is_spread, data.steps, 0),
+        (data.x, data.weights, data.owners, data.sides),
+    )
     return observe_rows(seed, rows, held, spreads, data.bounds, plan.rows)
 
 

@@ -12,13 +12,14 @@ from jaxrfde._chains.kinds import INTEGER, Kind
 from jaxrfde._chains.observations import NO_OWNER
 from jaxrfde._conditional.scales import Clock
 from jaxrfde._core import checks
+from jaxrfde._core.arrays import numpy_of
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
-from jaxrfde._core.modes import xp
-from jaxrfde._core.programs import dispatch, on_host
+from jaxrfde._core.host import on_host
+from jaxrfde._core.programs import as_one_program, to_numpy
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_local_devices
-from jaxrfde._core.threads import on_cpu
+from jaxrfde._core.threads import is_under_jit, on_cpu
 from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde._data.steps import round_step
 from jaxrfde._data.thinning import some_rows
@@ -26,6 +27,8 @@ from jaxrfde._data.training import TrainingRows, check_more_rows, check_training
 from jaxrfde._rules.book import Rules
 
 _STEP_ROWS = 2**15  # of a table on several devices, from which its steps are found
+
+BY_ROWS = "x", "weights", "owners", "sides"  # the fields that have an entry for each row
 
 
 @pytree
@@ -39,6 +42,7 @@ class FitRows:
     steps: AnyArray  # NaN where ties are to decide
     clocks: Clock | None  # stacked, for the times
     owners: AnyArray  # (n, kinds of holder), equal for rows that share a key
+    sides: AnyArray | None  # (n,), 0 or 1, if each half is to be held out by half the members
     has_pool: AnyArray  # (d,): whether the last code stands for labels that have no name
     min_count: AnyArray
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
@@ -57,8 +61,8 @@ def on_every_device(data: FitRows) -> FitRows:
     """Of rows on the host. A CPU's threads use all its cores as it is, and a caller may choose."""
     if on_cpu() or jax.local_device_count() == 1 or jax.default_device.value is not None:
         return data
-    x, weights, owners = on_local_devices((data.x, data.weights, data.owners))
-    return dataclasses.replace(data, x=x, weights=weights, owners=owners, shards=find_shards(x))
+    rows = on_local_devices({name: getattr(data, name) for name in BY_ROWS})
+    return dataclasses.replace(data, **rows, shards=find_shards(rows["x"]))
 
 
 def check_rows(
@@ -75,6 +79,11 @@ def check_rows(
     `check_training`.
     """
     arrays = parts, weights, validation
+    if is_under_jit() and not is_traced(arrays) and mesh_of(arrays) is None:
+        # Or the trace would take them in, and the survey would need a callback.
+        parts = {name: np.asarray(part) for name, part in parts.items()}
+        weights, validation = to_numpy((weights, validation))
+        arrays = parts, weights, validation
     is_numpy = all(isinstance(own, np.ndarray) for own in jax.tree.leaves(arrays))
     is_host = not is_traced(bounds, resolutions) and (is_numpy or on_cpu(arrays))
     numpy, dtype = np if is_host else jnp, checks.working_dtype()
@@ -124,6 +133,7 @@ def check_rows(
         steps=numpy.concatenate(steps).astype(dtype),
         clocks=None,
         owners=ones.astype(np.int32)[:, None] * NO_OWNER,
+        sides=None,
         has_pool=np.zeros(len(kinds), bool),
         min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),
@@ -148,7 +158,7 @@ def _steps(x: AnyArray, kinds: tuple[Kind, ...], data: TrainingRows) -> AnyArray
 
     arrays = x, data.weights
     if mesh_of(arrays) is not None:
-        arrays = dispatch(_for_steps, *arrays, shards=data.shards)
+        arrays = as_one_program(_for_steps, *arrays, shards=data.shards)
     return on_host(find, *arrays)
 
 
@@ -164,7 +174,7 @@ def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: Training
         return is_valid
     arrays = x, data.weights
     if is_traced(arrays) or mesh_of(arrays) is not None:
-        found = dispatch(_first_bad_cell, *arrays, kinds=kinds)
+        found = as_one_program(_first_bad_cell, *arrays, kinds=kinds)
     else:
         found = on_host(functools.partial(_first_bad_cell, kinds=kinds), *arrays)
     if is_traced(found):
@@ -188,4 +198,4 @@ def _first_bad_cell(x: Any, weights: Any, *, kinds: tuple[Kind, ...]) -> tuple[A
     if weights is not None:
         is_bad &= weights[:, None] > 0
     k = is_bad[row := is_bad.any(1).argmax()].argmax()
-    return is_bad.any(), row, xp.asarray(columns)[k], cells[row, k]
+    return is_bad.any(), row, numpy_of(x, weights).asarray(columns)[k], cells[row, k]

@@ -7,22 +7,25 @@ import numpy as np
 
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.rows import FitRows
-from jaxrfde._core.arrays import add_at
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import add_at, numpy_of
 from jaxrfde._core.shards import find_shards
 from jaxrfde._data.thinning import some_rows
 
 _MOST_VALIDATION_ROWS = 2**15
 
 
+@np.errstate(all="ignore")
 def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
     """Also returns each label's share of a large table, since its sample may miss a rare one."""
-    (x, owners), weights = some_rows((data.x, data.owners), data.weights, plan.rows, data.shards)
+    rows, numpy = {"x": data.x, "owners": data.owners, "sides": data.sides}, numpy_of(data.x)
+    rows, weights = some_rows(rows, data.weights, plan.rows, data.shards)
     if (held := data.validation) is not None:
-        ones = (~xp.isinf(held[:, 0])).astype(held.dtype)  # XLA would sum a constant as it compiled
+        ones = (~numpy.isinf(held[:, 0])).astype(
+            held.dtype
+        )  # XLA would sum a constant as it compiled
         held = some_rows(held, ones, _MOST_VALIDATION_ROWS, find_shards(held))[0]
-    some = {"x": x, "weights": weights, "owners": owners, "validation": held}
-    sample = dataclasses.replace(data, is_valid=xp.asarray(data.is_valid), **some)
+    some = rows | {"weights": weights, "validation": held}
+    sample = dataclasses.replace(data, is_valid=numpy.asarray(data.is_valid), **some)
     counts = {j: kind for j, kind in enumerate(plan.kinds) if isinstance(kind, int)}
 
     def label_shares(rows: Any) -> dict[int, Any]:
@@ -30,8 +33,10 @@ def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
         shares = weights / data.shards.total(weights.sum())
 
         def of_column(j: int) -> Any:
-            codes = xp.clip(xp.nan_to_num(x[:, j], nan=counts[j]), 0, counts[j]).astype(np.int32)
-            return data.shards.total(add_at(xp.zeros(counts[j] + 1, x.dtype), codes, shares))
+            codes = numpy.clip(numpy.nan_to_num(x[:, j], nan=counts[j]), 0, counts[j]).astype(
+                np.int32
+            )
+            return data.shards.total(add_at(numpy.zeros(counts[j] + 1, x.dtype), codes, shares))
 
         return {j: of_column(j) for j in counts}
 

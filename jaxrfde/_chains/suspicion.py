@@ -1,70 +1,71 @@
 """The odds that a cell is at fault: that it came from another row, or from anywhere at all."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from jax import Array
 
-from jaxrfde._chains import scoring
-from jaxrfde._chains.chains import Block, Calibration, Chains, features_of
-from jaxrfde._chains.ruled import view_in
-from jaxrfde._chains.weighing import is_past
-from jaxrfde._conditional.stages import BLOCK
-from jaxrfde._core.arrays import count_below, pad_to, pick
-from jaxrfde._core.modes import xp
-from jaxrfde._core.programs import each
+from jaxrfde._chains.cells import Cells, total
+from jaxrfde._chains.chains import Calibration, Chains
+from jaxrfde._chains.driver import walk_members
+from jaxrfde._chains.scoring import log_mean_exp
+from jaxrfde._core.arrays import pad_to
+from jaxrfde._core.threads import in_threads
 from jaxrfde._data.thinning import thin
+from jaxrfde._rules.protocol import View
 
 BROKEN_RULE = 10.0  # nats, so that a row which breaks one is odder than one that is only unlikely
 _WILD_SHARE = 0.05  # of faulty cells, which are no other row's value
+_CALIBRATING_ROWS = 2048  # for each member, at most
 _USUAL_SCORE = 3.0  # standard deviations
 _LEVELS = np.geomspace(1, 1e-4, 256)  # the shares of held-out rows whose least scores are kept
 
 
-def suspicion(chains: Chains, rows: Array) -> tuple[Array, Array]:
+def suspicion(chains: Chains, rows: Any, members: Any = None) -> tuple[Any, Any]:
     """Each row's score, and `(n, d)` odds for its cells; both are means over the members.
 
     A cell's odds are the log of its density as a stray, over that given the cells before it, and a
     gap's are 0. A row's score is the log odds that one of its cells is a stray.
     """
-    x, is_far = rows.T, is_past("limits", chains, rows).T
-
-    def as_a_stray(block: Block, i: Array) -> Array:
-        head, own = pick(block.heads, i), x[j := block.columns[i]]
-        wild = head.log_broad(own) + np.log(_WILD_SHARE, dtype=x.dtype)
-        if head.is_number:  # the unseen mass is a floor, which would make all far values alike
-            wild += is_far[j] * xp.maximum(abs(head.curve.score(own)) - _USUAL_SCORE, 0)
-        moved = head.log_marginal(own) + np.log1p(-_WILD_SHARE, dtype=x.dtype)
-        return xp.logaddexp(moved, wild) - xp.logaddexp(0, head.prior[0])
-
-    odds = chains.by_column(as_a_stray, len(rows))[:, None] - scoring.terms_of(chains, x).total
+    d, keep = chains.targets, lambda found: (found.seen[:, :d], found.unseen[:, :d])
+    seen, unseen = (a[:, :, 0] for a in walk_members(chains, Cells(rows), keep, members=members))
+    log_broad = unseen[:, 0] - np.log(np.asarray(chains.unseen) / 2)
+    as_strays = np.stack(list(map(_as_a_stray, chains.heads, rows.T, log_broad.T)), 1)
     # A cell outside the caller's bounds is impossible both ways.
-    odds = xp.where(
-        xp.isnan(x[: chains.targets, None]), 0, xp.nan_to_num(odds, nan=1e3, posinf=1e3)
-    )
-    scores = scoring.log_mean_exp(odds).mean(0)
-    if chains.rules.all:
-        view = view_in(chains.rules, features_of(chains.blocks, x))
-        scores += BROKEN_RULE * xp.stack([own.is_broken(view) for own in chains.rules.all]).any(0)
-    return scores.astype(x.dtype), odds.mean(1).T
+    odds = np.nan_to_num(as_strays[:, None] - total(seen, unseen), nan=1e3, posinf=1e3)
+    odds = np.where(np.isnan(rows[:, None, :d]), 0, odds)
+    is_broken = chains.rules.broken(View(rows.T, chains.rules.offsets)).any(0)
+    scores = log_mean_exp(odds, 2).mean(1) + BROKEN_RULE * is_broken
+    return scores.astype(rows.dtype), odds.mean(1)
 
 
-def calibrate(chains: Chains, x: Array, held_out: Any, n: Array) -> Calibration:
-    """From the `(d, rows)` that each member never trained on, whose weights are `held_out(member)`.
+def _as_a_stray(head: Any, x: np.ndarray, log_broad: np.ndarray) -> np.ndarray:
+    wild = log_broad + np.log(_WILD_SHARE, dtype=x.dtype)
+    if head.is_number:  # the unseen mass is a floor, which would make all far values alike
+        excess = np.maximum(abs(head.curve.score(x)) - _USUAL_SCORE, 0)
+        wild += head.is_past(x, head.limits) * excess
+    moved = head.log_marginal(x) + np.log1p(-_WILD_SHARE, dtype=x.dtype)
+    return np.logaddexp(moved, wild) - np.logaddexp(0, head.prior[0])
+
+
+@np.errstate(all="ignore")
+def calibrate(chains: Chains, rows: Any, held_out: Callable[[Any], Any], n: int) -> Calibration:
+    """From the rows that each member never trained on, whose weights are `held_out(member)`.
 
     One member's scores vary a little more than their mean does, so p-values err on the safe side.
     """
 
-    def of_member(member: Array) -> tuple[Array, Array]:
-        own = chains.only(member[None])
-        picked, weights = thin(pad_to(held_out(member), x.shape[1] + 1), BLOCK)
-        return suspicion(own, x[:, xp.minimum(picked, x.shape[1] - 1)].T)[0], weights
+    def of_member(member: np.ndarray) -> tuple[Any, Any]:
+        picked, weights = thin(pad_to(held_out(member), len(rows) + 1), _CALIBRATING_ROWS)
+        count = np.flatnonzero(weights).max(initial=0) + 1
+        return suspicion(chains, rows[picked[:count]], member[None])[0], weights[:count]
 
-    scores, weights = (a.ravel() for a in each(of_member, chains.members, 256 * BLOCK))
-    running = xp.cumsum(weights[order := xp.argsort(-scores)])
-    places = count_below(running, (_LEVELS * (1 - 1e-6)).astype(x.dtype) * running[-1])
-    rows = xp.minimum((weights > 0).sum(dtype=x.dtype), n)
-    return Calibration(scores[order[places]], rows)
+    found = in_threads(of_member, [*np.arange(chains.members, dtype=np.int32)])
+    scores, weights = map(np.concatenate, zip(*found, strict=True))
+    running = np.cumsum(weights[order := np.argsort(-scores)])
+    places = running.searchsorted((_LEVELS * (1 - 1e-6)).astype(rows.dtype) * running[-1])
+    count: Any = np.asarray(min((weights > 0).sum(), n), rows.dtype)
+    return Calibration(scores[order[places]], count)
 
 
 def p_values(calibration: Calibration, scores: np.ndarray) -> np.ndarray:

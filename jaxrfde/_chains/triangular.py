@@ -4,8 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._chains import drawing, scoring
+from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.drawing import at_levels
+from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import NUMBER
 from jaxrfde._chains.plan import Aim, make_plan
@@ -28,11 +30,14 @@ class Triangular(OnNormalScores):
         return self._chains.orders[..., 0, :].astype(self._chains.unseen.dtype)
 
     def _destroy(self, z: Array) -> tuple[Array, Array]:
-        terms = scoring.terms_of(self._chains, z.T)
-        return terms.u[:, 0].T, terms.seen[:, 0].T - jnp.log1p(-self._chains.unseen)
+        keep = lambda found: (found.start[:, : z.shape[1]], found.seen[:, : z.shape[1]])
+        u, seen = (a[:, 0, 0] for a in walk_members(self._chains, Cells(z), keep))
+        return u, seen - jnp.log1p(-self._chains.unseen)
 
     def _restore(self, u: Array) -> tuple[Array, Array]:
-        z = drawing.from_uniform(self._chains, jnp.int32(0), u)
+        z = walk_members(self._chains, at_levels(u), lambda found: found.value)[
+            :, 0, 0, : u.shape[1]
+        ]
         return z, self._destroy(z)[1]
 
 

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrfde._core.arrays import pad_to, take
-from jaxrfde._core.modes import xp
+from jaxrfde._core.programs import program
 from jaxrfde._data.thinning import rows_at, thin
 
 BATCH = 256
@@ -24,20 +25,21 @@ class Batches(NamedTuple):
 
     def rows(self, seed: Array, step: Array) -> Array:
         """Steps of √2 around the pool cover it evenly, so it needs no shuffling."""
-        draws = xp.arange(BATCH, dtype=np.uint32) + step.astype(np.uint32) * BATCH + seed
+        draws = jnp.arange(BATCH, dtype=np.uint32) + step.astype(np.uint32) * BATCH + seed
         place = ((draws * np.uint32(0x6A09E667)) >> 8).astype(np.float32) / 2**24
         entry = (place * self.pool_size.astype(np.float32)).astype(np.int32)
-        return take(self.pool, xp.minimum(entry, self.pool_size - 1))
+        return take(self.pool, jnp.minimum(entry, self.pool_size - 1))
 
 
+@program(is_light=True)
 def make_batches(weights: Array, held_out: Array) -> Batches:
     dtype = weights.dtype
     n_training, n_held = (weights > 0).sum(dtype=dtype), (held_out > 0).sum(dtype=dtype)
-    entries = xp.arange(_ENTRIES_A_ROW * len(weights), dtype=dtype) + 0.5
-    size = xp.maximum(_ENTRIES_A_ROW * n_training, 1)
+    entries = jnp.arange(_ENTRIES_A_ROW * len(weights), dtype=dtype) + 0.5
+    size = jnp.maximum(_ENTRIES_A_ROW * n_training, 1)
     pool = rows_at(weights, entries * (weights.sum() / size))
     # Longer than the limit, so that `thin` moves the real rows to the front.
     padded = pad_to(held_out, max(len(held_out), _HELD_OUT_ROWS + 1))
     held, shares = (a.reshape(-1, BATCH) for a in thin(padded, _HELD_OUT_ROWS))
-    held, shares = xp.minimum(held, len(weights) - 1), shares / xp.maximum(shares.sum(), 1e-30)
+    held, shares = jnp.minimum(held, len(weights) - 1), shares / jnp.maximum(shares.sum(), 1e-30)
     return Batches(pool, size.astype(np.int32), held, shares, n_training, n_held)

@@ -1,24 +1,22 @@
 """The distribution of one column, given the features of those that come before it."""
 
-import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxrfde._conditional import network, trees
 from jaxrfde._conditional.echoes import Echoes, raised
 from jaxrfde._conditional.head import Context, Drift, Head, Place, log_gap_or_not
 from jaxrfde._conditional.inputs import OWN_INPUTS, Inputs
 from jaxrfde._conditional.splitting import Trees
-from jaxrfde._conditional.stages import stage
 from jaxrfde._conditional.trends import Trend
 from jaxrfde._core.arrays import product, take
-from jaxrfde._core.modes import is_dispatching, xp
 from jaxrfde._core.pytree import pytree, saved_as
+
+Room = tuple[Array, Array] | None  # the floor and the ceiling that formulas set in each row
 
 
 @saved_as("guide", slopes="slopes", spread="spread", networks="networks", shifters="shifters")
@@ -47,21 +45,14 @@ class Inequalities:
     source: Array
     shift: Array  # NaN for no column
 
-    def read(self, features: Array, room: Any = None) -> tuple[Array, Array]:
-        """The floor and the ceiling, within any that a formula sets.
-
-        Between programs, one entry may stand for all the rows.
-        """
-        used = self.shift.shape[1]
-        if is_dispatching():  # the padding is spared
-            used = (~np.isnan(self.shift)).sum(1).max()
-            features, used = features if used else features[:, :1], max(used, 1)
-        below, above = take(features, self.source[:, :used]) + self.shift[:, :used, None]
-        floor = xp.where(xp.isnan(below), -np.inf, below).max(0)
-        ceiling = xp.where(xp.isnan(above), np.inf, above).min(0)
+    def read(self, features: Array, room: Room) -> tuple[Array, Array]:
+        """The floor and the ceiling, within any that a formula sets."""
+        below, above = take(features, self.source) + self.shift[..., None]
+        floor = jnp.where(jnp.isnan(below), -np.inf, below).max(0)
+        ceiling = jnp.where(jnp.isnan(above), np.inf, above).min(0)
         if room is None:
             return floor, ceiling
-        return xp.maximum(floor, room[0]), xp.minimum(ceiling, room[1])
+        return jnp.maximum(floor, room[0]), jnp.minimum(ceiling, room[1])
 
 
 @saved_as(
@@ -89,62 +80,59 @@ class Parents:
         prediction = linear = mean.linear(inputs)
         if mean.networks is not None:
             inputs = with_own_inputs(inputs)
-            prediction += jax.lax.map(lambda own: network.run(own, inputs, 2), mean.networks).mean(
-                0
-            )
+            prediction += lax.map(lambda fold: network.run(fold, inputs, 2), mean.networks).mean(0)
         if mean.shifters is not None:
-            own_inputs = self.for_trees(features, linear)
-            prediction += jax.lax.map(lambda own: trees.shift(own, own_inputs), mean.shifters).mean(
-                0
-            )
+            inputs = tree_inputs_of(self.tree_inputs, features, linear[1])
+            prediction += lax.map(lambda fold: trees.shift(fold, inputs), mean.shifters).mean(0)
         return prediction
 
-    def for_trees(self, features: Array, prediction: Array) -> Array:
-        inputs = self.tree_inputs.read(features)
-        first = np.eye(len(inputs), 1, dtype=inputs.dtype)
-        return first * jax.nn.sigmoid(prediction[1]) + (1 - first) * inputs
+
+def tree_inputs_of(inputs: Inputs, features: Array, predicted_rank: Array) -> Array:
+    """The first is silent, and makes room for the prediction."""
+    first = np.eye(len(inputs.gain), 1, dtype=features.dtype)
+    return first * jax.nn.sigmoid(predicted_rank) + (1 - first) * inputs.read(features)
 
 
 def with_own_inputs(inputs: Any, prediction: Array | None = None) -> Any:
-    """Adds them to the silent first inputs."""
-    own = np.eye(OWN_INPUTS, len(inputs), dtype=inputs.dtype)[..., None]
+    """Fills the silent first inputs: with 1, and with the prediction on both scales."""
+    slots = np.eye(OWN_INPUTS, len(inputs), dtype=inputs.dtype)[..., None]
     if prediction is None:
-        return inputs + own[0]
-    score, rank = xp.clip(prediction, -8, 8)
-    return inputs + own[0] + own[1] * score + own[2] * rank / 2
+        return inputs + slots[0]
+    score, rank = jnp.clip(prediction, -8, 8)
+    return inputs + slots[0] + slots[1] * score + slots[2] * rank / 2
 
 
 class Law(NamedTuple):
     """A column's distribution in each of n rows. Places and quantiles leave out gaps."""
 
-    head: Head
-    outputs: Array
-    context: Context
+    head: Any
+    gap_odds: Array
+    distribution: Any  # the networks', which the trees then reshape
     trees: Trees | None
     tree_inputs: Array
 
-    def for_rows(self, f: Callable[[Array], Array]) -> "Law":
-        """With `f` applied to each array that has an entry for each row."""
-        prediction, spread, *bounds, drift = self.context
-        bounds = (f(xp.broadcast_to(own, prediction.shape[1:])) for own in bounds)
-        drift = drift and Drift(f(drift.shift), f(drift.distance), drift.spread)
-        context = Context(f(prediction), spread, *bounds, drift=drift)
-        return Law(self.head, f(self.outputs), context, self.trees, f(self.tree_inputs))
-
     def log_gap_or_not(self, is_gap: Array | bool) -> Array:
-        return log_gap_or_not(self.outputs, is_gap)
+        return log_gap_or_not(self.gap_odds, is_gap)
 
     def place(self, x: Array) -> Place:
-        place = self.head.place(self.outputs, self.context, x)
-        return trees.forward(self.trees, self.tree_inputs, place)
+        return trees.forward(self.trees, self.tree_inputs, self.distribution.place(x))
 
     def cdf(self, x: Array) -> Array:
-        u = xp.clip(self.head.cdf(self.outputs, self.context, x), 0, 1)
-        return xp.minimum(trees.forward(self.trees, self.tree_inputs, Place(u, 0 * u, 0 * u))[0], 1)
+        u = jnp.clip(self.distribution.cdf(x), 0, 1)
+        moved = trees.forward(self.trees, self.tree_inputs, Place(u, 0 * u, 0 * u))
+        return jnp.minimum(moved.start, 1)
 
     def quantile(self, u: Array) -> Array:
-        u = trees.inverse(self.trees, self.tree_inputs, u)
-        return self.head.quantile(self.outputs, self.context, u)
+        return self.distribution.quantile(trees.inverse(self.trees, self.tree_inputs, u))
+
+
+class Reading(NamedTuple):
+    """What a conditional makes of its parents in n rows. It is the same work for any head."""
+
+    features: Array
+    hidden_units: Array  # (networks, width, n)
+    context: Context
+    tree_inputs: Array
 
 
 @saved_as("conditional", reading="parents", networks="networks", trees="trees")
@@ -154,32 +142,26 @@ class Conditional:
     networks: Array  # stacked; their distributions are averaged
     trees: Trees | None
 
-    def law(self, head: Head, features: Array, room: Any = None) -> Law:
-        parents, drift = self.parents, None
-        outputs, prediction, tree_inputs, moved = _read(
-            (dataclasses.replace(parents, echoes=None), self.networks, head.prior), features
-        )
-        if parents.echoes is not None:
-            outputs = raised(outputs, parents.echoes.slots(head, features), parents.echoes.gain)
-        if parents.trend is not None and (not is_dispatching() or np.any(moved)):
-            drift = Drift(*moved, spread=parents.trend.spread)
+    def read(self, features: Array, room: Room) -> Reading:
+        parents, trend = self.parents, self.parents.trend
+        inputs = parents.inputs.read(features)
+        prediction = parents.predict(features, inputs)
+        inputs = with_own_inputs(inputs, prediction)
+        hidden = jnp.stack([network.hidden_units(weights, inputs) for weights in self.networks])
+        drift = trend and Drift(*trend.read(features), spread=trend.spread)
         floor, ceiling = parents.inequalities.read(features, room)
         context = Context(prediction, parents.mean.spread, floor, ceiling, drift)
-        return Law(head, outputs, context, self.trees, tree_inputs)
+        tree_inputs = tree_inputs_of(parents.tree_inputs, features, prediction[1])
+        return Reading(features, hidden, context, tree_inputs)
 
-
-@stage
-def _read(shared: tuple[Parents, Array, Array], features: Array) -> tuple[Any, ...]:
-    """The networks' outputs, the prediction, the trees' inputs, and what the trend reads."""
-    parents, networks, prior = shared
-    inputs = parents.inputs.read(features)
-    prediction = parents.predict(features, inputs)
-    inputs = with_own_inputs(inputs, prediction)
-    outputs = jnp.stack([network.run(own, inputs, len(prior)) for own in networks])
-    moved = None if parents.trend is None else parents.trend.read(features)
-    return (
-        network.for_head(outputs, prior),
-        prediction,
-        parents.for_trees(features, prediction),
-        moved,
-    )
+    def law(self, head: Head, reading: Reading) -> Law:
+        sizes, echoes = (len(self.parents.inputs.gain), len(head.prior)), self.parents.echoes
+        outputs = [
+            jnp.matmul(network.last_layer(weights, *sizes), hidden, precision="highest")
+            for weights, hidden in zip(self.networks, reading.hidden_units, strict=True)
+        ]
+        outputs = network.for_head(jnp.stack(outputs), head.prior)
+        if echoes is not None:
+            outputs = raised(outputs, echoes.slots(head, reading.features), echoes.gain)
+        distribution = head.distribution(outputs, reading.context)
+        return Law(head, outputs[:, 0].mean(0), distribution, self.trees, reading.tree_inputs)

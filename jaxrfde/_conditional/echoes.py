@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.inputs import FEATURES, VALUE
-from jaxrfde._core.arrays import take
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 ECHOES = 2
@@ -25,7 +24,7 @@ class Echoes:
 
     def slots(self, head: Any, features: Any) -> Array:
         """`(ECHOES, n)`: which of a network's outputs each raises, or -1."""
-        return xp.stack([head.slot_of(own) for own in take(features, self.source)])
+        return numpy_of(features).stack([head.slot_of(own) for own in take(features, self.source)])
 
 
 def raised(outputs: Array, slots: Array, gain: Array) -> Array:

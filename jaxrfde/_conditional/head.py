@@ -5,15 +5,15 @@ Gaps stay outside that: the first of a network's outputs is the log odds of a ga
 """
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._core.modes import xp
-
 NEVER = -1e4  # the log odds of what training never showed
 TINY = 1e-30
+ONLY_GAPS = 50.0  # the log odds of a gap are above this if training showed nothing else
 
 
 class Features(NamedTuple):
@@ -43,7 +43,7 @@ class Context(NamedTuple):
     spread: Array  # (2,), around that
     floor: Array  # (n,), from the columns that it never passes
     ceiling: Array
-    drift: Drift | None
+    drift: Drift | None  # none while it trains
 
 
 class Place(NamedTuple):
@@ -54,10 +54,25 @@ class Place(NamedTuple):
     log_density: Array
 
 
+class Distribution(Protocol):
+    """Of a column's values, other than gaps, in each of some rows."""
+
+    def place(self, x: Array) -> Place: ...
+
+    def cdf(self, x: Array) -> Array:
+        """Where the places of all the values up to `x` end."""
+        ...
+
+    def quantile(self, u: Array) -> Array:
+        """The value whose place holds `u`."""
+        ...
+
+
 class Head(abc.ABC):
     """Outputs are `(networks, outputs, n)`. All but `features` concern values that aren't gaps."""
 
     is_number: ClassVar[bool]
+    target_fields: ClassVar[int]
     prior: Array  # added to a network's outputs
 
     @abc.abstractmethod
@@ -69,26 +84,18 @@ class Head(abc.ABC):
 
     @abc.abstractmethod
     def targets(self, x: Array, context: Context, weights: Array) -> Array:
-        """All that `log_likelihood` needs to know of training rows, as `(fields, n)`."""
+        """All that `log_likelihood` needs to know of training rows, as `(target_fields, n)`."""
 
     @staticmethod
     @abc.abstractmethod
     def log_likelihood(outputs: Array, targets: Array, spread: Array) -> Array: ...
 
     @abc.abstractmethod
-    def place(self, outputs: Array, context: Context, x: Array) -> Place: ...
+    def distribution(self, outputs: Array, context: Context) -> Distribution: ...
 
     @abc.abstractmethod
-    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
-        """Where the places of all the values up to `x` end."""
-
-    @abc.abstractmethod
-    def quantile(self, outputs: Array, context: Context, u: Array) -> Array:
-        """The value whose place holds `u`."""
-
-    @abc.abstractmethod
-    def log_marginal(self, x: Array) -> Array:
-        """Roughly the log density of the column alone, in the units of `place`."""
+    def log_marginal(self, x: np.ndarray) -> np.ndarray:
+        """Roughly the log density of the column alone, in the units of `place`. In NumPy."""
 
     @abc.abstractmethod
     def log_broad(self, x: Array) -> Array:
@@ -103,6 +110,5 @@ def gap_odds(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return log_odds(weights.sum(where=np.isnan(x)), weights.sum(where=~np.isnan(x)))
 
 
-def log_gap_or_not(outputs: Array, is_gap: Array | bool) -> Array:
-    odds = outputs[:, 0].mean(0)
-    return -xp.logaddexp(0, xp.where(is_gap, -odds, odds))
+def log_gap_or_not(gap_odds: Array, is_gap: Array | bool) -> Array:
+    return -jnp.logaddexp(0, jnp.where(is_gap, -gap_odds, gap_odds))

@@ -1,13 +1,13 @@
 """The head of a category: a probability for each label."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import GAP, TINY, Context, Features, Head, Place, gap_odds, log_odds
-from jaxrfde._core.arrays import running_sum, take
-from jaxrfde._core.modes import is_dispatching, xp
+from jaxrfde._core.arrays import numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 MOST_LABELS = 1023
@@ -22,6 +22,7 @@ def label_outputs(labels: int) -> int:
 @pytree
 class Labels(Head):
     is_number: ClassVar[bool] = False
+    target_fields: ClassVar[int] = 1
 
     prior: Array
     ranks: Array  # of each label, if the rows were sorted by code
@@ -29,57 +30,67 @@ class Labels(Head):
     has_pool: Array  # if so, the last code stands for labels whose names were not kept
 
     def features(self, x: Array) -> Features:
-        code, nothing = self._code(x), xp.full_like(x, np.nan)
-        rank = xp.where(code >= 0, take(self.ranks, xp.maximum(code, 0)), nothing)
-        own = xp.where(code >= 0, x, xp.where(xp.isnan(x), GAP, nothing))
-        return Features(own, nothing, rank, x)
+        numpy = numpy_of(x)
+        code, nothing = self.code_of(x), numpy.full_like(x, np.nan)
+        rank = numpy.where(code >= 0, take(self.ranks, numpy.maximum(code, 0)), nothing)
+        shown = numpy.where(code >= 0, x, numpy.where(numpy.isnan(x), GAP, nothing))
+        return Features(shown, nothing, rank, x)
 
     def slot_of(self, x: Array) -> Array:
-        return xp.where((code := self._code(x)) >= 0, 1 + code, -1).astype(x.dtype)
+        return numpy_of(x).where((code := self.code_of(x)) >= 0, 1 + code, -1).astype(x.dtype)
 
     def targets(self, x: Array, context: Context, weights: Array) -> Array:
-        return self._code(x).astype(x.dtype)[None]
+        return self.code_of(x).astype(x.dtype)[None]
 
     @staticmethod
     def log_likelihood(outputs: Array, targets: Array, spread: Array) -> Array:
         odds = _odds(outputs)
-        return xp.log(_share(odds, _codes(odds) == targets) + TINY)
+        return jnp.log(_share(odds, _codes(odds) == targets) + TINY)
 
-    def place(self, outputs: Array, context: Context, x: Array) -> Place:
-        odds, code = self._odds(outputs), self._code(x).astype(x.dtype)
-        width = _share(odds, _codes(odds) == code)
-        return Place(_share(odds, _codes(odds) < code), width, xp.log(width + TINY))
+    def distribution(self, outputs: Array, context: Context) -> "LabelOdds":
+        return LabelOdds(self, _odds(outputs))
 
-    def cdf(self, outputs: Array, context: Context, x: Array) -> Array:
-        odds = self._odds(outputs)
-        return _share(odds, _codes(odds) <= x)
-
-    def quantile(self, outputs: Array, context: Context, u: Array) -> Array:
-        """The pool's place is shared out among the labels that have names."""
-        odds = self._odds(outputs)
-        is_pool = self.has_pool & (_codes(odds) == self.count - 1)
-        total, pool, odds = odds.sum(0), (odds * is_pool).sum(0), odds * ~is_pool
-        starts, named, u = running_sum(odds) - odds, total - pool, u * total
-        u = xp.where((pool > 0) & (u > named), (u - named) / (pool + TINY) * named, u)
-        return (_codes(odds) * ((starts <= u) & (odds > 0))).max(0)
-
-    def log_marginal(self, x: Array) -> Array:
-        code = self._code(x)
-        return xp.where(code >= 0, take(self.prior[1:], xp.maximum(code, 0)), -np.inf)
+    def log_marginal(self, x: Any) -> Any:
+        code = self.code_of(x)
+        return np.where(code >= 0, take(self.prior[1:], np.maximum(code, 0)), -np.inf)
 
     def log_broad(self, x: Array) -> Array:
         """Whatever is not a label's code counts as one more label."""
-        return xp.full_like(x, -xp.log(self.count + 1))
+        return jnp.full_like(x, -jnp.log(self.count + 1))
 
-    def _odds(self, outputs: Array) -> Array:
-        """Between programs, the padding is spared."""
-        return _odds(outputs[:, : 1 + int(self.count)] if is_dispatching() else outputs)
-
-    def _code(self, x: Array) -> Array:
+    def code_of(self, x: Array) -> Array:
         """-1 for what training never showed."""
-        is_code = (x >= 0) & (x < self.count) & (x == xp.round(x))
-        code = xp.where(is_code, x, 0).astype(np.int32)
-        return xp.where(is_code & ~xp.isnan(take(self.ranks, code)), code, -1)
+        numpy = numpy_of(x)
+        is_code = (x >= 0) & (x < self.count) & (x == numpy.round(x))
+        code = numpy.where(is_code, x, 0).astype(np.int32)
+        return numpy.where(is_code & ~numpy.isnan(take(self.ranks, code)), code, -1)
+
+
+class LabelOdds(NamedTuple):
+    head: Labels
+    odds: Array  # (codes, n)
+
+    def place(self, x: Array) -> Place:
+        odds, code = self.odds, self.head.code_of(x).astype(x.dtype)
+        width = _share(odds, _codes(odds) == code)
+        return Place(_share(odds, _codes(odds) < code), width, jnp.log(width + TINY))
+
+    def cdf(self, x: Array) -> Array:
+        return _share(self.odds, _codes(self.odds) <= x)
+
+    def quantile(self, u: Array) -> Array:
+        """The pool's place is shared out among the labels that have names."""
+        odds, head = self.odds, self.head
+        is_pool = head.has_pool & (_codes(odds) == head.count - 1)
+        total, pool, odds = odds.sum(0), (odds * is_pool).sum(0), odds * ~is_pool
+        starts, named, u = jnp.cumsum(odds, 0) - odds, total - pool, u * total
+        u = jnp.where((pool > 0) & (u > named), (u - named) / (pool + TINY) * named, u)
+        return (_codes(odds) * ((starts <= u) & (odds > 0))).max(0)
+
+    def only(self, is_allowed: Array) -> "LabelOdds":
+        """`is_allowed` is `(codes, n)`. A row in which that leaves no label keeps them all."""
+        is_barred = ~is_allowed & (is_allowed & (self.odds > 0)).any(0)
+        return self._replace(odds=jnp.where(is_barred, 0, self.odds))
 
 
 def fit_labels(x: np.ndarray, weights: np.ndarray, count: int, has_pool: Any) -> Labels:
@@ -88,12 +99,12 @@ def fit_labels(x: np.ndarray, weights: np.ndarray, count: int, has_pool: Any) ->
     ranks = np.where(counts > 0, (np.cumsum(counts) - counts / 2) / counts.sum(), np.nan)
     counts[0] += counts.sum() == 0  # a column of gaps alone still needs a label
     prior = np.append(gap_odds(x, weights), log_odds(counts, counts.sum()))
-    arrays: Any = [np.asarray(own, x.dtype) for own in (prior, ranks, count)]
+    arrays: Any = [np.asarray(a, x.dtype) for a in (prior, ranks, count)]
     return Labels(*arrays, has_pool=has_pool)
 
 
 def _odds(outputs: Array) -> Array:
-    return xp.exp(sum(outputs[1:, 1:], outputs[0, 1:]) / len(outputs))
+    return jnp.exp(sum(outputs[1:, 1:], outputs[0, 1:]) / len(outputs))
 
 
 def _share(odds: Array, is_chosen: Any) -> Array:

@@ -12,31 +12,45 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import clamp, uniform
-from jaxrfde._core.modes import xp
 
 _HIDDEN_LAYERS = 2
 _LIMIT = 30.0  # of the outputs that set a head, so that their exponentials are finite
 
 
+def shape_of(inputs: int, outputs: int, width: int) -> tuple[int, int, int]:
+    return -(-inputs // width) + _HIDDEN_LAYERS + -(-outputs // width), width, width
+
+
 def random_network(seed: Array, inputs: int, outputs: int, width: int, variance: Array) -> Array:
     """One whose outputs are all 0. `variance` is the sum of the inputs'."""
-    first = -(-inputs // width)
-    shape = first + _HIDDEN_LAYERS + -(-outputs // width), width, width
-    draws = uniform(seed, xp.arange(math.prod(shape)).reshape(shape), variance.dtype)
+    first, shape = -(-inputs // width), shape_of(inputs, outputs, width)
+    draws = uniform(seed, jnp.arange(math.prod(shape)).reshape(shape), variance.dtype)
     block = np.arange(shape[0])[:, None, None] - first
-    fan_in = xp.where(block < 0, variance, width)
-    return (2 * draws - 1) * xp.sqrt(3 / fan_in) * (block < _HIDDEN_LAYERS)
+    fan_in = jnp.where(block < 0, variance, width)
+    return (2 * draws - 1) * jnp.sqrt(3 / fan_in) * (block < _HIDDEN_LAYERS)
 
 
 def run(network: Array, inputs: Array, outputs: int, precision: str | None = "highest") -> Array:
     """`(inputs, n)` to `(outputs, n)`."""
+    last = last_layer(network, len(inputs), outputs)
+    return jnp.matmul(last, hidden_units(network, inputs, precision), precision=precision)
+
+
+def hidden_units(network: Array, inputs: Array, precision: str | None = "highest") -> Array:
+    """`(inputs, n)` to `(width, n)`."""
     dot, width = lambda a, b: jnp.matmul(a, b, precision=precision), network.shape[-1]
     first, bias = -(-len(inputs) // width), np.eye(width, 1, dtype=inputs.dtype)
     h = dot(network[:first].reshape(-1, width)[: len(inputs)].T, inputs)
     h = bias + (1 - bias) * activation(h)
     for matrix in network[first : first + _HIDDEN_LAYERS]:
         h += (1 - bias) * activation(dot(matrix, h))
-    return dot(network[first + _HIDDEN_LAYERS :].reshape(-1, width)[:outputs], h)
+    return h
+
+
+def last_layer(network: Array, inputs: int, outputs: int) -> Array:
+    """`(outputs, width)`."""
+    width = network.shape[-1]
+    return network[-(-inputs // width) + _HIDDEN_LAYERS :].reshape(-1, width)[:outputs]
 
 
 def layers_of(network: Any, inputs: int) -> tuple[Any, Any, Any]:

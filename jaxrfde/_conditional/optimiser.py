@@ -1,4 +1,4 @@
-"""Trains one network, in stretches, and keeps the best that held-out rows see along the way."""
+"""Trains one network, with early stopping: it keeps the best that a few checks find."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jaxrfde._conditional import network
 from jaxrfde._conditional.batches import BATCH, Batches
 from jaxrfde._conditional.inputs import OWN_INPUTS
 from jaxrfde._core.arrays import mix, select, take, uniform
-from jaxrfde._core.modes import xp
-from jaxrfde._core.programs import program, repeat
+from jaxrfde._core.programs import program
+from jaxrfde._core.pytree import pytree, static
 
 CHECKS = 10
 _PATIENCE = 4  # checks
@@ -28,7 +29,7 @@ class Objective(NamedTuple):
     loss: Callable[[Array, Array, Any], Array]  # of each row, from outputs, targets and constants
     inputs: int
     outputs: int
-    forgets: bool = False  # whether inputs are shaken, and a longer training must pay its way
+    forgets: bool = False  # whether inputs get noise, and each later check is charged a toll
 
 
 class Schedule(NamedTuple):
@@ -58,78 +59,87 @@ class Examples(NamedTuple):
     batches: Batches
 
 
-def train(
-    objective: Objective,
-    examples: Examples,
-    start: Array,
-    schedule: Schedule,
-    fresh: Callable[[Array, Array], Examples] | None = None,
-    stops_early: bool = True,
-) -> Candidate:
-    """Check 0 judges the start, which stands if no rows are held out.
+@pytree
+class Stream:
+    """The chunks of a large table, which a network takes in turn."""
 
-    With `fresh(stretch, first step)` to train on, the examples only judge.
-    """
-
-    def advance(old: tuple[Array, _State, Candidate]) -> tuple[Array, _State, Candidate]:
-        check, state, best = old
-        ends = xp.clip(check + np.array([-1, 0], np.int32), 0, schedule.checks)
-        ends = ends * schedule.steps // schedule.checks
-        if fresh is not None:
-            own = fresh(xp.maximum(check - 1, 0), ends[0])
-            ends = xp.where(own.batches.n_training > 0, ends, 0)
-            state, ends = (
-                _train_and_judge(state, *own, schedule, ends, objective=objective)[0],
-                0 * ends,
-            )
-        state, loss = _train_and_judge(state, *examples, schedule, ends, objective=objective)
-        new = Candidate(
-            state.average,
-            loss + xp.where(check > 0, margin, 0) + check.astype(loss.dtype) * toll,
-            check,
-        )
-        return check + 1, state, select(new.loss < best.loss, new, best)
-
-    def goes_on(old: tuple[Array, _State, Candidate]) -> Array:
-        last = xp.minimum(xp.maximum(old[2].check, 1) + _PATIENCE, schedule.checks)
-        return old[0] <= last if stops_early else old[0] <= CHECKS
-
-    batches = examples.batches
-    margin, first = _MARGIN / batches.n_held, xp.zeros((), np.int32)
-    toll = _TOLL * objective.forgets / xp.maximum(batches.n_training, 1)
-    worst = Candidate(start, xp.full((), np.inf, start.dtype), first)
-    return repeat(goes_on, advance, (first, _State(start, 0 * start, start), worst))[2]
+    examples_of: Partial  # of any chunk's number
+    chunk_steps: int = static()  # that use one up
+    is_in_step: bool = static()  # whether devices exchange them, so that none may stop early
 
 
-def judge(objective: Objective, examples: Examples, weights: Array, schedule: Schedule) -> Array:
-    """The held-out loss of a network."""
-    state, ends = _State(weights, 0 * weights, weights), xp.zeros(2, np.int32)
-    return _train_and_judge(state, *examples, schedule, ends, objective=objective)[1]
+class _Search(NamedTuple):
+    check: Array  # the next
+    state: _State
+    best: Candidate
 
 
 @program("objective")
-def _train_and_judge(
-    state: _State,
-    examples: Array,
-    constants: Any,
-    batches: Batches,
+def train(
+    examples: Examples,
+    start: Array,
     schedule: Schedule,
-    ends: Array,
+    stream: Stream | None,
     *,
     objective: Objective,
+) -> Candidate:
+    """Check 0 judges the start, which stands if no rows are held out.
+
+    With a stream to train on, the examples only judge.
+    """
+    margin = _MARGIN / examples.batches.n_held
+    toll = _TOLL * objective.forgets / jnp.maximum(examples.batches.n_training, 1)
+    is_in_step = stream is not None and stream.is_in_step
+    steps_by = lambda check: jnp.clip(check, 0, schedule.checks) * schedule.steps // schedule.checks
+
+    def goes_on(search: _Search) -> Array:
+        last = jnp.minimum(jnp.maximum(search.best.check, 1) + _PATIENCE, schedule.checks)
+        return search.check <= (CHECKS if is_in_step else last)
+
+    def advance(search: _Search, chunk: Examples | None = None) -> _Search:
+        check, state, best = search
+        steps = jnp.stack([steps_by(check - 1), steps_by(check)])
+        if chunk is not None:
+            steps = jnp.where(chunk.batches.n_training > 0, steps, 0)
+            state, steps = _train_and_judge(state, chunk, schedule, steps, objective)[0], 0 * steps
+        state, loss = _train_and_judge(state, examples, schedule, steps, objective)
+        loss += jnp.where(check > 0, margin, 0) + check.astype(loss.dtype) * toll
+        best = select(loss < best.loss, Candidate(state.average, loss, check), best)
+        return _Search(check + 1, state, best)
+
+    def use_up_a_chunk(search: _Search) -> _Search:
+        assert stream is not None
+        turn = lambda at: jnp.clip(at.check - 1, 0, steps_by(at.check - 1) // stream.chunk_steps)
+        chunk = stream.examples_of((schedule.seed >> 8).astype(np.int32) + turn(search))
+        if is_in_step:
+            return advance(search, chunk)
+        has_more = lambda now: goes_on(now) & (turn(now) == turn(search))
+        return lax.while_loop(has_more, lambda now: advance(now, chunk), search)
+
+    worst = Candidate(start, jnp.full((), np.inf, start.dtype), jnp.int32(0))
+    first = _Search(jnp.int32(0), _State(start, 0 * start, start), worst)
+    return lax.while_loop(goes_on, advance if stream is None else use_up_a_chunk, first).best
+
+
+def _train_and_judge(
+    state: _State, examples: Examples, schedule: Schedule, ends: Array, objective: Objective
 ) -> tuple[_State, Array]:
-    """The held-out batches go through the training loop too, so that the loss compiles once."""
+    """Takes the steps between these two ends, and then gives the held-out loss.
+
+    The held-out batches go through the training loop too, so that the loss compiles once.
+    """
+    table, constants, batches = examples
 
     def mean_loss(weights: Array, rows: Array, shares: Array, k: Array) -> Array:
-        inputs, targets = jnp.split(take(examples, rows).T, [objective.inputs])
+        inputs, targets = jnp.split(take(table, rows).T, [objective.inputs])
         if objective.forgets:
             draws = uniform(
                 mix(schedule.seed, k),
                 jnp.arange(inputs.size, dtype=np.uint32).reshape(inputs.shape),
                 inputs.dtype,
             )
-            is_shaken = (k < ends[1]) & (np.arange(len(inputs)) >= OWN_INPUTS)[:, None]
-            inputs *= 1 + is_shaken * schedule.noise * (2 * draws - 1)
+            is_noisy = (k < ends[1]) & (np.arange(len(inputs)) >= OWN_INPUTS)[:, None]
+            inputs *= 1 + is_noisy * schedule.noise * (2 * draws - 1)
         outputs = network.run(weights, inputs, objective.outputs, precision=None)
         return (objective.loss(outputs, targets, constants) * shares).sum()
 
@@ -146,7 +156,7 @@ def _train_and_judge(
         return state, total + jnp.where(trains, 0, loss)
 
     stop = ends[1] + (batches.shares[:, 0] > 0).sum(dtype=jnp.int32)
-    return lax.fori_loop(ends[0], stop, step, (state, jnp.zeros((), examples.dtype)))
+    return lax.fori_loop(ends[0], stop, step, (state, jnp.zeros((), table.dtype)))
 
 
 def _update(state: _State, gradient: Array, step: Array, schedule: Schedule) -> _State:

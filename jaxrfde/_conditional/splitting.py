@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import take, unfused
+from jaxrfde._core.arrays import numpy_of, take, unfused
 from jaxrfde._core.blocks import map_on_any_device
-from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._destructor.stack import Layers
@@ -55,12 +54,12 @@ class Trees(Layers):
         return lax.fori_loop(0, self._n_layers, step, state)
 
 
-def no_trees(count: int, depth: int, pieces: int, like: Array) -> Trees:
+def no_trees(count: int, depth: int, pieces: int, like: Any) -> Trees:
     """An empty stack with room for `count` trees: of histograms, or with no `pieces`, of shifts."""
-    zeros: Any = lambda *shape, dtype=like.dtype: xp.zeros((count, *shape), dtype)
+    zeros: Any = lambda *shape, dtype=like.dtype: numpy_of(like).zeros((count, *shape), dtype)
     nodes, edges = 2**depth - 1, zeros(pieces + 1) if pieces else None
     tree = Tree(zeros(nodes, dtype=np.int32), zeros(nodes), zeros(pieces or 2, nodes + 1), edges)
-    return Trees(tree, xp.zeros((), np.int32))
+    return Trees(tree, np.zeros((), np.int32))
 
 
 def split_rows(

@@ -1,11 +1,11 @@
 """What is settled about a conditional before its training starts."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from jax import Array
+from jax.tree_util import Partial
 
-from jaxrfde._conditional.conditional import Parents
+from jaxrfde._conditional.conditional import Parents, Room
 from jaxrfde._conditional.splitting import Trees
 
 
@@ -22,11 +22,9 @@ class Sizes(NamedTuple):
     layers: int  # at most
     depth: int
     tree_rows: int
-    forgets: bool  # whether the table is so small that single rows must be kept from showing
+    forgets: bool  # whether the table is so small that the model must not memorise its rows
     chunk_steps: int = 0  # that use up a chunk of a large table
-    is_in_step: bool = (
-        False  # whether devices exchange chunks, so that none may stop before the rest
-    )
+    is_in_step: bool = False  # whether devices exchange chunks, so that none may stop early
 
 
 class Tuning(NamedTuple):
@@ -65,12 +63,7 @@ class Rows(NamedTuple):
     features: Array  # (FEATURES · d, n), of the whole table
     training: Array  # weights
     held_out: Array
-    room: Any  # the floor and the ceiling that formulas set, or None
-
-    def at(self, picked: Array) -> "Rows":
-        room = self.room and [own[picked] for own in self.room]
-        x, training, held_out = (own[picked] for own in (self.x, self.training, self.held_out))
-        return Rows(x, self.features.take(picked, 1), training, held_out, room)
+    room: Room
 
 
 class Task(NamedTuple):
@@ -80,4 +73,4 @@ class Task(NamedTuple):
     start: Start
     steps: Array  # of each network's training
     tuning: Tuning
-    chunk: Callable[[Array], Rows] | None  # of a large table, for any number
+    chunk: Partial | None  # gives the rows of a large table's chunk, for any number

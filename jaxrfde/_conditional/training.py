@@ -1,141 +1,102 @@
-"""Fits one column's conditional: any networks for its mean, its networks, and then its trees."""
+"""Trains one column's networks: any for its mean, and then those of its distribution."""
 
 import dataclasses
-import functools
+from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
-from jaxrfde._conditional import network, optimiser, trees
-from jaxrfde._conditional.batches import Batches
-from jaxrfde._conditional.conditional import Conditional, Parents
-from jaxrfde._conditional.examples import examples_of, loss_of, with_targets
+from jaxrfde._conditional import network, optimiser
+from jaxrfde._conditional.batches import make_batches
+from jaxrfde._conditional.conditional import Conditional, Mean, Parents
+from jaxrfde._conditional.examples import constants_of, lay_out, loss_of
 from jaxrfde._conditional.head import Head
 from jaxrfde._conditional.means import fit_mean
-from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
-from jaxrfde._conditional.resuming import go_on, trees_still_serve
-from jaxrfde._conditional.splitting import Trees, no_trees
-from jaxrfde._conditional.task import Sizes, Task
-from jaxrfde._core.arrays import mix, put, uniform
-from jaxrfde._core.modes import is_dispatching, xp
-from jaxrfde._core.programs import each, stacked, switch
-from jaxrfde._data.thinning import thin
+from jaxrfde._conditional.optimiser import Candidate, Examples, Objective, Schedule, Stream
+from jaxrfde._conditional.resuming import resume
+from jaxrfde._conditional.task import Sizes, Task, Tuning
+from jaxrfde._core.arrays import mix
+from jaxrfde._core.programs import each, program
 
 LEARNING_RATE = 0.035
+FEW_ROWS = 500
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
 _LEAST_DECAY = 0.03
-_FEW_ROWS = 500
-_NOISE = 1.7  # with few rows, inputs are scaled by up to so much, at random
+_INPUT_NOISE = 1.7  # with few rows, inputs are scaled by up to so much, at random
 
 
-def fit_conditional(task: Task, head: Head, sizes: Sizes) -> Conditional:
+class Trained(NamedTuple):
+    conditional: Conditional  # without trees
+    is_resumed: Array  # whether its networks went on from an earlier model's
+    last_mean: Mean | None  # fitted to all the rows, to take the other's place once trees are grown
+
+
+def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
     """A column that formulas fix in every row has no weight, and is left as it starts."""
-    if is_dispatching() and not task.rows.training.any():
-        return _untrained(task, head, sizes)
-    parents = task.start.parents
-    rows, targets = with_targets(task.rows, parents, head, is_surveyed=True)
-    task = task._replace(rows=rows)
+    start, rows, last_mean = task.start, task.rows, None
     # No training row's prediction has seen its own value, or the density would learn to trust it.
-    zeros = xp.zeros((2, len(rows.x)), rows.x.dtype)
-    corrections = put(zeros, (slice(None), task.start.rows), task.start.corrections)
+    parents, corrections = start.parents, (start.rows, start.corrections)
     if sizes.mean_folds and head.is_number:
         # Held-out rows stay out of all its folds. Otherwise the density could recover a value from
         # its neighbours' predictions, and they would not show that up.
-        mean, corrections = fit_mean(task, head, rows.training, sizes)
-        parents = dataclasses.replace(parents, mean=mean)
-    examples = examples_of(rows, targets, corrections, parents, head)
-    networks, is_carried = _train_networks(task, examples, parents, head, sizes)
-    fitted = Conditional(parents, networks, None)
-    if sizes.layers:
-        fitted = _with_trees(fitted, task, head, sizes, examples.batches, is_carried)
-    if sizes.refits and head.is_number:
-        mean = fit_mean(task, head, rows.training + rows.held_out, sizes)[0]
-        mean = dataclasses.replace(mean, spread=parents.mean.spread)
-        fitted = dataclasses.replace(fitted, parents=dataclasses.replace(parents, mean=mean))
-    return fitted
-
-
-def _train_networks(
-    task: Task, examples: Examples, parents: Parents, head: Head, sizes: Sizes
-) -> tuple[Array, Array]:
-    """The best few, and whether they went on from an earlier model's."""
-    objective = Objective(loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
-    (speed, strength), n, dtype = task.tuning, examples.batches.n_training, task.rows.x.dtype
-    decay = strength * xp.clip(_DECAY_ROWS / n, _LEAST_DECAY, 0.3)
-    noise = _NOISE * (strength * xp.minimum(_FEW_ROWS / n, 1)) ** 0.5
-
-    def chunk(c: Array) -> Examples:
-        assert task.chunk is not None
-        rows, targets = with_targets(task.chunk(c), parents, head, is_surveyed=False)
-        return examples_of(rows, targets, xp.zeros((2, len(rows.x)), dtype), parents, head)
-
-    def train(i: Array) -> tuple[optimiser.Candidate, Array]:
-        seed, length = mix(task.seed, i), xp.asarray(sizes.lengths, dtype)[i]
-        steps = xp.maximum(task.steps * length, 1).astype(np.int32)
-        start = network.random_network(seed, *objective[1:3], sizes.width, task.start.variance)
-        schedule = Schedule(seed, steps, speed * LEARNING_RATE, decay, noise)
-        is_carried = xp.asarray(False)
-        if (carried := task.start.carried) is not None:
-            start, schedule, is_carried = go_on(objective, examples, carried, i, start, schedule)
-        first = (seed >> 8).astype(np.int32)
-        own = functools.lru_cache(1)(chunk) if is_dispatching() else chunk
-        turn = lambda stretch, step: xp.minimum(stretch, step // sizes.chunk_steps)
-        fresh = task.chunk and (lambda *when: own(first + turn(*when)))
-        stops_early = not (fresh and sizes.is_in_step)
-        return optimiser.train(objective, examples, start, schedule, fresh, stops_early), is_carried
-
-    tried, is_carried = each(train, len(sizes.lengths), 512 * sizes.width**2)
-    return tried.network[xp.argsort(tried.loss, stable=True)[: sizes.networks]], is_carried.all()
-
-
-def _with_trees(
-    fitted: Conditional, task: Task, head: Head, sizes: Sizes, batches: Batches, is_carried: Array
-) -> Conditional:
-    grow = lambda: dataclasses.replace(fitted, trees=_grow_trees(fitted, task, head, sizes))
-    if (carried := task.start.carried) is None or carried.trees is None:
-        return grow()
-    old = dataclasses.replace(fitted, trees=carried.trees)
-    is_kept = is_carried & trees_still_serve(old, task, head, batches)
-    return switch(is_kept.astype(np.int32), [grow, lambda: old])
-
-
-def _untrained(task: Task, head: Head, sizes: Sizes) -> Conditional:
-    start, parents = task.start, task.start.parents
-    blank = lambda outputs, count: xp.stack(
-        [network.random_network(task.seed, sizes.inputs, outputs, sizes.width, start.variance)]
-        * count
-    )
-    empty = lambda pieces: (
-        no_trees(sizes.layers, sizes.depth, pieces, task.rows.x) if sizes.layers else None
-    )
-    if sizes.mean_folds and head.is_number:
-        shifters = stacked([empty(0)] * sizes.mean_folds)
-        mean = dataclasses.replace(
-            parents.mean, networks=blank(2, sizes.mean_folds), shifters=shifters
+        mean, added = fit_mean(task, head, rows.training, sizes)
+        parents, corrections = (
+            dataclasses.replace(parents, mean=mean),
+            (np.arange(len(rows.x)), added),
         )
-        parents = dataclasses.replace(parents, mean=mean)
-    return Conditional(parents, blank(len(head.prior), sizes.networks), empty(trees.PIECES))
+        if sizes.refits:
+            last_mean = fit_mean(task, head, rows.training + rows.held_out, sizes)[0]
+            last_mean = dataclasses.replace(last_mean, spread=mean.spread)
+    table, *weights = lay_out(rows, parents, head, corrections, np.True_)
+    examples = Examples(table, constants_of(parents, head), make_batches(*weights))
+    objective = Objective(loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
+
+    def train(i: Array) -> tuple[Candidate, Array]:
+        arrays = task.seed, i, task.steps, examples.batches.n_training, task.tuning, start.variance
+        first, schedule = _begin(
+            *arrays, objective=objective, width=sizes.width, lengths=sizes.lengths
+        )
+        is_resumed, stream = np.False_, None
+        if start.carried is not None:
+            first, schedule, is_resumed = resume(
+                objective, examples, start.carried, i, first, schedule
+            )
+        if task.chunk is not None:
+            of_chunk = Partial(_chunk_examples, task.chunk, parents, head)
+            stream = Stream(of_chunk, sizes.chunk_steps, sizes.is_in_step)
+        return optimiser.train(examples, first, schedule, stream, objective=objective), is_resumed
+
+    tried, is_resumed = each(train, len(sizes.lengths), 512 * sizes.width**2)
+    networks = tried.network[tried.loss.argsort(stable=True)[: sizes.networks]]
+    return Trained(Conditional(parents, networks, None), is_resumed.all(), last_mean)
 
 
-def rows_for_trees(seed: Array, training: Array, held_out: Array, most: int) -> tuple[Array, ...]:
-    """Their indices, and their weights to train on and to stop on."""
-    picked, weights = thin(training + held_out, most, uniform(seed, 0, training.dtype))
-    weights = weights / weights.mean(where=weights > 0)
-    return picked, weights * (training[picked] > 0), weights * (held_out[picked] > 0)
+@program("objective", "width", "lengths", is_light=True)
+def _begin(
+    seed: Array,
+    i: Array,
+    steps: Array,
+    n: Array,
+    tuning: Tuning,
+    variance: Array,
+    *,
+    objective: Objective,
+    width: int,
+    lengths: tuple[float, ...],
+) -> tuple[Array, Schedule]:
+    """Network i's first weights, and its schedule for n rows."""
+    seed, strength = mix(seed, i), tuning.regularisation
+    steps = jnp.maximum(steps * jnp.asarray(lengths, n.dtype)[i], 1).astype(np.int32)
+    decay = strength * jnp.clip(_DECAY_ROWS / n, _LEAST_DECAY, 0.3)
+    noise = _INPUT_NOISE * (strength * jnp.minimum(FEW_ROWS / n, 1)) ** 0.5
+    first = network.random_network(seed, objective.inputs, objective.outputs, width, variance)
+    rate = tuning.learning_rate * LEARNING_RATE
+    return first, Schedule(seed, steps * (n > 0), rate, decay, noise)
 
 
-def _grow_trees(fitted: Conditional, task: Task, head: Head, sizes: Sizes) -> Trees:
-    picked, *weights = rows_for_trees(
-        task.seed, task.rows.training, task.rows.held_out, sizes.tree_rows
-    )
-    rows = task.rows.at(picked)
-    x, law = rows.x, fitted.law(head, rows.features, rows.room)
-    place, weights = law.place(x), [own * ~xp.isnan(x) for own in weights]
-    luck = (
-        trees.LUCK
-        * sizes.forgets
-        * xp.minimum(_FEW_ROWS * 3 / ((weights[0] > 0).sum(dtype=x.dtype) + 1), 1)
-    )
-    data = task.seed, law.tree_inputs, task.start.tree_odds, weights[0], luck
-    empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, x)
-    return trees.grow(trees.grow_destructor, empty, xp.stack(place[:2]), data, weights[1])
+def _chunk_examples(chunk: Partial, parents: Parents, head: Head, c: Array) -> Examples:
+    rows = chunk(c)
+    table, *weights = lay_out(rows, parents, head, None, np.False_)
+    return Examples(table, constants_of(parents, head), make_batches(*weights))

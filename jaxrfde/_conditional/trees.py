@@ -14,9 +14,7 @@ from jax import Array, lax
 from jaxrfde._conditional.boosting import boost
 from jaxrfde._conditional.head import Place
 from jaxrfde._conditional.splitting import Tree, Trees, split_rows
-from jaxrfde._conditional.stages import stage
 from jaxrfde._core.arrays import add_at, add_up, mix, uniform
-from jaxrfde._core.modes import is_dispatching
 
 PIECES = 4  # of a leaf's histogram
 _PATIENCE = 16  # layers
@@ -27,43 +25,34 @@ LUCK = 10.0  # the most that is ignored outright, where a leaf could remember it
 
 
 def forward(trees: Trees | None, inputs: Array, place: Place) -> Place:
-    return place if _has_none(trees) else _forward(trees, (inputs, place))
+    if trees is None:
+        return place
 
-
-def inverse(trees: Trees | None, inputs: Array, u: Array) -> Array:
-    return u if _has_none(trees) else _inverse(trees, (inputs, u))
-
-
-def _has_none(trees: Trees | None) -> bool:
-    return trees is None or (is_dispatching() and not trees._n_layers)
-
-
-@stage
-def _forward(trees: Trees, rows: tuple[Array, Place]) -> Place:
     def apply(tree: Tree, old: tuple[Array, Array]) -> tuple[Array, Array]:
         start, slope = _move(tree, tree.values_for(inputs), old[0], fixed.width * old[1])
         return start, jnp.minimum(old[1] * slope, 1e30)
 
-    (inputs, fixed), place = lax.stop_gradient(rows), rows[1]
+    inputs, fixed = lax.stop_gradient((inputs, place))
     start, slope = trees.in_turn(apply, (fixed.start, jnp.ones_like(fixed.start)))
     # The loop has no reverse-mode gradient, but is linear around each place.
     start += slope * (place.start - fixed.start)
     return Place(start, slope * place.width, place.log_density + jnp.log(slope))
 
 
-@stage
-def _inverse(trees: Trees, rows: tuple[Array, Array]) -> Array:
+def inverse(trees: Trees | None, inputs: Array, u: Array) -> Array:
+    if trees is None:
+        return u
+
     def undo(tree: Tree, u: Array) -> Array:
         below, moved = 0, 0 * u
         for mass, size in zip(tree.values_for(inputs), _sizes(tree.edges), strict=True):
             below, moved = below + mass, moved + size * jnp.clip((u - below) / mass, 0, 1)
         return moved
 
-    inputs = lax.stop_gradient(rows[0])
-    return trees.in_turn(undo, rows[1], backwards=True)
+    inputs = lax.stop_gradient(inputs)
+    return trees.in_turn(undo, u, backwards=True)
 
 
-@stage
 def shift(trees: Trees, inputs: Array) -> Array:
     """`(2, n)`."""
     inputs = lax.stop_gradient(inputs)

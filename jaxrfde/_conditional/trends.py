@@ -6,6 +6,7 @@ distribution that they give there is then shifted by a linear regression, and wi
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -13,7 +14,6 @@ from jaxrfde._conditional.head import PLAIN, TINY
 from jaxrfde._conditional.inputs import CODE, FEATURES, LINE, OWN_INPUTS, RAMP, VALUE
 from jaxrfde._conditional.regression import regress
 from jaxrfde._core.arrays import take
-from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
 
 _TERMS = 16
@@ -34,10 +34,17 @@ class Trend:
     def read(self, features: Array) -> list[Array]:
         """The shift and the distance of a `Drift`."""
         code, values = (take(features, FEATURES * self.column + k) for k in (CODE, VALUE))
-        values = xp.where(code == PLAIN, values, self.edges[0, :, None])
-        beyond = xp.clip(values - xp.clip(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
+        values = jnp.where(code == PLAIN, values, self.edges[0, :, None])
+        beyond = jnp.clip(values - jnp.clip(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
         terms = self.slope[:, None] * beyond, self.rate[:, None] * abs(beyond)
-        return [xp.clip(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
+        return [jnp.clip(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
+
+
+def no_trends(count: int, dtype: Any) -> Trend:
+    """A stack of so many, which move nothing."""
+    zeros: Any = lambda *shape, dtype=dtype: np.zeros((count, *shape), dtype)
+    terms = OWN_INPUTS + _TERMS
+    return Trend(zeros(terms, dtype=np.int32), zeros(2, terms), zeros(terms), zeros(terms), zeros())
 
 
 def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any) -> Trend:

@@ -1,7 +1,6 @@
 """The few array idioms that every module shares."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -10,85 +9,58 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.modes import is_dispatching, xp
+from jaxrfde._core.checks import is_traced
 
 T = TypeVar("T")
+_FEW = 32  # entries, which are sooner all compared than searched
+
+
+def numpy_of(*arrays: Any) -> Any:
+    """`jax.numpy` if any of these is a JAX array, and otherwise NumPy.
+
+    It is for the formulas that programs share with the survey and with frames, which are NumPy's.
+    """
+    return jnp if any(isinstance(a, Array) for a in jax.tree.leaves(arrays)) else np
 
 
 def take(table: Array, index: Array, row: Array | None = None) -> Array:
     """`table[index]` or `table[row, index]`, known to be in range, which spares wraps and masks."""
     place = index if row is None else (row, index)
-    if is_dispatching():
-        return table.take(index, 0) if row is None else table[place]
+    if numpy_of(table, place) is np:
+        return table[place]
     return jnp.asarray(table).at[place].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def put(array: Any, index: Any, values: Any) -> Any:
-    """`array.at[index].set(values)`. A NumPy array is changed in place."""
-    if not is_dispatching():
-        return jnp.asarray(array).at[index].set(values)
-    array[index] = values
-    return array
 
 
 def pick(tree: T, *index: Any) -> T:
     return jax.tree.map(lambda a: a[index], tree)
 
 
-def map_first_axis(f: Callable[..., T], *arrays: Any) -> T:
-    """`jax.vmap(f)(*arrays)`."""
-    if not is_dispatching():
-        return jax.vmap(f)(*arrays)
-    results = [f(*pick(arrays, i)) for i in range(len(jax.tree.leaves(arrays)[0]))]
-    return jax.tree.map(lambda *own: np.stack(own), *results)
-
-
 def sort(x: Array) -> Array:
-    """Of floats, as integers, which XLA sorts several times faster."""
-    return xp.sort(x) if is_dispatching() else from_sortable(jnp.sort(sortable(x)))
+    """JAX's floats go as integers, which XLA sorts several times faster."""
+    return from_sortable(jnp.sort(sortable(x))) if isinstance(x, Array) else np.sort(x)
 
 
 def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:
     """Pads the first axes at their ends. `None` leaves an axis alone."""
     ends = [0 if size is None else size - old for size, old in zip(sizes, a.shape, strict=False)]
     widths = [(0, end) for end in ends] + [(0, 0)] * (a.ndim - len(ends))
-    return xp.pad(a, widths, **how) if any(ends) else xp.asarray(a)
+    return numpy_of(a).pad(a, widths, **how) if any(ends) else a
 
 
-def clamp(x: Any, lo: Any, hi: Any) -> Any:
+def clamp(x: Array, lo: Any, hi: Any) -> Array:
     """`clip`, with a gradient that is a mere choice, and so compiles to fewer kernels."""
-    if is_dispatching():
-        return np.clip(x, lo, hi)
     return lax.clamp(*jnp.broadcast_arrays(*(jnp.asarray(a, x.dtype) for a in (lo, x, hi))))
 
 
-def running_sum(a: Any) -> Any:
-    """Along the first axis, where NumPy's own would go one column at a time."""
-    return np.stack(list(itertools.accumulate(a))) if is_dispatching() else jnp.cumsum(a, 0)
-
-
-def running_max(a: Any) -> Any:
-    return np.maximum.accumulate(a) if is_dispatching() else lax.cummax(a)
-
-
-def constant(arrays: T) -> T:
-    """`lax.stop_gradient`."""
-    return arrays if is_dispatching() else lax.stop_gradient(arrays)
+def running_max(a: Array) -> Array:
+    return lax.cummax(a) if isinstance(a, Array) else np.maximum.accumulate(a)
 
 
 def add_at(table: Array, index: Array, values: Array) -> Array:
     """`table.at[index].add(values)` for an index known to be in range."""
-    if is_dispatching():
+    if not isinstance(table, Array):
         return (table + np.bincount(index, values, len(table))).astype(table.dtype)
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def least_at(table: Array, index: Array, values: Array) -> Array:
-    """`table.at[index].min(values)`. A NumPy table is changed in place."""
-    if not is_dispatching():
-        return table.at[index].min(values)
-    np.minimum.at(table, index, values)  # pyright: ignore[reportArgumentType]
-    return table
 
 
 def count_below(
@@ -98,8 +70,11 @@ def count_below(
     or_equal: Array | bool = False,
 ) -> Array:
     """`jnp.searchsorted`, in one kernel. Lists of arrays compare as words, the first highest."""
-    if is_dispatching():
+    if numpy_of(ordered, values) is np:
         return np.searchsorted(ordered, values, "right" if or_equal else "left").astype(np.int32)  # pyright: ignore[reportReturnType]
+    if not isinstance(ordered, list | tuple) and len(ordered) <= _FEW:
+        few = jnp.reshape(ordered, (-1, *[1] * jnp.ndim(values)))  # pyright: ignore[reportArgumentType]
+        return ((few < values) | ((few == values) & or_equal)).sum(0, dtype=jnp.int32)
     if not isinstance(ordered, list | tuple):
         ordered, values = [ordered], [values]  # pyright: ignore[reportAssignmentType]
 
@@ -181,7 +156,7 @@ def _flip(i: Array) -> Array:
 
 def select(condition: Array, yes: T, no: T) -> T:
     """`jnp.where` on every leaf."""
-    return jax.tree.map(lambda a, b: xp.where(condition, a, b), yes, no)
+    return jax.tree.map(lambda a, b: numpy_of(condition, a, b).where(condition, a, b), yes, no)
 
 
 def below_one(dtype: Any) -> float:
@@ -198,11 +173,15 @@ def scramble(bits: Any) -> Array:
 
 def mix(seed: Any, index: Any) -> Any:
     """A new uint32 seed for each index. Unlike a key, it takes no time to compile."""
-    return scramble(seed + scramble(xp.asarray(index).astype(np.uint32) + np.uint32(0x9E3779B9)))
+    index = numpy_of(index).asarray(index).astype(np.uint32)
+    return scramble(seed + scramble(index + np.uint32(0x9E3779B9)))
 
 
+@np.errstate(over="ignore")
 def seed_of(key: Array) -> Any:
-    return functools.reduce(mix, xp.asarray(jax.random.key_data(key)), np.uint32(0))
+    """In NumPy, unless the key is traced."""
+    words = jax.random.key_data(key)
+    return functools.reduce(mix, words if is_traced(words) else np.asarray(words), np.uint32(0))
 
 
 def uniform(seed: Any, index: Any, dtype: Any) -> Any:

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxrfde._core.arrays import pad_to
 from jaxrfde._core.centring import Rows
+from jaxrfde._core.checks import is_traced
 from jaxrfde._core.fitted import Fitted
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, mesh_of, on_any_mesh
@@ -63,6 +65,15 @@ def in_batches(f: Callable[[Any], T], rows: Any, size: int) -> T:
     batch = lambda start: jax.tree.map(lambda a: _pad(np, a[start : start + size], size), rows)
     parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n], *parts)
+
+
+def in_blocks(f: Callable[[Any], T], rows: Any, size: int) -> T:
+    """`f(rows)`, for a program. Concrete rows go `size` at a time, and give NumPy arrays."""
+    n = len(jax.tree.leaves(rows)[0])
+    if is_traced(rows):
+        return f(rows)
+    padded = rows if n else jax.tree.map(lambda a: pad_to(a, 1), rows)
+    return jax.tree.map(lambda a: np.asarray(a)[:n], in_batches(f, padded, size))
 
 
 def power_of_two(n: int, least: int = 16) -> int:

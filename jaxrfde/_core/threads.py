@@ -2,15 +2,20 @@
 
 import contextlib
 import contextvars
+import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 from jaxrfde._core.checks import is_traced
+from jaxrfde._core.progress import counting, listening
 from jaxrfde._core.shards import mesh_of
 
 T = TypeVar("T")
@@ -29,12 +34,28 @@ _SETTINGS: list[Any] = [
 _abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
     "abandoned", default=()
 )
-_own_cores: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
-_probe = jax.jit(lambda: 0)
+_share_of_cores: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
+_probe = jax.jit(lambda: jnp.zeros(()))
+_CGROUP = Path("/sys/fs/cgroup")
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may use. Joblib, like most schedulers, sets `OMP_NUM_THREADS`."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count(), _quota(_CGROUP)]
+    with contextlib.suppress(ValueError):
+        limits.append(max(int(os.environ.get("OMP_NUM_THREADS", "")), 0))
+    return min(filter(None, limits), default=1)
+
+
+@functools.cache
+def _quota(cgroup: Path) -> int | None:
+    """A container's limit, in either version of Linux's control groups. None is "max" or -1."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = (int(n) for name in names for n in (cgroup / name).read_text().split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
 
 
 def is_under_jit() -> bool:
@@ -58,24 +79,30 @@ def on_cpu(*arrays: Any) -> bool:
 
 def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`[f(item) for item in items]`. After an error or Ctrl-C, no more work is started."""
-    available = _own_cores.get() or cores()
-    if min(available, len(items)) <= 1:
-        return [f(item) for item in items]
+    if len(items) <= 1:
+        return list(map(f, items))
+    available = 1 if jax.config.jax_disable_jit else _share_of_cores.get() or cores()  # pyright: ignore[reportAttributeAccessIssue]
+    if available == 1:
+        with counting(items, len(items)) as counted:
+            return list(map(f, counted))
     settings = [(setting, setting.value) for setting in _SETTINGS]
     events, context = (*_abandoned.get(), threading.Event()), contextvars.copy_context()
 
     def work(item: Any) -> T:
         _abandoned.set(events)
-        _own_cores.set(-(-available // len(items)))  # for any loop inside
+        _share_of_cores.set(-(-available // len(items)))  # for any loop inside
         stop_if_abandoned()
         with contextlib.ExitStack() as stack:
+            stack.enter_context(listening(None))
             for setting, value in settings:
                 stack.enter_context(setting(value))
             return jax.block_until_ready(f(item))
 
     with ThreadPoolExecutor(min(available, len(items))) as pool:
         try:
-            return list(pool.map(lambda item: context.copy().run(work, item), items))
+            futures = [pool.submit(context.copy().run, work, item) for item in items]
+            with counting(futures, len(items)) as counted:
+                return [future.result() for future in counted]
         finally:
             events[-1].set()
 

@@ -1,19 +1,21 @@
 """Fits the map to the cube, and finds the step to which each column was recorded."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import add_at, count_below, map_first_axis, running_max, select, sort
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import add_at, count_below, numpy_of, pick, running_max, select, sort
+from jaxrfde._core.programs import stacked
 from jaxrfde._data.domain import TAIL_POWER, Domain, box, from_knots, segment
 from jaxrfde._data.steps import Lattice
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
 
+T = TypeVar("T")
 SAMPLE_ROWS = 40_960
 _MAX_SEGMENTS = 256
 _FEW_VALUES = 8
@@ -27,9 +29,10 @@ class SortedColumn(NamedTuple):
     running: Array  # the weight before each row, then of all; the first of a tie has all of its
 
     def quantile(self, p: Array | np.ndarray) -> Array:
-        last = xp.isfinite(self.values).sum() - 1
+        numpy = numpy_of(self)
+        last = numpy.isfinite(self.values).sum() - 1
         i = count_below(self.running, self.running[-1] * p, or_equal=True) - 1
-        return self.values[xp.clip(i, 0, last)]
+        return self.values[numpy.clip(i, 0, last)]
 
 
 class Entropy(NamedTuple):
@@ -39,27 +42,36 @@ class Entropy(NamedTuple):
     unweighted: Array  # with every distinct row counted once
 
 
+def map_columns(f: Callable[[Any], T], columns: Any) -> T:
+    """`jax.vmap(f)(columns)`, which the survey needs in NumPy too."""
+    if numpy_of(columns) is jnp:
+        return jax.vmap(f)(columns)
+    return stacked([f(pick(columns, j)) for j in range(len(jax.tree.leaves(columns)[0]))])
+
+
 def sort_columns(x: Array, weights: Array) -> SortedColumn:
     """A stack of them."""
-    return map_first_axis(lambda values: sort_column(values, weights), x.T)
+    return map_columns(lambda values: sort_column(values, weights), x.T)
 
 
 def entropy(columns: SortedColumn) -> Entropy:
     """The rows are distinct. A column is no continuum if it has few values, even steps, or ties."""
 
+    numpy = numpy_of(columns)
+
     def of_one(column: SortedColumn) -> Array:
         gaps, is_gap, usual = _gaps(column)
-        is_real = xp.isfinite(column.values)
+        is_real = numpy.isfinite(column.values)
         n_gaps, rows = is_gap.sum(), is_real.sum()
         is_even = 2 * (is_gap & (abs(gaps - usual) < usual / 50)).sum() >= n_gaps
-        place = xp.arange(1, len(gaps) + 1, dtype=gaps.dtype)
-        ties_end = running_max(xp.where(is_real & (gaps > 0), place, 0))
-        running = xp.stack([column.running, xp.pad(ties_end, (1, 0))])
-        shares = xp.diff(running) / running[:, -1:]
-        own = -(shares * xp.log(xp.where(shares > 0, shares, 1))).sum(1)
-        return xp.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, np.inf)
+        place = numpy.arange(1, len(gaps) + 1, dtype=gaps.dtype)
+        ties_end = running_max(numpy.where(is_real & (gaps > 0), place, 0))
+        running = numpy.stack([column.running, numpy.pad(ties_end, (1, 0))])
+        shares = numpy.diff(running) / running[:, -1:]
+        own = -(shares * numpy.log(numpy.where(shares > 0, shares, 1))).sum(1)
+        return numpy.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, np.inf)
 
-    return Entropy(*map_first_axis(of_one, columns).sum(0))
+    return Entropy(*map_columns(of_one, columns).sum(0))
 
 
 def fit_columns(
@@ -89,36 +101,39 @@ def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
 
 def sort_column(values: Array, weights: Array) -> SortedColumn:
     """XLA sorts one array much faster than two, so weights find their values afterwards."""
-    ordered = sort(xp.where(weights > 0, values, np.inf))
-    places = xp.minimum(count_below(ordered, values), len(values) - 1)
-    running = xp.cumsum(add_at(xp.zeros_like(weights), places, weights))
-    return SortedColumn(ordered, xp.pad(running, (1, 0)))
+    numpy = numpy_of(values)
+    ordered = sort(numpy.where(weights > 0, values, np.inf))
+    places = numpy.minimum(count_below(ordered, values), len(values) - 1)
+    running = numpy.cumsum(add_at(numpy.zeros_like(weights), places, weights))
+    return SortedColumn(ordered, numpy.pad(running, (1, 0)))
 
 
 def _gaps(column: SortedColumn) -> tuple[Array, Array, Array]:
     """The gap after each value, whether it parts two distinct ones, and the usual such gap."""
-    gaps = xp.diff(column.values, append=np.inf)
-    is_gap = (gaps > 0) & xp.isfinite(gaps)
+    numpy = numpy_of(column)
+    gaps = numpy.diff(column.values, append=np.inf)
+    is_gap = (gaps > 0) & numpy.isfinite(gaps)
     # The lower quartile is one step even where most values lie in a sparse tail.
-    return gaps, is_gap, sort(xp.where(is_gap, gaps, np.inf))[is_gap.sum() // 4]
+    return gaps, is_gap, sort(numpy.where(is_gap, gaps, np.inf))[is_gap.sum() // 4]
 
 
 def tie_lattice(column: SortedColumn, resolution: Any) -> tuple[Lattice, Array]:
     """The lattice that ties show, and a positive length on the scale of the gaps between values."""
+    numpy = numpy_of(column)
     gaps, is_gap, gap = _gaps(column)
-    n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(xp.asarray(0.5))
+    n_gaps, total, middle = is_gap.sum(), column.running[-1], column.quantile(numpy.asarray(0.5))
     # Averaging over runs of single steps cancels the rounding in each.
     single = is_gap & (abs(gaps - gap) < gap / 4)
-    gap = xp.where(single, gaps, 0).sum() / single.sum()
+    gap = numpy.where(single, gaps, 0).sum() / single.sum()
     # A constant has no scale but its size. The more rows agree on it, the narrower it is.
-    narrow = xp.where(middle == 0, 1, abs(middle)) / xp.minimum(total, 1e4)
-    unit = xp.where(n_gaps > 0, gap, narrow)
+    narrow = numpy.where(middle == 0, 1, abs(middle)) / numpy.minimum(total, 1e4)
+    unit = numpy.where(n_gaps > 0, gap, narrow)
     if resolution is None:
-        resolution = xp.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
+        resolution = numpy.where((n_gaps + 1 < (1 - _TIED_SHARE) * total) | (n_gaps == 0), unit, 0)
     # Rounded, so that shards of one table agree on it.
-    position = Lattice(resolution, xp.zeros_like(unit)).position(middle)
-    phase = xp.round(position % 1 * 16) % 16 / 16
-    return Lattice(resolution, xp.where(resolution > 0, phase, 0)), unit
+    position = Lattice(resolution, numpy.zeros_like(unit)).position(middle)
+    phase = numpy.round(position % 1 * 16) % 16 / 16
+    return Lattice(resolution, numpy.where(resolution > 0, phase, 0)), unit
 
 
 def _knots(

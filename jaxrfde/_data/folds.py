@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of
 
 _LEAST_ROWS = 10
 _WANTED_ROWS = 500
@@ -17,7 +17,7 @@ def fold_positions(seed: Array, weights: Array) -> Array:
     Golden-ratio steps spread a fold evenly along the table, and so need no shuffle. `seed` is any
     uint32.
     """
-    rank = xp.cumsum(weights > 0, dtype=np.uint32)
+    rank = numpy_of(weights).cumsum(weights > 0, dtype=np.uint32)
     turn = rank * np.uint32(0x9E3779B9) + seed
     return (turn >> 8).astype(np.float32) / 2**24
 
@@ -34,10 +34,11 @@ def hold_out(
     The latter are the caller's validation rows if there are any. Otherwise they are the fold that
     begins at `turn`, which lies in [0, 1).
     """
+    numpy = numpy_of(weights)
     is_held = is_given
     if is_held is None:
         rows = (weights > 0).sum()
-        share = xp.maximum(xp.clip(_WANTED_ROWS / rows, *_SHARES), least_share)
-        share = xp.where(rows < _LEAST_ROWS, 0, share)
+        share = numpy.maximum(numpy.clip(_WANTED_ROWS / rows, *_SHARES), least_share)
+        share = numpy.where(rows < _LEAST_ROWS, 0, share)
         is_held = (folds + turn) % 1 < share
-    return xp.where(is_held, 0, weights), xp.where(is_held, weights, 0)
+    return numpy.where(is_held, 0, weights), numpy.where(is_held, weights, 0)

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxrfde._core.arrays import select
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of, select
 
 _ROUND_STEPS = np.array([float(f"{m}e{k}") for k in range(-9, 10) for m in (1, 2, 2.5, 5)])
 _IS_DECIMAL = (np.arange(len(_ROUND_STEPS)) % 4 == 0) & (_ROUND_STEPS <= 1)
@@ -28,9 +27,10 @@ class Lattice(NamedTuple):
 
     def snap(self, x: Array) -> Array:
         """To the nearest step."""
+        numpy = numpy_of(self, x)
         position = self.position(x)
         is_resolved = (self.step > 0) & (abs(position) < 1 / np.finfo(x.dtype).eps)
-        return xp.where(is_resolved, self.value(xp.round(position)), x)
+        return numpy.where(is_resolved, self.value(numpy.round(position)), x)
 
     def outer_edges(self, lo: Array, hi: Array) -> tuple[Array, Array]:
         """Of the steps whose values lie between these."""
@@ -38,7 +38,8 @@ class Lattice(NamedTuple):
 
     def inner_values(self, lo: Array, hi: Array, more: float = 0.0) -> tuple[Array, Array]:
         """The first and the last between these, each moved outwards by so many steps."""
-        first, last = xp.ceil(self.position(lo) - 0.02), xp.floor(self.position(hi) + 0.02)
+        numpy = numpy_of(self, lo, hi)
+        first, last = numpy.ceil(self.position(lo) - 0.02), numpy.floor(self.position(hi) + 0.02)
         return select(self.step > 0, (self.value(first - more), self.value(last + more)), (lo, hi))
 
 

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.modes import xp
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import Shards
@@ -116,7 +115,7 @@ class Search(NamedTuple):
 
 def start_search(u: Array, empty_layers: Any, size: int) -> Search:
     gains, zero = np.append(0, np.full(size, np.nan)).astype(u.dtype), np.int32(0)
-    return Search(u, empty_layers, *map(xp.asarray, (gains, zero, zero)))
+    return Search(u, empty_layers, *map(jnp.asarray, (gains, zero, zero)))
 
 
 def add_layers(

@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxrfde._chains import answers
 from jaxrfde._chains.model import Ensemble
+from jaxrfde._conditional.head import ONLY_GAPS
 from jaxrfde._core import checks
 from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
 from jaxrfde._core.centring import Rows
@@ -73,6 +75,7 @@ def conditional_sample(
     check_model("model", model, Model)
     if isinstance(model, Ensemble) and model._given is not None:
         raise ValueError("the model was fitted with given, so use sample(key, model, n, given=...)")
+    model._check_given(None)
     rows = model._admit("x", x)
     mask = _check_mask(model, x, rows, observed)
     numpy = np if on_cpu(key, model, rows, mask) else jnp
@@ -97,6 +100,34 @@ def conditional_sample(
     filled = numpy.where(mask.reshape(given.shape) & ~numpy.isnan(drawn), given, drawn)
     places = find_places("x", x, model._names)
     return jax.device_put(filled if places is None else filled[..., np.argsort(places)])
+
+
+@with_standard_promotion
+def impute(key: Array, model: Ensemble, x: ArrayLike, *, draw: bool = False) -> np.ndarray:
+    """`x` in float64, with each NaN filled as `tables.impute` fills a frame's. It can't be traced.
+
+    Args:
+        key: A random key, which only `draw` uses.
+        model: From `fit`, with `kinds` and without `given`.
+        x: `(..., d)` rows. A column that had no values in training stays as it is.
+        draw: Whether to draw each row's gaps jointly at random. Otherwise each takes its median,
+            or its likeliest code.
+    """
+    key = checks.check_key(key)
+    check_model("model", model, Ensemble)
+    model._check_given(None)
+    if checks.is_traced(key, model, x):
+        raise TypeError("impute can't be traced; under jit or vmap, use conditional_sample")
+    chains, centring = model._chains, model._centring
+    if not chains.has_gaps:
+        raise ValueError("the model knows no gaps; fit it with kinds, or use conditional_sample")
+    rows = np.array(centring.check_shape("x", in_order("x", x, model._names)), float)
+    cells, offsets = rows.reshape(-1, centring.d), np.asarray(centring.offset, float).sum(0)
+    is_wanted = np.isnan(cells) & [head.prior[0] < ONLY_GAPS for head in chains.heads]
+    centred = centring.centre_on_host(Rows(cells, None, False))
+    guesses = answers.fill(chains, centred, is_wanted, key if draw else None) + offsets
+    filled, places = np.where(is_wanted, guesses, cells), find_places("x", x, model._names)
+    return (filled if places is None else filled[:, np.argsort(places)]).reshape(rows.shape)
 
 
 def _check_mask(model: Model, x: Any, rows: Rows, observed: Any) -> AnyArray:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
 from jaxrfde._rules.protocol import DATE, DURATION, NUMBER, Fix, Formula, Span, Spans, View, Words
 from jaxrfde._rules.table import Table, cut_between
 
@@ -21,16 +20,17 @@ class Bands(Formula):
 
     def fix(self, view: View) -> Fix:
         x, cuts = view.x[self.sources[0]], self._cuts(view)
-        return self.look_up(view, self.values, xp.searchsorted(cuts, x, "right") + 0 * x)
+        return self.look_up(view, self.values, view.numpy.searchsorted(cuts, x, "right") + 0 * x)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
+        numpy = view.numpy
         values = np.array(self.values, float)[:, None] - view.offsets[self.result]
         lo, hi = spans(self.result).widened(self.step / 2 + 1e-6 * np.nanmax(abs(values)))
         is_fit = (values >= lo) & (values <= hi)
         is_fit |= np.isnan(values) & ~is_fit.any(0)
         edges = np.r_[-np.inf, self._cuts(view), np.inf][:, None]
-        lo, hi = xp.where(is_fit, edges[:-1], np.inf), xp.where(is_fit, edges[1:], -np.inf)
-        return Span(*(xp.where(is_fit.any(0), end, np.nan) for end in (lo.min(0), hi.max(0))))
+        lo, hi = numpy.where(is_fit, edges[:-1], np.inf), numpy.where(is_fit, edges[1:], -np.inf)
+        return Span(*(numpy.where(is_fit.any(0), end, np.nan) for end in (lo.min(0), hi.max(0))))
 
     def cost(self, surprise: Callable[[Any], Any]) -> float:
         named = [own for own in self.values if own is not None]

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
 from jaxrfde._rules.bands import Bands
 from jaxrfde._rules.calendar import Age, DatePart
 from jaxrfde._rules.exemptions import Exemption
@@ -84,12 +83,13 @@ class Rules:
 
     def fix(self, j: int, view: View) -> Fix:
         """By all of column j's formulas. A gap comes before any value."""
-        nothing = xp.zeros(view.x.shape[1], view.x.dtype)
+        numpy = view.numpy
+        nothing = numpy.zeros(view.x.shape[1], view.x.dtype)
         found = Fix(nothing > 0, nothing, nothing, nothing + 1)
         for rule in self.fixing(j):
             own = rule.fix(view)
-            wins = own.applies & ~(found.applies & xp.isnan(found.centre))
-            found = Fix(*(xp.where(wins, *pair) for pair in zip(own, found, strict=True)))
+            wins = own.applies & ~(found.applies & numpy.isnan(found.centre))
+            found = Fix(*(numpy.where(wins, *pair) for pair in zip(own, found, strict=True)))
         return found
 
     def reach(self, j: int, spans: Spans, view: View) -> Span:
@@ -104,7 +104,9 @@ class Rules:
             return span
 
         like = view.x[j]
-        return Span(*(xp.broadcast_to(end, like.shape).astype(like.dtype) for end in wanted(j)))
+        return Span(
+            *(view.numpy.broadcast_to(end, like.shape).astype(like.dtype) for end in wanted(j))
+        )
 
     def broken(self, view: View) -> np.ndarray:
         """`(rules, n)`, in NumPy, and in the order of `all`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import dispatching, xp
+from jaxrfde._core.arrays import numpy_of
 from jaxrfde._rules.protocol import ANY, DATE, NUMBER, Fix, Formula, Span, Spans, View, Words
 from jaxrfde._rules.table import EXCEPTIONS, Table, view_of
 
@@ -17,11 +17,12 @@ _SIZES = {"month": 12, "weekday": 7, "day": 31}
 
 def date_parts(days: Any) -> dict[str, Any]:
     """From days since 1970. All but the year count from 0, and NaN stays NaN."""
-    whole = xp.clip(xp.floor(xp.nan_to_num(days)), -1e6, 1e6).astype(np.int32)
+    numpy = numpy_of(days)
+    whole = numpy.clip(numpy.floor(numpy.nan_to_num(days)), -1e6, 1e6).astype(np.int32)
     # Years that start in March end with their leap day, and five months always have 153 days.
-    century, rest = xp.divmod(4 * (whole + 719468) + 3, 146097)
-    year, rest = xp.divmod(rest // 4 * 4 + 3, 1461)
-    month, rest = xp.divmod(rest // 4 * 5 + 2, 153)
+    century, rest = numpy.divmod(4 * (whole + 719468) + 3, 146097)
+    year, rest = numpy.divmod(rest // 4 * 4 + 3, 1461)
+    month, rest = numpy.divmod(rest // 4 * 5 + 2, 153)
     parts = {"year": 100 * century + year + (month >= 10), "month": (month + 2) % 12}
     parts |= {"day": rest // 5, "weekday": (whole + 3) % 7}
     return {name: own.astype(days.dtype) + 0 * days for name, own in parts.items()}
@@ -30,7 +31,7 @@ def date_parts(days: Any) -> dict[str, Any]:
 def avoids_times(days: np.ndarray, step: float) -> bool:
     """Whether these, since 1970, plainly keep to some hours, weekdays or days of the month."""
     days = np.unique(days[~np.isnan(days)])
-    with dispatching():
+    with np.errstate(all="ignore"):
         parts = date_parts(np.unique(days // 1))
     slots = [(parts["weekday"], 7), (parts["day"], 28), *[(days * 24 // 1 % 24, 24)] * (step < 1)]
     chance = lambda own, size: len(own) * np.log(max(len(set(own)), 1) / size)
@@ -41,7 +42,7 @@ def _parts_of(view: View, k: int, origin: int) -> dict[str, Any]:
     """A midnight must not round to the day before."""
     whole, rest = divmod(view.offsets[k], 1)
     nudge = view.rounding / 2 * (abs(view.x[k]) + 1)
-    return date_parts(xp.floor(view.x[k] + rest + nudge) + (whole + origin))
+    return date_parts(view.numpy.floor(view.x[k] + rest + nudge) + (whole + origin))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Age(Formula):
 
     def fix(self, view: View) -> Fix:
         born, *later = (_parts_of(view, k, self.origin) for k in self.sources)
-        (now,) = later or [date_parts(xp.asarray(self.day + self.origin, view.x.dtype))]
+        (now,) = later or [date_parts(view.numpy.asarray(self.day + self.origin, view.x.dtype))]
         is_early = 31 * now["month"] + now["day"] < 31 * born["month"] + born["day"]
         return self.exactly(view, now["year"] - born["year"] - is_early - view.offsets[self.result])
 

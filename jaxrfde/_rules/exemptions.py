@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
 from jaxrfde._rules.protocol import Fix, Formula, View, Words
 from jaxrfde._rules.table import EXCEPTIONS, Table, cut_between
 
@@ -30,11 +29,11 @@ class Exemption(Formula):
 
     def fix(self, view: View) -> Fix:
         x, offset = view.x[self.sources[0]], view.offsets[self.sources[0]]
-        applies = xp.isnan(x) & (not self.ranges)
+        applies = view.numpy.isnan(x) & (not self.ranges)
         for lo, hi in self.ranges:
             applies |= (x >= lo - offset) & (x <= hi - offset)
         value = np.nan if self.value is None else self.value - view.offsets[self.result]
-        return self.exactly(view, xp.full_like(x, value), applies)
+        return self.exactly(view, view.numpy.full_like(x, value), applies)
 
     def cost(self, surprise: Callable[[Any], Any]) -> float:
         return 3.0 * max(len(self.ranges), 1)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.protocol import Span
 from jaxrfde._rules.table import view_of
@@ -40,7 +39,7 @@ def keep(
             moved = np.where(was_gap[j], np.nan, moved)
         x[j], is_settled[j] = np.where(is_free[j], moved, x[j]), True
 
-    with dispatching():
+    with np.errstate(all="ignore"):
         for j in columns:
             x[j] = np.where(is_free[j], _on_step(x[j], steps[j]), x[j])
         was_gap = {j: np.isnan(x[j]) for j in rules.results}

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
 from jaxrfde._rules.protocol import Rule, Span, Spans, View, Words
 from jaxrfde._rules.table import EXCEPTIONS, MARGIN
 
@@ -35,7 +34,7 @@ class Order(Rule):
         shift = view.offsets[self.upper] - view.offsets[self.lower] - self.lead
         if k == self.lower:
             return Span(-np.inf, spans(self.upper).hi + shift)
-        return Span(xp.asarray(spans(self.lower).lo - shift), np.inf)
+        return Span(view.numpy.asarray(spans(self.lower).lo - shift), np.inf)
 
     def words(self, words: Words) -> str:
         return f"{words.names[self.upper]} >= {words.names[self.lower]}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of
 from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
 from jaxrfde._rules.protocol import NUMBER, Fix, Formula, Span, Spans, View, Words
 from jaxrfde._rules.table import Table, digits
@@ -27,7 +27,9 @@ class Product(Formula):
     def fix(self, view: View) -> Fix:
         terms = list(zip(map(view.plain, self.sources), self.powers, self.roundings, strict=True))
         value = math.prod((x**power for x, power, _ in terms), start=self.factor)
-        at_most = (xp.maximum(abs(x) + math.copysign(off, p), 0) ** p for x, p, off in terms)
+        at_most = (
+            view.numpy.maximum(abs(x) + math.copysign(off, p), 0) ** p for x, p, off in terms
+        )
         slack = math.prod(at_most, start=abs(self.factor)) - abs(value)
         slack = slack if any(self.roundings) else 0 * value
         # A centred source has lost the digits that its offset takes.
@@ -35,23 +37,24 @@ class Product(Formula):
         error = abs(value) * (view.rounding * (2 + sum(lost)) + self.noise)
         offset = view.offsets[self.result]
         error += view.rounding * (abs(offset) + 1e-20)
-        return Fix(xp.isfinite(value + slack), value - offset, slack, error)
+        return Fix(view.numpy.isfinite(value + slack), value - offset, slack, error)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
+        numpy = view.numpy
         plain = lambda column: spans(column).shifted(view.offsets[column])
         lo, hi = plain(self.result)
-        error = (view.rounding + self.noise) * xp.minimum(abs(lo), abs(hi))
+        error = (view.rounding + self.noise) * numpy.minimum(abs(lo), abs(hi))
         left = Span(lo, hi).widened(self.step / 2 + error / 2).times(1 / self.factor)
         for other, power, off in zip(self.sources, self.powers, self.roundings, strict=True):
             if other != k:
                 ends = _power(plain(other).widened(0.99 * off), -power)
-                corners = xp.stack(xp.broadcast_arrays(*(a * b for a in left for b in ends)))
+                corners = numpy.stack(numpy.broadcast_arrays(*(a * b for a in left for b in ends)))
                 left = Span(corners.min(0), corners.max(0))
         i = self.sources.index(k)
         own = _power(left, 1 / self.powers[i]).widened(0.99 * self.roundings[i])
         # An even power says nothing of the sign.
         is_signed = (self.powers[i] % 2 == 0) & (plain(k).lo < 0)
-        return Span(xp.where(is_signed, -own.hi, own.lo), own.hi).shifted(-view.offsets[k])
+        return Span(numpy.where(is_signed, -own.hi, own.lo), own.hi).shifted(-view.offsets[k])
 
     def cost(self, surprise: Callable[[Any], Any]) -> float:
         return 2.3 * digits(self.factor) + 2 * len(self.sources)
@@ -69,13 +72,16 @@ class Product(Formula):
 
 def _power(span: Span, power: float) -> Span:
     """It is open, or NaN, where that is not one interval."""
+    numpy = numpy_of(span)
     if power == 1:
         return span
-    lo, hi = span if abs(power) == 1 else (xp.maximum(span.lo, 0), span.hi)
-    lo = xp.where(abs(lo) < 1e-30, 1e-30, lo)
+    lo, hi = span if abs(power) == 1 else (numpy.maximum(span.lo, 0), span.hi)
+    lo = numpy.where(abs(lo) < 1e-30, 1e-30, lo)
     ends = lo**power, hi**power
     is_split = (span.lo < 0) & (hi > 0) & (abs(power) >= 1)
-    return Span(*(xp.where(is_split, np.nan, end) for end in (ends if power > 0 else ends[::-1])))
+    return Span(
+        *(numpy.where(is_split, np.nan, end) for end in (ends if power > 0 else ends[::-1]))
+    )
 
 
 def find_products(table: Table) -> Iterator[Sequence[Formula]]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
+from jaxrfde._core.arrays import numpy_of
 
 NUMBER, LABEL, FLAG, DATE, DURATION = "number", "label", "flag", "date", "duration"
 
@@ -21,6 +21,10 @@ class View(NamedTuple):
 
     def plain(self, k: int) -> Any:
         return self.x[k] + self.offsets[k]
+
+    @property
+    def numpy(self) -> Any:
+        return numpy_of(self.x)
 
     @property
     def rounding(self) -> float:
@@ -35,7 +39,8 @@ class Span(NamedTuple):
     hi: Any
 
     def meet(self, other: "Span") -> "Span":
-        return Span(xp.fmax(self.lo, other.lo), xp.fmin(self.hi, other.hi))
+        numpy = numpy_of(self, other)
+        return Span(numpy.fmax(self.lo, other.lo), numpy.fmin(self.hi, other.hi))
 
     def shifted(self, by: Any) -> "Span":
         return Span(self.lo + by, self.hi + by)
@@ -116,17 +121,19 @@ class Formula(Rule):
         fix, x = self.fix(view), view.x[self.result]
         # Rounding never quite uses all of its slack.
         is_off = abs(x - fix.centre) > self.step / 2 + 0.999 * fix.slack + fix.error
-        return fix.applies & (is_off | (xp.isnan(fix.centre) & ~xp.isnan(x)))
+        return fix.applies & (is_off | (view.numpy.isnan(fix.centre) & ~view.numpy.isnan(x)))
 
     def exactly(self, view: View, values: Any, applies: Any = None) -> Fix:
         """From values that are less the result's offset. By default, it is silent at NaN."""
         values = values.astype(view.x.dtype)
-        error = view.rounding * (abs(xp.nan_to_num(values)) + 1e-20)
+        error = view.rounding * (abs(view.numpy.nan_to_num(values)) + 1e-20)
         error += 1e-15 * abs(view.offsets[self.result])
-        return Fix(~xp.isnan(values) if applies is None else applies, values, 0 * error, error)
+        return Fix(
+            ~view.numpy.isnan(values) if applies is None else applies, values, 0 * error, error
+        )
 
     def look_up(self, view: View, values: Sequence[float | None], index: Any) -> Fix:
         """It is silent where the index is NaN or past the end, and where the value is None."""
         table = np.array([*values, None], float) - view.offsets[self.result]
-        index = xp.where((index >= 0) & (index < len(values)), index, len(values))
-        return self.exactly(view, xp.asarray(table, view.x.dtype)[index.astype(np.int32)])
+        index = view.numpy.where((index >= 0) & (index < len(values)), index, len(values))
+        return self.exactly(view, view.numpy.asarray(table, view.x.dtype)[index.astype(np.int32)])

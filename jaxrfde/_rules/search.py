@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.bands import find_bands
 from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.calendar import find_calendars
@@ -29,7 +28,7 @@ def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
     rules = known
     if len(set(table.holders[table.sample])) < table.min_count:
         return known
-    with dispatching():
+    with np.errstate(all="ignore"):
         proposed = [options for find in _FINDERS for options in find(table)]
         proposed.sort(key=lambda options: table.misses(options[0]))
         for options in itertools.chain(proposed, find_exemptions(table)):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._core.modes import xp
 from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
 from jaxrfde._rules.protocol import (
@@ -40,13 +39,15 @@ class Sum(Formula):
         terms = [f * view.x[k] for k, f in zip(self.sources, self.factors, strict=True)]
         centre = sum(terms[1:], terms[0]) + self._intercept(view)
         error = self._error(view, sum(map(abs, terms)))
-        return Fix(xp.isfinite(centre), centre, xp.full_like(centre, self.slack), error)
+        return Fix(
+            view.numpy.isfinite(centre), centre, view.numpy.full_like(centre, self.slack), error
+        )
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
         factors = dict(zip(self.sources, self.factors, strict=True))
         own, terms = factors.pop(k), [spans(self.result)]
         terms += [spans(other).times(-factor) for other, factor in factors.items()]
-        size = sum(xp.minimum(abs(lo), abs(hi)) for lo, hi in terms)
+        size = sum(view.numpy.minimum(abs(lo), abs(hi)) for lo, hi in terms)
         total = Span(*map(sum, zip(*terms, strict=True))).shifted(-self._intercept(view))
         margin = self.step / 2 + 0.99 * self.slack + self._error(view, size) / 4
         return total.widened(margin).times(1 / own)

@@ -1,6 +1,7 @@
 """Saves a model as one `.npz`, and opens it again. docs/saving.md gives the format."""
 
 import hashlib
+import importlib
 import json
 import math
 import os
@@ -64,7 +65,10 @@ def load(path: str | os.PathLike[str]) -> Any:
                 arrays = _read(archive, os.fstat(file.fileno()).st_size)
             version, description = int(arrays["format_version"]), arrays["structure"].item()
             description = migrate(version, json.loads(description), arrays)
-            model, is_unsafe = build(description, arrays), predates_the_gate(description)
+            model, is_unsafe = (
+                build(_with_known_type(description), arrays),
+                predates_the_gate(description),
+            )
             model = model._named(tuple(arrays["columns"].tolist()) if "columns" in arrays else None)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
@@ -77,6 +81,18 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} {problem}; fit it again before sharing it or its samples", stacklevel=3
         )
     return model
+
+
+def _with_known_type(description: Any) -> Any:
+    """`tables` registers its own types. Without that extra, a table's model still serves arrays."""
+    if description["type"] in ("table", "groups"):
+        try:
+            importlib.import_module("jaxrfde.tables")
+        except ModuleNotFoundError as error:
+            if description["type"] == "groups":
+                raise ValueError(error) from None
+            return description | {"type": "chains"}
+    return description
 
 
 def _read(archive: zipfile.ZipFile, size: int) -> Arrays:

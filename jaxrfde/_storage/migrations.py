@@ -151,25 +151,28 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
 
 
 def _from_format_3(node: Any, arrays: Arrays) -> Any:
-    """Its table models kept no settings."""
-    if isinstance(node, list):
-        return [_from_format_3(part, arrays) for part in node]
-    if not isinstance(node, dict) or node["type"] != "chains":
+    """A table's model was a model of arrays with a schema, and kept no settings.
+
+    A model of groups was that of their later rows, and held the other two.
+    """
+    if node["type"] != "chains" or (settings := node["settings"])["schema"] is None:
         return node
     unset = lambda schema: json.dumps(json.loads(schema) | {"settings": None})
-    settings = dict(node["settings"])
-    if settings["schema"] is not None:
-        settings["schema"] = unset(settings["schema"])
-    if settings["grouping"] is not None:
-        grouping = json.loads(settings["grouping"])
-        settings["grouping"] = json.dumps(grouping | {"schema": unset(grouping["schema"])})
-    groups = _from_format_3(node["parts"]["groups"], arrays)
-    return node | {"settings": settings, "parts": node["parts"] | {"groups": groups}}
+    table = node | {"type": "table", "settings": settings | {"schema": unset(settings["schema"])}}
+    if settings["grouping"] is None:
+        return table
+    groups, firsts = (_from_format_3(part, arrays) for part in node["parts"]["groups"])
+    layout = json.loads(settings["grouping"])
+    layout = json.dumps(layout | {"schema": unset(layout["schema"])})
+    return _node("groups", groups=groups, firsts=firsts, rows=table) | {
+        "settings": {"layout": layout}
+    }
 
 
 def predates_the_gate(description: Any) -> bool:
     """Whether it is a table model that may keep what only a few hold. Saving it changes nothing."""
-    schema = description["settings"].get("schema")
+    table = description["parts"]["rows"] if description["type"] == "groups" else description
+    schema = table["settings"].get("schema")
     return schema is not None and json.loads(schema)["settings"] is None
 
 

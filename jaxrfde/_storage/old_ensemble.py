@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._chains.drawing import by_member, uniform_rows
+from jaxrfde._chains.drawing import uniform_rows
+from jaxrfde._chains.driver import by_member
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._core.centring import Centring
@@ -93,5 +94,6 @@ def _sample(key: Array, model: OldEnsemble, n: int) -> Array:
         member, limits = pick(model._members, i), map(jnp.nan_to_num, model._bounds)
         return member.conditionals.inverse(views.see_column, member.trees._inverse(u)[0], *limits)
 
-    rows = by_member(draw, *uniform_rows(key, n, d, members, views.curves.centre.dtype), members)
+    choices, u = uniform_rows(key, n, d, members, views.curves.centre.dtype)
+    rows = by_member(draw, choices, u, members, rows_per_block(128))
     return jnp.where(model._is_valid, rows, jnp.nan)

@@ -22,8 +22,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import owners_in
-from jaxrfde.tables._columns.schema import is_table_model
-from jaxrfde.tables._groups.model import GroupModel, open_model, settings_of
+from jaxrfde.tables._questions.asking import questions_of
 from jaxrfde.tables._questions.predicting import fill_gaps
 from jaxrfde.tables._questions.sampling import draw_columns, made_up
 
@@ -127,14 +126,14 @@ class TableModel(ArrayModel):
     """One from `tables.fit`, whichever library's frame it was fitted on."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.has_names, self.parts = model, True, open_model(model)
+        self.model, self.has_names, self.parts = model, True, questions_of(model)
         self.schema = self.parts.schema
         self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
         self.fitted_names = [
             str(name) for name, kind in tables.kinds(model).items() if kind != "ignore"
         ]
         self.targets = [str(codec.name) for codec in self.parts.targets]
-        self.group = str(self.parts.layout.name) if isinstance(self.parts, GroupModel) else None
+        self.group = None if (group := self.parts.roles.group) is None else str(group)
 
     def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
         frame = super().read(sheet, names)
@@ -189,9 +188,7 @@ class TableModel(ArrayModel):
 
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
-        owners = owners_in(
-            Frame(frame), {k: [] for k in settings_of(self.parts).holders}, self.group
-        )
+        owners = owners_in(Frame(frame), {k: [] for k in self.parts.settings.holders}, self.group)
         sets = inseparable_rows(tables.encode(self.model, frame)) if owners is None else owners[0]
         places = np.random.default_rng(seed).permutation(len(frame))[sets]
         return places < np.sort(places)[count]
@@ -204,6 +201,10 @@ class TableModel(ArrayModel):
         if not (isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"):
             return series
         return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
+
+
+def is_table_model(model: Any) -> bool:
+    return hasattr(model, "schema")
 
 
 def open_density(path: Path) -> ArrayModel:

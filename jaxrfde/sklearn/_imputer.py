@@ -8,8 +8,6 @@ from sklearn import base
 from sklearn.utils.validation import validate_data
 
 import jaxrfde as rf
-from jaxrfde._chains.answers import fill
-from jaxrfde._chains.model import centred, opened
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 
 
@@ -36,15 +34,11 @@ class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Weights are frequencies; `y` is ignored."""
         x = np.asarray(validate_data(self, X, dtype=np.float64, ensure_all_finite="allow-nan"))
-        weights, self._is_empty = check_sample_weight(sample_weight, X, len(x)), np.isnan(x).all(0)
+        weights = check_sample_weight(sample_weight, X, len(x))
         settings = {"kinds": self._kinds(x), "weights": weights, "effort": self.effort}
         self.model_: Any = rf.fit(key_of(self.random_state), x, **settings)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        x = self._rows(X).copy()
-        chains, offsets, _ = opened(self.model_)
-        key = key_of(self.random_state) if self.draw else None
-        guesses = fill(chains, centred(chains, offsets, x), np.isnan(x) & ~self._is_empty, key)
-        x[np.isnan(x)] = np.where(self._is_empty, 0, guesses + offsets)[np.isnan(x)]
-        return x
+        x = self._rows(X)
+        return np.nan_to_num(rf.impute(key_of(self.random_state), self.model_, x, draw=self.draw))

@@ -8,10 +8,9 @@ from sklearn import base
 from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
 import jaxrfde as rf
-from jaxrfde._chains.kinds import check_kinds
-from jaxrfde._chains.rows import check_rows
-from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
+
+_TALLIED_ROWS = 4096  # a weighted fit has room for so many, so their tally loses none
 
 
 class DistributionRegressor(base.RegressorMixin, TakesGaps):
@@ -39,21 +38,16 @@ class DistributionRegressor(base.RegressorMixin, TakesGaps):
             self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", y_numeric=True
         )
         x, y = np.asarray(x), np.asarray(y, float)
-        kinds = check_kinds(["number", *self._kinds(x)], x.shape[1] + 1)
-        weights = check_sample_weight(sample_weight, X, len(x))
-        if len(x) <= ROOM_FOR_COUNTS:  # a weighted fit has room for these, so a tally loses none
-            # Checked first, so that an error numbers the rows as the caller does.
-            check_rows({"x": y, "given": x}, kinds, True, weights, self.bounds, [None, None], None)
-            x, y, weights = _tally(x, y, weights)
-        self.model_ = rf.fit(
-            key_of(self.random_state),
-            y,
-            given=x,
-            kinds=kinds,
-            bounds=self.bounds,
-            weights=weights,
-            effort=self.effort,
+        kinds, weights = ["number", *self._kinds(x)], check_sample_weight(sample_weight, X, len(x))
+        key, settings = key_of(self.random_state), {"bounds": self.bounds, "effort": self.effort}
+        fit = lambda x, y, weights: rf.fit(
+            key, y, given=x, kinds=kinds, weights=weights, **settings
         )
+        rows = _tally(x, y, weights) if len(x) <= _TALLIED_ROWS else (x, y, weights)
+        try:
+            self.model_ = fit(*rows)
+        except ValueError:  # without the tally, its message numbers the rows as the caller does
+            self.model_ = fit(x, y, weights)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

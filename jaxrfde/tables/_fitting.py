@@ -1,21 +1,18 @@
 """`tables.fit`: checks its arguments, encodes the frame, and trains."""
 
-import contextlib
 import dataclasses
-import sys
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jax import Array
-from tqdm import tqdm
 
-from jaxrfde._chains.model import Ensemble
 from jaxrfde._chains.plan import Aim, check_effort
-from jaxrfde._chains.progress import check_progress
 from jaxrfde._core import checks
+from jaxrfde._core.model import Model
 from jaxrfde._core.names import check_same_index
+from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
 from jaxrfde.tables._bounds import read_bounds
@@ -27,6 +24,7 @@ from jaxrfde.tables._columns.settings import UNKNOWN, Settings
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.training import fit_groups
+from jaxrfde.tables._questions.asking import reporting
 from jaxrfde.tables._questions.digits import host_rng
 from jaxrfde.tables._starting import (
     check_same_columns,
@@ -35,7 +33,9 @@ from jaxrfde.tables._starting import (
     open_start,
     with_earlier_kinds,
 )
-from jaxrfde.tables._training import Progress, fit_encoded
+from jaxrfde.tables._training import fit_encoded
+
+_TITLE = "Compiling and fitting"
 
 
 @with_standard_promotion
@@ -53,8 +53,8 @@ def fit(
     min_count: int | None = None,
     group: Hashable | None = None,
     order: Hashable | None = None,
-    start: Ensemble | None = None,
-) -> Ensemble:
+    start: Model | None = None,
+) -> Model:
     """A density over a table's rows, with nothing to declare.
 
     Args:
@@ -88,13 +88,14 @@ def fit(
     min_count = checks.static_int(
         "min_count", before.min_count if min_count is None else min_count, 1
     )
-    whole = earlier.group if earlier and group is None else group  # in any sample of a lazy frame
+    whole = (
+        earlier.roles.group if earlier and group is None else group
+    )  # in any sample of a lazy frame
     if lazy.is_lazy(frame):
         frame, weights = _collect(key, frame, weights, whole, effort, "frame")
     if lazy.is_lazy(validation):
         validation = _collect(key, validation, None, whole, 1, "validation")[0]
     table = Frame(frame)
-    check_progress(None if isinstance(progress, bool) else progress)
     weights = before.weights if weights is None and before.weights in table.names else weights
     bounds = by_name("bounds", bounds, table)
     bounded = (*bounds, *(name for name in table.names if str(name) in before.bounds))
@@ -123,13 +124,13 @@ def fit(
     encoded = encoded._replace(schema=dataclasses.replace(encoded.schema, settings=settings))
     model = earlier and if_safe(earlier, schema, settings)
     if groups is not None:
-        with reporting(progress) as report:
+        with reporting(progress, _TITLE, 0) as report:
             rows = settings.bounds, request.weights, validation
             return fit_groups(key, groups._replace(rows=encoded), *rows, effort, report, model)
     if model is not None:
         check_same_columns(model, schema, encoded.targets)
     held = None if validation is None else schema.encode(Frame(validation, "validation"))
-    with reporting(progress) as report:
+    with reporting(progress, _TITLE, 0) as report:
         aim = Aim(True, False, effort)
         return fit_encoded(key, encoded, settings.bounds, request.weights, held, aim, report, model)
 
@@ -168,19 +169,3 @@ def _collect(
         )
         warnings.warn(message, stacklevel=4)
     return some, weights[places] if is_array else weights
-
-
-@contextlib.contextmanager
-def reporting(progress: Progress | bool | None) -> Iterator[Progress | None]:
-    if progress is None:
-        progress = sys.stderr.isatty() or "ipykernel" in sys.modules
-    if not isinstance(progress, bool) or not progress:
-        yield progress or None
-        return
-    with tqdm(desc="Compiling and fitting", unit="column", leave=False) as bar:
-
-        def report(done: int, total: int) -> None:
-            bar.total, bar.n = total, done
-            bar.refresh()
-
-        yield report

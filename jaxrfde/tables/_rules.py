@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxrfde._conditional.head import NEVER
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules import protocol
 from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.keeping import keep
@@ -15,7 +14,8 @@ from jaxrfde._rules.table import SAMPLE_ROWS, Table, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
 from jaxrfde.tables._columns.holders import Holders, inseparable_rows
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import AnyCodec, TableModel
+from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._model import TableModel
 
 _COMPARED_ROWS = 2**15  # among which copies are looked for
 
@@ -73,13 +73,13 @@ def keep_rules(
 
 def broken_rules(model: TableModel, x: np.ndarray) -> np.ndarray:
     """`(rules, n)`, in the order of `describe_rules`."""
-    with dispatching():
+    with np.errstate(all="ignore"):
         return model.chains.rules.broken(view_of(x.T))
 
 
 def seemingly_broken(model: TableModel, x: np.ndarray) -> np.ndarray:
     """The same, as far as the model's own floats can tell."""
-    with dispatching():
+    with np.errstate(all="ignore"):
         return model.chains.rules.broken(View(model.centre(x).T, model.chains.rules.offsets))
 
 
@@ -108,7 +108,7 @@ def are_worth_listing(model: TableModel) -> list[bool]:
     above = {own.lower: set() for own in rules.orders}
     for order in rules.orders:
         above[order.lower].add(order.upper)
-    middles = {k for k in above if model.chains.head(k).prior[0] < NEVER / 2}
+    middles = {k for k in above if model.chains.heads[k].prior[0] < NEVER / 2}
     is_implied = lambda own: any(
         own.upper in above[k] and own.lower not in above[k] and k not in above.get(own.upper, ())
         for k in above[own.lower] & middles
@@ -131,7 +131,7 @@ def _steps(codecs: Sequence[AnyCodec]) -> list[float]:
 
 def caps_of(model: TableModel, j: int) -> np.ndarray:
     """The least and the greatest value, with every digit."""
-    head, step, spikes = model.chains.head(j), model.schema.codecs[j].step, model.schema.spikes[j]
+    head, step, spikes = model.chains.heads[j], model.schema.codecs[j].step, model.schema.spikes[j]
     if not head.is_number:
         return np.array([0, head.count - 1])
     caps = np.asarray(head.caps, float) + model.offsets[j]

@@ -1,46 +1,38 @@
 """What a fit takes from the earlier model that it goes on from: settings, columns and labels."""
 
 import warnings
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
-from jaxrfde._chains.model import check_start
 from jaxrfde._conditional import carrying
+from jaxrfde._core.fitted import check_model
+from jaxrfde._core.model import Model
 from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.inference import Request
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import IGNORE
-from jaxrfde.tables._columns.schema import Schema, TableModel
+from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._columns.settings import UNKNOWN, Settings
-from jaxrfde.tables._groups.model import GroupModel, open_model, settings_of
+from jaxrfde.tables._model import TableModel
+from jaxrfde.tables._questions.asking import questions_of
+from jaxrfde.tables._questions.independent import Questions
 
 
-class Start(NamedTuple):
-    model: TableModel | GroupModel
-    settings: Settings
-
-    @property
-    def group(self) -> Hashable:
-        return self.model.layout.name if isinstance(self.model, GroupModel) else None
-
-
-def open_start(start: Any, min_count: int | None) -> Start:
-    check_start(start)
-    settings = settings_of(model := open_model(start))
-    if settings is UNKNOWN and min_count is None:
+def open_start(start: Any, min_count: int | None) -> Questions:
+    check_model("start", start, Model)
+    if (earlier := questions_of(start)).settings is UNKNOWN and min_count is None:
         problem = "start is of an earlier version, which kept neither its min_count nor its bounds"
         warnings.warn(f"{problem}; pass them again, or min_count is {MIN_COUNT}", stacklevel=4)
-    return Start(model, settings)
+    return earlier
 
 
-def with_earlier_kinds(start: Start, table: Frame, request: Request) -> Request:
+def with_earlier_kinds(start: Questions, table: Frame, request: Request) -> Request:
     """What was declared stays so, and so do keys. Any other column may since have become a key."""
-    schema, labels = start.model.schema, {str(name): name for name in table.names}
+    schema, labels = start.schema, {str(name): name for name in table.names}
     guesses = {table.find(codec.name): codec.kind for codec in schema.codecs}
     kinds = {labels[name]: kind for name, kind in start.settings.kinds.items() if name in labels}
     kinds |= {table.find(key.name): KEY for key in schema.keys}
@@ -56,25 +48,23 @@ def with_earlier_kinds(start: Start, table: Frame, request: Request) -> Request:
     return request._replace(kinds=kinds | request.kinds, earlier=guesses)
 
 
-def earlier_roles(start: Start, table: Frame, *asked: Any) -> list[Any]:
+def earlier_roles(start: Questions, table: Frame, *asked: Any) -> list[Any]:
     """The target, the group and the order: as they are asked for, or else as they were."""
-    model, codecs = start.model, start.model.schema.codecs
-    name_of = lambda j: None if j is None else table.find(codecs[j].name)
-    if isinstance(model, GroupModel):
-        before = [None, table.find(start.group), name_of(model.layout.order)]
-    else:
-        count = len(model.targets)
-        before = [[*map(name_of, range(count))] if count < len(codecs) else None, None, None]
+    target, *names = start.roles
+    before = [
+        target and [*map(table.find, target)],
+        *(name if name is None else table.find(name) for name in names),
+    ]
     now = [old if new is None else new for new, old in zip(asked, before, strict=True)]
     if now[1:] != before[1:]:
         raise ValueError(f"start was fitted with group={before[1]!r} and order={before[2]!r}")
     return now
 
 
-def if_safe(start: Start, schema: Schema, settings: Settings) -> Any:
+def if_safe(start: Questions, schema: Schema, settings: Settings) -> Any:
     """The model, unless its networks may remember what the gate would now refuse."""
     modelled = {str(codec.name) for codec in schema.codecs} | settings.kinds.keys()
-    lost = [codec.name for codec in start.model.schema.codecs if str(codec.name) not in modelled]
+    lost = [codec.name for codec in start.schema.codecs if str(codec.name) not in modelled]
     new = [name for name in settings.holders if name not in start.settings.holders]
     if lost:
         reason = f"column {lost[0]!r} can no longer be modelled"

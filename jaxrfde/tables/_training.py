@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,22 +10,21 @@ from jax import Array
 
 from jaxrfde._chains.fit import fit_chains
 from jaxrfde._chains.kinds import TIME
-from jaxrfde._chains.model import Ensemble, make_ensemble
+from jaxrfde._chains.model import make_ensemble
 from jaxrfde._chains.plan import Aim, make_plan
 from jaxrfde._chains.rows import check_rows, on_every_device
-from jaxrfde._core.modes import dispatching
 from jaxrfde._core.programs import to_numpy
+from jaxrfde._core.progress import Progress
 from jaxrfde._data.steps import Lattice
 from jaxrfde.tables._bounds import Bounds, encode_bounds
 from jaxrfde.tables._columns.calendar import fit_paces, stack_clocks
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._encoding import Encoded
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions.digits import find_spikes
 from jaxrfde.tables._starting import as_earlier
 
-Progress = Callable[[int, int], Any]
 _NOTABLE_SHARE = 0.01
 
 
@@ -39,7 +37,8 @@ def fit_encoded(
     aim: Aim,
     progress: Progress | None,
     start: TableModel | None = None,
-) -> Ensemble:
+    sides: np.ndarray | None = None,
+) -> TableModel:
     schema, x, _, targets, (gate, keys), rules = encoded
     codecs, used = schema.codecs, gate.people > 0
     kinds = tuple(codec.core_kind for codec in codecs)
@@ -61,6 +60,7 @@ def fit_encoded(
         data,
         clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
         owners=gate.holders.T.astype(np.int32) if keys else data.owners,
+        sides=sides,
         has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
         min_count=np.asarray(gate.min_count, data.x.dtype),
         # Rules are static, so a table without any must not differ by them.
@@ -72,9 +72,10 @@ def fit_encoded(
     )
     chains = fit_chains(key, on_every_device(data), plan, progress, earlier=earlier)
     chains = jax.device_put(to_numpy(chains))  # on one device
-    table, names = TableModel(chains, offsets, schema), tuple(str(codec.name) for codec in codecs)
-    text = dataclasses.replace(schema, spikes=find_spikes(table, x, gate)).to_json()
-    return make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None, text)
+    names = tuple(str(codec.name) for codec in codecs)
+    model = make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None)
+    spikes = find_spikes(TableModel.of(model, schema), x, gate)
+    return TableModel.of(model, dataclasses.replace(schema, spikes=spikes))
 
 
 def _capped(weights: np.ndarray | None, holders: Holders) -> np.ndarray | None:
@@ -96,7 +97,7 @@ def _middles(encoded: Encoded) -> np.ndarray:
     """`(2, d)`: where each column may be centred, which is on one of its steps; and its spread."""
     middles, spreads = np.array(list(map(encoded.holders.gate.middle, encoded.x.T))).T
     steps = np.array([codec.step for codec in encoded.schema.codecs])
-    with dispatching():
+    with np.errstate(all="ignore"):
         return np.stack([Lattice(steps, 0 * steps).snap(middles), spreads])  # pyright: ignore[reportArgumentType]
 
 

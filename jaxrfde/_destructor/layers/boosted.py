@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._core.arrays import take, unfused
-from jaxrfde._core.modes import xp
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.base import CubeDestructor
 from jaxrfde._destructor.layers.rotation import PairRotations
@@ -122,6 +121,6 @@ class Boxes(NamedTuple):
 
 def no_layers(count: int, depth: int, d: int, dtype: np.dtype) -> BoostedLayer:
     """An empty stack, with room for `count` layers."""
-    zeros = lambda size, dtype: xp.zeros((count, size), dtype)
+    zeros = lambda size, dtype: jnp.zeros((count, size), dtype)
     heaps = (zeros(2**depth - 1, kind) for kind in (np.int32, dtype, dtype))
     return BoostedLayer(*heaps, _turn=PairRotations(zeros(d, np.int32), zeros(d, dtype)))

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxrfde._chains.observations import NO_OWNER, find_repeats
 from jaxrfde._core import checks
-from jaxrfde._core.modes import dispatching
 from jaxrfde._data.gate import Gate
 from jaxrfde._data.repeats import Repeats
 from jaxrfde.tables._columns import vocabulary
@@ -74,7 +73,7 @@ def equal_rows(x: np.ndarray) -> np.ndarray:
 def _repeats(x: np.ndarray, weights: np.ndarray) -> Repeats:
     """As the fit will judge them."""
     middle, dtype = np.ma.median(np.ma.masked_invalid(x), 0).filled(0), checks.working_dtype()
-    with dispatching():
+    with np.errstate(all="ignore"):
         x = np.where(weights[:, None] > 0, x - middle, 0).astype(dtype)
         return find_repeats(x, weights.astype(dtype), np.full(len(x), NO_OWNER))
 

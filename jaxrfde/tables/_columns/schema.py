@@ -1,18 +1,13 @@
-"""A model's columns: their names, dtypes and codecs. It travels in the model, as JSON."""
+"""A model's columns: their names, dtypes and codecs. It is saved as JSON."""
 
 import dataclasses
 import functools
 import json
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.model import Ensemble, centred, opened
-from jaxrfde._core.checks import is_traced
-from jaxrfde._core.fitted import check_model
-from jaxrfde._core.model import Model
 from jaxrfde.tables._columns.codecs import Number, Time, one_cell
 from jaxrfde.tables._columns.dtypes import make_column, utc_dtype
 from jaxrfde.tables._columns.frames import Frame, make_frame
@@ -25,20 +20,36 @@ AnyCodec = Category | Number | Time
 _CODECS = {"category": Category, "number": Number, "time": Time}
 
 
-@dataclasses.dataclass(frozen=True)
-class Schema:
+class Described:
+    """Equal to another if their JSON is, so that it can be static in a pytree."""
+
+    text: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Described) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def fields(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Schema(Described):
     library: str
     codecs: list[AnyCodec]  # as the model has them: the targets, and then the given columns
     order: list[int]  # of those, in the frame
     spikes: list[list[float]]  # of each, with every digit
     keys: list[Key]
-    settings: Settings | None = None  # of a whole model, unless an earlier version fitted it
+    settings: Settings | None = None  # of a whole model, unless it was saved without them
 
-    def to_json(self) -> str:
+    @functools.cached_property
+    def text(self) -> str:
         tags = {cls: tag for tag, cls in _CODECS.items()}
         codecs = [[tags[type(codec)], dataclasses.asdict(codec)] for codec in self.codecs]
         keys, settings = list(map(vars, self.keys)), self.settings and vars(self.settings)
-        return json.dumps(vars(self) | {"codecs": codecs, "keys": keys, "settings": settings})
+        return json.dumps(self.fields() | {"codecs": codecs, "keys": keys, "settings": settings})
 
     def index(self, name: Hashable) -> int:
         names = [codec.name for codec in self.codecs]
@@ -91,43 +102,9 @@ class Schema:
         return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
 
 
-class TableModel(NamedTuple):
-    """The parts of a model that `tables.fit` made."""
-
-    chains: Chains
-    offsets: np.ndarray
-    schema: Schema
-
-    @property
-    def targets(self) -> list[AnyCodec]:
-        """The modelled columns."""
-        return self.schema.codecs[: self.chains.targets]
-
-    def centre(self, x: np.ndarray) -> np.ndarray:
-        return centred(self.chains, self.offsets, x)
-
-
-def is_table_model(model: Any) -> bool:
-    return isinstance(model, Ensemble) and opened(model)[2] is not None
-
-
-def open_table(model: Any) -> TableModel:
-    check_model("model", model, Model)
-    if is_traced(model):
-        raise TypeError(
-            "frames can't be traced; under jit or vmap, "
-            "use tables.encode and jaxrfde's own functions"
-        )
-    if not is_table_model(model):
-        raise TypeError("model must come from jaxrfde.tables.fit; this one was fitted on an array")
-    chains, offsets, text = opened(model)
-    return TableModel(chains, offsets, parse_schema(text))
-
-
-@functools.lru_cache(maxsize=16)
-def parse_schema(text: str) -> Schema:
+def parse_schema(text: Any) -> Schema:
     fields = json.loads(text)
-    codecs = [_CODECS[tag](**own) for tag, own in fields["codecs"]]
+    codecs = [_CODECS[tag](**codec) for tag, codec in fields["codecs"]]
     keys, settings = [Key(**key) for key in fields["keys"]], fields["settings"]
     settings = settings and Settings(**settings)
     return Schema(**fields | {"codecs": codecs, "keys": keys, "settings": settings})

@@ -16,14 +16,14 @@ from jaxrfde._chains import answers
 from jaxrfde._chains.particles import weighted_quantiles
 from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.arrays import pick
-from jaxrfde._core.modes import dispatching
+from jaxrfde._core.progress import counting
 from jaxrfde._rules.protocol import Span
 from jaxrfde._rules.sums import Sum
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import History, Sequences
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import cells
 
 _TELLING_ROWS = 4  # of a group, that weigh its constant columns
@@ -62,15 +62,16 @@ def fill(
     x[:, layout.constant] = np.where(np.isnan(own), groups[sequences.groups, :-1], own)
 
     history = History.empty(len(groups), d)
-    for place, (own, rows) in enumerate(sequences.by_place()):
-        grid, before = layout.cells_of(rows), pick(history, own)
-        if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
-            table = layout.row_table(x[grid], groups[own], place, before)
-            evidence = _of_next_row(model, sequences, rows, groups[own], before)
-            is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
-            x[grid] = cells.fill(key, model.at(place), table, is_wanted, evidence)[:, :d]
-        for whole, part in zip(history, before.after(x[grid]), strict=True):
-            whole[own] = part
+    with counting(sequences.by_place(), int(sequences.lengths.max())) as places:
+        for place, (own, rows) in enumerate(places):
+            grid, before = layout.cells_of(rows), pick(history, own)
+            if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
+                table = layout.row_table(x[grid], groups[own], place, before)
+                evidence = _of_next_row(model, sequences, rows, groups[own], before)
+                is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
+                x[grid] = cells.fill(key, model.at(place), table, is_wanted, evidence)[:, :d]
+            for whole, part in zip(history, before.after(x[grid]), strict=True):
+                whole[own] = part
     return x
 
 
@@ -122,7 +123,7 @@ def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
     parts = (model.groups, layout.constant), *((model.at(k), layout.varying) for k in (0, 1))
     for own, columns in parts:
         for k, j in enumerate(columns):
-            found[:, j] &= own.chains.head(k).prior[0] < NEVER / 2
+            found[:, j] &= own.chains.heads[k].prior[0] < NEVER / 2
     found[:, layout.constant] &= np.isnan(layout.group_table(sequences)[sequences.groups, :-1])
     return found & sequences.is_child[:, None]
 
@@ -200,7 +201,7 @@ def _previous_by_sums(model: GroupModel, table: np.ndarray) -> np.ndarray:
     for rule in model.rows.chains.rules.formulas:
         is_exact = isinstance(rule, Sum) and not rule.slack
         for k in (own for own in rule.sources if is_exact and own in columns):
-            with dispatching():
+            with np.errstate(all="ignore"):
                 lo, hi = rule.reach(k, lambda i: Span(view.x[i], view.x[i]), view)
             found[:, k - columns.start] = np.fmax(found[:, k - columns.start], (lo + hi) / 2)
     return found

@@ -1,29 +1,17 @@
 """Draws whole groups: what is constant in each and its length, and then its rows in turn."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
 
 from jaxrfde._core.arrays import pick
+from jaxrfde._core.progress import counting
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import History, Sequences
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.conditions import Condition
 from jaxrfde.tables._questions.drawing import MOST_REDRAWS, as_columns, draw_given, draw_rows
 from jaxrfde.tables._rules import broken_rules, caps_of
-
-
-def check_condition(model: GroupModel, condition: Any) -> None:
-    varying = {str(model.schema.codecs[j].name) for j in model.layout.varying}
-    for name in condition if isinstance(condition, Mapping) else ():
-        if str(name) in varying:
-            problem = f"changes within a group of {model.layout.name!r}, so only a function"
-            raise ValueError(f"column {name!r} {problem} can set a condition on it")
-        if str(name) != model.groups.targets[-1].name:
-            model.schema.index(name)
 
 
 def draw_groups(
@@ -70,19 +58,20 @@ def _draw_rows(
     layout, d = model.layout, len(model.layout.varying)
     history, is_bad = History.empty(len(groups), d), np.zeros(len(groups), bool)
     caps = [np.array([caps_of(model.at(k), j) for j in range(d)]).T for k in (0, 1)]
-    for place, (own, rows) in enumerate(sequences.by_place()):
-        before = pick(history, own)
-        given = layout.row_table(np.full((len(own), d), np.nan), groups[own], place, before)
-        x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
-        (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
-        is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
-        is_bad[own] |= broken_rules(model.rows, x).any(0) | is_past
-        sequences.x[rows] = drawn = _rounded(model, x[:, :d])
-        if layout.order is not None:  # whatever else gives way, it never goes back
-            k = layout.varying.index(layout.order)
-            sequences.x[rows, k] = np.fmax(drawn[:, k], before.previous[:, k])
-        for whole, part in zip(history, before.after(sequences.x[rows]), strict=True):
-            whole[own] = part
+    with counting(sequences.by_place(), int(sequences.lengths.max(initial=0))) as places:
+        for place, (own, rows) in enumerate(places):
+            before = pick(history, own)
+            given = layout.row_table(np.full((len(own), d), np.nan), groups[own], place, before)
+            x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
+            (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
+            is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
+            is_bad[own] |= broken_rules(model.rows, x).any(0) | is_past
+            sequences.x[rows] = drawn = _rounded(model, x[:, :d])
+            if layout.order is not None:  # whatever else gives way, it never goes back
+                k = layout.varying.index(layout.order)
+                sequences.x[rows, k] = np.fmax(drawn[:, k], before.previous[:, k])
+            for whole, part in zip(history, before.after(sequences.x[rows]), strict=True):
+                whole[own] = part
     return is_bad
 
 

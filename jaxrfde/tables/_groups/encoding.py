@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.exemptions import Exemption
@@ -102,7 +101,7 @@ def _deadline(sequences: Sequences, found: Columns, j: Any, constant: list[int])
     sort = lambda own: (type(own), getattr(own, "is_duration", None))
     alike = [k for k in constant if sort(found.codecs[k]) == sort(found.codecs[j])]
     lasts = sequences.x[sequences.starts + (sequences.lengths - 1).clip(0)]
-    with dispatching():
+    with np.errstate(all="ignore"):
         orders = list(
             find_orders(view_of(lasts.T), [own.step for own in found.codecs], [j, *alike])
         )

@@ -14,13 +14,13 @@ from jaxrfde.tables._columns.codecs import EXACT, Number, Time
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import from_json
-from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._columns.schema import AnyCodec, Described, Schema, parse_schema
 from jaxrfde.tables._groups.sequences import History, Sequences, gap_in_order, sort_rows
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """A row's own table has the varying columns and any step, and then is given the rest."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Layout(Described):
+    """In the table of rows, the varying columns and any step are modelled, given the rest."""
 
     schema: Schema
     group: Any  # its name, as JSON
@@ -30,9 +30,9 @@ class Layout:
     deadline: int | None  # a constant column that such an order never passes
     shared_keys: list[int]  # those that are one for a whole group
 
-    def to_json(self) -> str:
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return json.dumps(fields | {"schema": self.schema.to_json()})
+    @functools.cached_property
+    def text(self) -> str:
+        return json.dumps(self.fields() | {"schema": self.schema.text})
 
     @property
     def name(self) -> Hashable:
@@ -56,7 +56,10 @@ class Layout:
 
     @property
     def echoes(self) -> tuple[tuple[int, ...], ...]:
-        """Each varying column's two latest values. The step has none, and takes the place."""
+        """For each modelled column, the given ones that hold its two latest values.
+
+        No column holds an earlier step, so the row's place in its group fills those slots.
+        """
         own = ((k, k + len(self.varying)) for k in self.previous_columns)
         return *own, *[(self.place_column,) * 2] * self.has_step
 
@@ -155,6 +158,11 @@ class Layout:
     def constant_rules(self) -> list[str]:
         names = (self.schema.codecs[j].name for j in self.constant)
         return [f"{name} never changes within {self.name}" for name in names]
+
+
+def parse_layout(text: Any) -> Layout:
+    fields = json.loads(text)
+    return Layout(**fields | {"schema": parse_schema(fields["schema"])})
 
 
 def derived(name: str, kind: str = NUMBER) -> Number:

@@ -1,23 +1,27 @@
-"""The parts of a model of groups."""
+"""The model of a table whose rows come in groups: three models of tables, and their layout."""
 
-import json
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NoReturn, Self
 
 import jax
 import numpy as np
 
-from jaxrfde._chains.model import grouping_of
-from jaxrfde.tables._columns.schema import AnyCodec, Schema, TableModel, open_table, parse_schema
-from jaxrfde.tables._columns.settings import UNKNOWN, Settings
-from jaxrfde.tables._groups.layout import Layout
+from jaxrfde._core.centring import Centring
+from jaxrfde._core.model import Model
+from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._groups.layout import Layout, parse_layout
+from jaxrfde.tables._model import TableModel
 
 
-class GroupModel(NamedTuple):
-    layout: Layout
+@saved_as("groups", groups="groups", firsts="firsts", rows="rows", layout="layout")
+@pytree
+class GroupModel(Model):
     groups: TableModel
     firsts: TableModel  # of the same table as the later rows, but with no history
     rows: TableModel
+    layout: Layout = static()
 
     def at(self, place: int) -> TableModel:
         return self.rows if place else self.firsts
@@ -25,9 +29,10 @@ class GroupModel(NamedTuple):
     def by_place(self, table: np.ndarray, f: Callable[[TableModel, np.ndarray], Any]) -> Any:
         """`f(model, indices)` for the first rows of a table and for its others, joined."""
         is_later = table[:, self.layout.place_column] > 0
-        parts = [np.flatnonzero(is_later == own) for own in (False, True)]
-        found = [f(self.at(k), rows) for k, rows in enumerate(parts) if len(rows) or k]
-        return jax.tree.map(lambda *own: np.concatenate(own)[np.argsort(np.hstack(parts))], *found)
+        parts = np.flatnonzero(~is_later), np.flatnonzero(is_later)
+        found = [f(self.at(k), rows) for k, rows in enumerate(parts) if len(rows)]
+        found = found or [f(self.rows, parts[1])]
+        return jax.tree.map(lambda *a: np.concatenate(a)[np.argsort(np.hstack(parts))], *found)
 
     @property
     def schema(self) -> Schema:
@@ -37,17 +42,18 @@ class GroupModel(NamedTuple):
     def targets(self) -> list[AnyCodec]:
         return self.schema.codecs
 
+    @property
+    def _centring(self) -> Centring:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.rows._centring
 
-def settings_of(model: TableModel | GroupModel) -> Settings:
-    """Those of its fit, or `UNKNOWN` if an earlier version made it."""
-    return (model.rows if isinstance(model, GroupModel) else model).schema.settings or UNKNOWN
+    def _refuse_arrays(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
 
+    _check_given = _log_prob = _sample = _refuse_arrays
+    _bounds = property(_refuse_arrays)  # pyright: ignore[reportAssignmentType]
 
-def open_model(model: Any) -> TableModel | GroupModel:
-    rows = open_table(model)
-    if (grouping := grouping_of(model)) is None:
-        return rows
-    fields = json.loads(grouping[1])
-    layout = Layout(**fields | {"schema": parse_schema(fields["schema"])})
-    groups, firsts = map(open_table, grouping[0])
-    return GroupModel(layout, groups, firsts, rows)
+    def _before_saving(self) -> Self:
+        return dataclasses.replace(self, layout=self.layout.text)
+
+    def _after_loading(self) -> Self:
+        return dataclasses.replace(self, layout=parse_layout(self.layout))

@@ -22,7 +22,7 @@ class Sequences(NamedTuple):
 
     @property
     def groups(self) -> np.ndarray:
-        """Each row's."""
+        """The index of each row's group."""
         return np.repeat(np.arange(len(self.starts)), np.maximum(self.lengths, 1))
 
     @property

@@ -6,15 +6,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.model import Ensemble, with_groups
 from jaxrfde._chains.plan import Aim
+from jaxrfde._core.progress import Progress
 from jaxrfde.tables._bounds import Bounds
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._groups.encoding import EncodedGroups
+from jaxrfde.tables._groups.layout import parse_layout
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import MOST_ROWS
 from jaxrfde.tables._starting import difference
-from jaxrfde.tables._training import Progress, fit_encoded
+from jaxrfde.tables._training import fit_encoded
 
 _TICKS = 8  # of the progress, for each column
 
@@ -28,7 +29,7 @@ def fit_groups(
     effort: float,
     progress: Progress | None,
     start: GroupModel | None,
-) -> Ensemble:
+) -> GroupModel:
     layout, sequences, groups, rows = encoded
     bounds = bounds | {str(layout.group_codecs()[-1].name): [0.0, float(MOST_ROWS)]}
     is_first = rows.x[:, layout.place_column] == 0
@@ -71,4 +72,4 @@ def fit_groups(
             earlier = None  # a column that was constant in a group no longer is, or the like
         settings = ends, own, held, aim, progress and report, earlier
         models.append(fit_encoded(own_key, part, *settings))
-    return with_groups(models[2], (models[0], models[1]), layout.to_json())
+    return GroupModel(*models, layout=parse_layout(layout.text))

@@ -4,11 +4,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxrfde._chains.chains import on_rows
+from jaxrfde._chains.driver import on_rows
 from jaxrfde._chains.suspicion import BROKEN_RULE, p_values, suspicion
 from jaxrfde._rules.protocol import Formula
 from jaxrfde.tables._columns.labels import CATEGORY
-from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import cells
 from jaxrfde.tables._rules import broken_rules, describe_rules, seemingly_broken
 

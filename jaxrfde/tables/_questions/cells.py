@@ -5,9 +5,9 @@ from jax import Array
 
 from jaxrfde._chains import answers, scoring
 from jaxrfde._chains.answers import Evidence
-from jaxrfde._chains.chains import on_rows
+from jaxrfde._chains.driver import on_rows
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._rules import broken_rules, keep_rules, seemingly_broken
 
@@ -66,7 +66,7 @@ def predict(
 
 def is_impossible(model: TableModel, x: np.ndarray) -> np.ndarray:
     """Marks infinities, and values outside the caller's bounds."""
-    heads = map(model.chains.head, range(x.shape[1]))
+    heads = model.chains.heads
     lo, hi = np.array([getattr(head, "bounds", (-np.inf, np.inf)) for head in heads]).T
     centred = model.centre(x)
     return np.isinf(centred) | (centred < lo) | (centred > hi)

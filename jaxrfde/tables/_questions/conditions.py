@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxrfde._chains.weighing import Cells
+from jaxrfde._chains.cells import Cells
 from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.arrays import pick
 from jaxrfde.tables._columns.codecs import Number, one_cell
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel, encode_one
+from jaxrfde.tables._columns.schema import encode_one
+from jaxrfde.tables._model import TableModel
 
 _NO_WIDTH = -1e4  # the log width of a point in a continuum, so that its probability is 0
 _ROUNDING = 1e-15  # by which two ways to reach one step may differ
@@ -93,7 +94,7 @@ def _range(codec: Any, wanted: slice) -> Choices:
 
 def _value(model: TableModel, j: int, value: Any) -> tuple[float, str | None]:
     """As a choice; and why no row could have it, if so."""
-    codec, head = model.schema.codecs[j], model.chains.head(j)
+    codec, head = model.schema.codecs[j], model.chains.heads[j]
     if np.isnan(code := encode_one(codec, value)):
         is_exempt = any(own.is_a_gap for own in model.chains.rules.fixing(j))
         return code, "never had a gap" if head.prior[0] < NEVER / 2 and not is_exempt else None
@@ -154,7 +155,7 @@ def is_wide(model: TableModel, j: int, choices: Choices) -> bool:
     if not lo < hi:
         return False
     has_spike = any(lo <= spike <= hi for spike in model.schema.spikes[j])
-    return has_spike or hi - lo > _NARROW * np.ptp(model.chains.head(j).limits)
+    return has_spike or hi - lo > _NARROW * np.ptp(model.chains.heads[j].limits)
 
 
 def draw_between(lo: Any, hi: Any, step: float, rng: np.random.Generator) -> np.ndarray:

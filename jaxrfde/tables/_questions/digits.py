@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._data.gate import Gate, coded
-from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._rules import keep_rules
 
 
@@ -17,7 +17,7 @@ def find_spikes(model: TableModel, x: np.ndarray, gate: Gate) -> list[list[float
     """Each column's spikes as the training rows have them, if enough hold all their digits too."""
     found = []
     for j, (column, centred) in enumerate(zip(x.T, model.centre(x).T, strict=True)):
-        spikes = getattr(model.chains.head(j), "spikes", [])
+        spikes = getattr(model.chains.heads[j], "spikes", [])
         values, codes = coded(np.where(np.isin(centred, spikes), column, np.nan))
         order = np.argsort(-gate.count(codes, len(values)), kind="stable")
         order = order[gate.admits(codes, len(values))[order]]
@@ -44,7 +44,7 @@ def restore(
     model: TableModel, j: int, centred: np.ndarray, rng: np.random.Generator | None = None
 ) -> np.ndarray:
     """With `rng`, the digits that the model's floats lack are drawn uniformly."""
-    head, offset, schema = model.chains.head(j), model.offsets[j], model.schema
+    head, offset, schema = model.chains.heads[j], model.offsets[j], model.schema
     x = centred.astype(float) + offset
     if not head.is_number:
         return x

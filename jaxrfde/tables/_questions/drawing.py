@@ -9,9 +9,8 @@ from jax import Array
 
 from jaxrfde._chains import answers, drawing
 from jaxrfde._core.arrays import pick
-from jaxrfde._core.programs import dispatch
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import conditions, digits
 from jaxrfde.tables._questions.conditions import Condition, read_condition
 from jaxrfde.tables._rules import broken_rules, describe_rules
@@ -43,7 +42,7 @@ def draw_rows(key: Array, model: TableModel, n: int, condition: Condition) -> np
 def draw_given(key: Array, model: TableModel, x: np.ndarray) -> np.ndarray:
     """The rows, with their modelled cells drawn given the others."""
     d, given = len(model.targets), model.centre(x)[:, len(model.targets) :]
-    drawn = np.asarray(dispatch(drawing.sample, key, model.chains, given, n=len(x)))
+    drawn = np.asarray(drawing.sample(key, model.chains, given, len(x)))
     is_free = np.broadcast_to(np.arange(x.shape[1]) < d, x.shape)
     return digits.restore_cells(model, drawn, x, is_free, digits.host_rng(key))
 
@@ -84,7 +83,7 @@ def _draw(key: Array, model: TableModel, n: int, condition: Condition, rng: Any)
         row = conditions.make_batch(model, condition, 1, rng)
         given = np.broadcast_to(row.cells.x, shape)[:, d:] if condition else None
         chosen = np.broadcast_to(row.chosen, shape)
-        drawn = np.asarray(dispatch(drawing.sample, key, model.chains, given, n=shape[0]))
+        drawn = np.asarray(drawing.sample(key, model.chains, given, shape[0]))
     is_wide = {j: conditions.is_wide(model, j, own) for j, own in condition.items()}
     is_free = np.tile([is_wide.get(j, True) for j in range(shape[1])], (n, 1))
     ranges = {j: (own.lo[0], own.hi[0]) for j, own in condition.items() if is_wide[j]}

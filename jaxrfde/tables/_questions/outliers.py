@@ -1,4 +1,4 @@
-"""`tables.outliers`: rows judged by a saved model, or each half of a table by the other."""
+"""`tables.outliers`: rows judged by a saved model, or by the chains that held them out."""
 
 import warnings
 from collections.abc import Hashable, Mapping
@@ -9,18 +9,19 @@ from jax import Array
 
 from jaxrfde._chains.plan import check_effort
 from jaxrfde._core import checks
+from jaxrfde._core.progress import Progress, listening
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.inference import Request
-from jaxrfde.tables._columns.schema import Schema, TableModel
+from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.judging import join_verdicts
-from jaxrfde.tables._groups.model import GroupModel, open_model
-from jaxrfde.tables._questions.blame import Verdicts, judge_by_model
-from jaxrfde.tables._questions.halves import judge_by_halves
+from jaxrfde.tables._questions.asking import questions_of, reporting, watched
+from jaxrfde.tables._questions.blame import Verdicts
+from jaxrfde.tables._questions.screening import screen
 
 
 @with_standard_promotion
@@ -34,6 +35,7 @@ def outliers(
     group: Hashable | None = None,
     order: Hashable | None = None,
     min_count: int | None = None,
+    progress: Progress | bool | None = None,
 ) -> Any:
     """How odd each row is, and why.
 
@@ -41,12 +43,13 @@ def outliers(
         key: A random key, which only a fit uses.
         frame: A pandas, Polars or Arrow table, which may have gaps.
         model: From `tables.fit`, on earlier rows. Nothing is then fitted, and a row's answer does
-            not depend on the others. Without it, each half of the frame is judged by the other.
+            not depend on the others. Without it, one fit is made, and each row is judged by the chains that held it out.
         kinds: As for `tables.fit`, if there is no model.
         effort: Scales the time of that fit, from 0.01 to 100.
         group: As for `tables.fit`, if there is no model. A row is then judged by its own history.
         order: Likewise.
         min_count: Likewise. No rarer label or value is `expected`.
+        progress: As for `tables.fit`.
 
     Returns:
         A frame with a row for each of `frame`'s. `anomaly_score` is higher for an odder row, and
@@ -58,11 +61,13 @@ def outliers(
     if model is None:
         least = MIN_COUNT if min_count is None else checks.static_int("min_count", min_count, 1)
         request = Request(by_name("kinds", kinds, table), least)
-        schema, verdicts = _without_a_model(key, table, request, group, order, effort)
+        with reporting(progress, "Compiling and fitting", 0) as report, listening(report):
+            schema, verdicts = _without_a_model(key, table, request, group, order, effort, report)
     elif kinds or any(setting is not None for setting in (group, order, min_count)):
         raise ValueError("min_count, kinds, group and order are for a fit, and a model has its own")
     else:
-        schema, verdicts = (fitted := open_model(model)).schema, _with_a_model(fitted, table)
+        with watched(progress, "Judging"):
+            schema, verdicts = (fitted := questions_of(model)).schema, fitted.judge(table)
     names, expected = np.full((2, len(table)), None)
     for j in np.unique(verdicts.column[verdicts.column >= 0]).tolist():
         own = verdicts.column == j
@@ -77,31 +82,24 @@ def outliers(
     return table.like(found)
 
 
-def _with_a_model(model: TableModel | GroupModel, table: Frame) -> Verdicts:
-    x = model.schema.encode(table, is_judged=True)
-    if isinstance(model, TableModel):
-        return judge_by_model(model, x)
-    groups, rows = model.layout.tables(sequences := model.layout.read(table, x))
-    rows = rows[sequences.is_child]
-    of_rows = model.by_place(rows, lambda own, at: judge_by_model(own, rows[at]))
-    parts = judge_by_model(model.groups, groups), of_rows
-    assert model.rows.chains.calibration is not None
-    least_p = 1 / (float(model.rows.chains.calibration.rows) + 1)
-    return join_verdicts(model.layout, sequences, *parts, least_p)
-
-
 def _without_a_model(
-    key: Array, table: Frame, request: Request, group: Any, order: Any, effort: float
+    key: Array,
+    table: Frame,
+    request: Request,
+    group: Any,
+    order: Any,
+    effort: float,
+    progress: Progress | None,
 ) -> tuple[Schema, Verdicts]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "in column")  # of what samples would show
         if group is None and order is None:
             encoded = encode_frame(table, request)
-            return encoded.schema, judge_by_halves(key, encoded, effort, "row")
+            return encoded.schema, screen(key, encoded, effort, "row", progress)
         layout, sequences, groups, rows = encode_groups(table, request, group, order)
     parts = (
-        judge_by_halves(key, groups, effort, "group"),
-        judge_by_halves(key, rows, effort, "row"),
+        screen(key, groups, effort, "group", progress),
+        screen(key, rows, effort, "row", progress),
     )
     return layout.schema, join_verdicts(layout, sequences, *parts, 1 / (len(table) + 1))
 

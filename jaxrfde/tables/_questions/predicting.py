@@ -7,15 +7,15 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core import checks
+from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._groups import cells as group_cells
-from jaxrfde.tables._groups.model import GroupModel, open_model
-from jaxrfde.tables._questions import cells, digits
+from jaxrfde.tables._questions import digits
+from jaxrfde.tables._questions.asking import questions_of, watched
+from jaxrfde.tables._questions.independent import Questions
 
 
 @with_standard_promotion
@@ -25,6 +25,7 @@ def predict(
     column: Hashable | None = None,
     *,
     quantiles: Sequence[float] = (0.05, 0.5, 0.95),
+    progress: Progress | bool | None = None,
 ) -> Any:
     """A frame that describes one column's distribution in each row, given the row's other cells.
 
@@ -38,21 +39,17 @@ def predict(
             groups also uses the group's other rows.
         column: By default, the model's target.
         quantiles: Levels between 0 and 1.
+        progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted, table = open_model(model), Frame(frame)
+    fitted, table = questions_of(model), Frame(frame)
     if column is None and len(fitted.targets) > 1:
         raise ValueError(f"say which column to predict, of {[own.name for own in fitted.targets]}")
     j = 0 if column is None else _modelled(fitted, column)
     codec, levels = fitted.schema.codecs[j], np.ravel(checks.real_array("quantiles", quantiles))
     if not ((levels >= 0) & (levels <= 1)).all():
         raise ValueError(f"quantiles must lie between 0 and 1; got {quantiles}")
-    if isinstance(fitted, TableModel):
-        found = cells.predict(fitted, fitted.schema.encode(table, skip=j), j, levels.astype(float))
-    else:
-        is_told = j in fitted.layout.varying and str(codec.name) in map(str, table.names)
-        x = fitted.schema.encode(table, skip=None if is_told or j == fitted.layout.order else j)
-        sequences = fitted.layout.read(table, x)
-        found = sequences.unsorted(group_cells.predict(fitted, sequences, j, levels.astype(float)))
+    with watched(progress, "Predicting"):
+        found = fitted.predict(table, j, levels.astype(float))
     if isinstance(codec, Category):
         labels = codec.labels if table.library == "pandas" else map(str, codec.labels)
         return table.like(dict(zip(labels, found.T, strict=True)))
@@ -74,6 +71,7 @@ def impute(
     *,
     draw: bool = False,
     columns: Hashable | Sequence[Hashable] | None = None,
+    progress: Progress | bool | None = None,
 ) -> Any:
     """The frame, with the gaps in its modelled columns filled. All else comes back as it was.
 
@@ -85,15 +83,17 @@ def impute(
             among those that the training rows could as well have given. Otherwise each takes its
             median, or its likeliest label.
         columns: The one or more to fill. By default, all the modelled ones.
+        progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted, table = open_model(model), Frame(frame)
-    fills = fill_gaps(key, fitted, table, draw, columns).items()
+    fitted, table = questions_of(model), Frame(frame)
+    with watched(progress, "Filling"):
+        fills = fill_gaps(key, fitted, table, draw, columns).items()
     codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
     return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills})
 
 
 def fill_gaps(
-    key: Array, model: TableModel | GroupModel, table: Frame, draw: bool, columns: Any = None
+    key: Array, model: Questions, table: Frame, draw: bool, columns: Any = None
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each of these columns that has gaps: their rows, and a plain array to put there."""
     key, x, d = checks.check_key(key), model.schema.encode(table), len(model.targets)
@@ -103,19 +103,13 @@ def fill_gaps(
     is_gap &= is_gap[:, wanted].any(1, keepdims=True)
     rng = digits.host_rng(key).spawn(1)[0] if draw else None
     codecs = model.schema.spelled_as(table, x).codecs
-    if isinstance(model, TableModel):
-        x = cells.fill(key if draw else None, model, x, is_gap)
-    elif len(x):
-        sequences = model.layout.read(table, x)
-        x = sequences.unsorted(
-            group_cells.fill(key if draw else None, model, sequences, is_gap[sequences.rows])
-        )
+    x = model.fill(key if draw else None, table, x, is_gap)
     is_gap &= ~np.isnan(x[:, :d])  # which stays, where the cell does not apply
     rows = {j: np.flatnonzero(is_gap[:, j]) for j in wanted if is_gap[:, j].any()}
     return {j: (at, codecs[j].decode(x[at, j], rng)) for j, at in rows.items()}
 
 
-def _modelled(model: TableModel | GroupModel, name: Hashable) -> int:
+def _modelled(model: Questions, name: Hashable) -> int:
     if (j := model.schema.index(name)) >= len(model.targets):
         names = [codec.name for codec in model.targets]
         raise model.schema.codecs[j].fault(f"is given, not modelled; the model predicts {names}")

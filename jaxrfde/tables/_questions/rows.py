@@ -1,7 +1,6 @@
 """Scores and codes a frame's rows."""
 
 import hashlib
-import itertools
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,28 +9,21 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.model import Model
+from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._groups import cells as group_cells
-from jaxrfde.tables._groups.model import open_model
-from jaxrfde.tables._questions import cells
-from jaxrfde.tables._rules import are_worth_listing, describe_rules
+from jaxrfde.tables._questions.asking import questions_of, watched
 
 
 def kinds(model: Model) -> dict[Hashable, str]:
     """The kind of each modelled column and each key, in the frame's order."""
-    schema = open_model(model).schema
+    schema = questions_of(model).schema
     return schema.in_order([codec.kind for codec in schema.codecs], lambda key: key.kind)
 
 
 def rules(model: Model) -> list[str]:
     """The exact relations that the table keeps, in words. Samples and fills keep them too."""
-    fitted = open_model(model)
-    listed = lambda own: [*itertools.compress(describe_rules(own), are_worth_listing(own))]
-    if isinstance(fitted, TableModel):
-        return listed(fitted)
-    return fitted.layout.constant_rules() + listed(fitted.groups) + listed(fitted.rows)
+    return questions_of(model).rules()
 
 
 def encode(model: Model, frame: Any) -> np.ndarray:
@@ -40,12 +32,12 @@ def encode(model: Model, frame: Any) -> np.ndarray:
     A number stands for itself, a label is its code, a time is in days, and a gap is NaN. Keys
     are left out.
     """
-    return open_model(model).schema.encode(Frame(frame), is_judged=True)
+    return questions_of(model).schema.encode(Frame(frame), is_judged=True)
 
 
 def decode(model: Any, x: ArrayLike) -> Any:
     """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame. Keys are made up."""
-    schema, x = open_model(model).schema, np.asarray(checks.real_array("x", x))
+    schema, x = questions_of(model).schema, np.asarray(checks.real_array("x", x))
     if x.ndim != 2 or x.shape[1] != len(schema.codecs):
         raise ValueError(f"x must have shape (n, {len(schema.codecs)}); got {x.shape}")
     plain = []
@@ -60,14 +52,12 @@ def decode(model: Any, x: ArrayLike) -> Any:
 
 
 @with_standard_promotion
-def log_prob(model: Any, frame: Any) -> np.ndarray:
+def log_prob(model: Any, frame: Any, *, progress: Progress | bool | None = None) -> np.ndarray:
     """The log density of each row; or of its targets, given its other columns.
 
     A label, a gap or a spike adds its log probability. A number recorded to a step adds
     log(probability / step), and any other its log density. A group's rows sum to its log density.
+    `progress` is as for `sample`.
     """
-    fitted, x = open_model(model), encode(model, frame)
-    if isinstance(fitted, TableModel):
-        return cells.log_density(fitted, x)
-    sequences = fitted.layout.read(Frame(frame), x)
-    return sequences.unsorted(group_cells.log_density(fitted, sequences))
+    with watched(progress, "Scoring"):
+        return questions_of(model).log_density(Frame(frame))

@@ -1,29 +1,32 @@
 """New rows, which may have to meet a condition; and the probability that a row meets one."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from jaxrfde._core import checks
+from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import TableModel
-from jaxrfde.tables._groups.drawing import check_condition, draw_groups
-from jaxrfde.tables._groups.model import GroupModel, open_model
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits, drawing
+from jaxrfde.tables._questions.asking import questions_of, watched
 from jaxrfde.tables._questions.conditions import read_condition
+from jaxrfde.tables._questions.independent import Drawn, Questions
 
 Where = Mapping[Any, Any] | Callable[[Any], Any] | None
 _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
 
 
 @with_standard_promotion
-def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
+def sample(
+    key: Array, model: Any, n: int, *, where: Where = None, progress: Progress | bool | None = None
+) -> Any:
     """n new rows, with the names, order and dtypes of the frame that was fitted.
 
     Keys are made up. They differ from row to row, and from those that another `key` draws.
@@ -37,21 +40,34 @@ def sample(key: Array, model: Any, n: int, *, where: Where = None) -> Any:
             target needs a value for each other column. It may also be a function from a frame to
             a mask, which one row in 1,000 must meet. Of groups, a dict sets their constant
             columns, and a function must hold in all of a group's rows.
+        progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted = open_model(model)
-    return as_frame(key, fitted, draw_columns(key, fitted, n, where))
+    fitted = questions_of(model)
+    with watched(progress, "Sampling"):
+        return as_frame(key, fitted, draw_columns(key, fitted, n, where))
 
 
 @with_standard_promotion
-def probability(key: Array, model: Any, event: Where, *, where: Where = None) -> float:
+def probability(
+    key: Array,
+    model: Any,
+    event: Where,
+    *,
+    where: Where = None,
+    progress: Progress | bool | None = None,
+) -> float:
     """The probability that a row meets `event`, given that it meets `where`.
 
-    Both are conditions, as in `sample`. Weighted draws go on until the standard error is about 1%
+    Both are conditions, and `progress` is, as in `sample`. Weighted draws go on until the standard error is about 1%
     of the estimate, or a million are spent. If either is a function, it is a share of 100,000
     samples instead.
     """
-    key, fitted = checks.check_key(key), open_model(model)
-    asked = _asked(fitted, event, where)
+    with watched(progress, "Drawing"):
+        return _probability(checks.check_key(key), questions_of(model), event, where)
+
+
+def _probability(key: Array, fitted: Questions, event: Where, where: Where) -> float:
+    asked = fitted.subject_of(event, where)
     wanted = {} if callable(event) else read_condition(asked, "event", event)[0]
     if not (callable(event) or callable(where)):
         return drawing.probability_of(key, asked, wanted, drawing.read_where(asked, where))
@@ -63,53 +79,25 @@ def probability(key: Array, model: Any, event: Where, *, where: Where = None) ->
     return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
 
-class Drawn(NamedTuple):
-    columns: list[np.ndarray]  # plain arrays, in the model's order
-    lengths: np.ndarray  # of each group; 1 for a row on its own, and 0 for a childless group
-
-    @property
-    def sizes(self) -> np.ndarray:
-        """How many rows each group takes."""
-        return np.maximum(self.lengths, 1)
-
-
-def draw_columns(key: Array, model: TableModel | GroupModel, n: int, where: Where) -> Drawn:
+def draw_columns(key: Array, model: Questions, n: int, where: Where) -> Drawn:
     key, n = checks.check_key(key), checks.static_int("n", n, 0)
     if callable(where):
         return _draw_and_keep(key, model, n, where)
-    condition = drawing.read_where(_asked(model, where), where)
-    if isinstance(model, GroupModel):
-        return Drawn(*draw_groups(key, model, n, condition))
-    x, rng = drawing.draw_rows(key, model, n, condition), digits.host_rng(key).spawn(1)[0]
-    return Drawn(drawing.as_columns(model, x, condition, rng), np.ones(n, int))
+    return model.draw(key, n, drawing.read_where(model.subject_of(where), where))
 
 
-def made_up(
-    key: Array, model: TableModel | GroupModel, drawn: Drawn, column: Key, done: int = 0
-) -> np.ndarray:
+def made_up(key: Array, model: Questions, drawn: Drawn, column: Key, done: int = 0) -> np.ndarray:
     """A key column's values, which go on from those of so many rows with the same random key."""
     copy = int.from_bytes(digits.host_rng(checks.check_key(key)).spawn(2)[1].bytes(8))
-    if (
-        isinstance(model, GroupModel)
-        and model.schema.keys.index(column) in model.layout.shared_keys
-    ):
+    if model.is_shared(column):
         return column.make_up(len(drawn.lengths), copy, done).repeat(drawn.sizes)
     values = column.make_up(int(drawn.sizes.sum()), copy, done)
     values[(drawn.lengths == 0).repeat(drawn.sizes)] = None
     return values
 
 
-def as_frame(key: Array, model: TableModel | GroupModel, drawn: Drawn) -> Any:
+def as_frame(key: Array, model: Questions, drawn: Drawn) -> Any:
     return model.schema.frame(drawn.columns, lambda column: made_up(key, model, drawn, column))
-
-
-def _asked(model: TableModel | GroupModel, *conditions: Where) -> TableModel:
-    """The model that these are conditions on."""
-    if isinstance(model, TableModel):
-        return model
-    for condition in conditions:
-        check_condition(model, condition)
-    return model.groups
 
 
 def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
@@ -117,7 +105,7 @@ def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
     return np.logical_and.reduceat(mask, np.cumsum(drawn.sizes) - drawn.sizes)
 
 
-def _draw_and_keep(key: Array, model: TableModel | GroupModel, n: int, where: Any) -> Drawn:
+def _draw_and_keep(key: Array, model: Questions, n: int, where: Any) -> Drawn:
     parts, found, tried = [], 0, 0
     while found < n or not parts:
         if tried >= _TRIAL_ROWS and found < _LEAST_SHARE * tried:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.protocol import Formula
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._encoding import Encoded
@@ -25,7 +24,7 @@ def broken_rules(encoded: Encoded, other: np.ndarray) -> list[BrokenRule]:
     """A formula allows for rounding both ways, though real rows may seldom or never need it."""
     codecs, tables = encoded.schema.codecs, (encoded.x, other)
     words = in_words(encoded.rules, codecs)
-    with dispatching():
+    with np.errstate(all="ignore"):
         shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in tables]
         found = list(map(BrokenRule, words, *shares))
         for rule, text in zip(encoded.rules.formulas, words, strict=False):

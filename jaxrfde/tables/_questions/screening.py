@@ -1,19 +1,18 @@
-"""Judges each half of a table by a model of the other."""
+"""Finds a table's odd rows with one fit, in which each row is held out by half the chains."""
 
-import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.plan import Aim
+from jaxrfde._chains.plan import Aim, side_held_by
+from jaxrfde._core.progress import Progress
 from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.holders import equal_rows
-from jaxrfde.tables._columns.schema import TableModel, open_table
 from jaxrfde.tables._encoding import Encoded
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.blame import Verdicts, blame, score_rows
 from jaxrfde.tables._training import fit_encoded
 
-_FOLDS = 2
 _FEW_COPIES = 5
 _LEAST_ROWS = 2
 _SUSPECT, _MANY_SUSPECTS = 1.5, 0.03  # a score; and a share of rows that is worth fitting again
@@ -21,21 +20,23 @@ _FAULTY = 6.0  # a score; by Markov's inequality, under 0.25% of a model's own r
 _FAR, _MINORITY = 2.0, 0.25  # ranges of the other values; and the most that such a cluster holds
 
 
-def judge_by_halves(key: Array, encoded: Encoded, effort: float, unit: str) -> Verdicts:
+def screen(
+    key: Array, encoded: Encoded, effort: float, unit: str, progress: Progress | None
+) -> Verdicts:
     """Faults that are common would vouch for one another, so suspect rows are not trained on."""
     x, n = encoded.x, len(encoded.x)
     if n < _LEAST_ROWS:
         raise ValueError(f"frame has {n} {unit}(s); finding odd ones needs at least {_LEAST_ROWS}")
-    folds, is_suspect = (
-        _folds(digits.host_rng(key), x, encoded.holders.owners),
-        _in_far_clusters(encoded),
-    )
-    scores, odds, models = np.empty(n), np.empty((n, encoded.targets)), {}
+    sides = _sides(digits.host_rng(key), x, encoded.holders.owners)
+    scores, odds, judges = np.empty(n), np.empty((n, encoded.targets)), []
+    is_suspect = _in_far_clusters(encoded)
     for _ in range(2):
-        for k in range(_FOLDS):
-            rows = (folds != k) & (~is_suspect | is_suspect[folds != k].all())
-            models[k] = _fit_to(jax.random.fold_in(key, k), encoded, rows, effort)
-            scores[folds == k], odds[folds == k] = score_rows(models[k], x[folds == k])
+        is_spared = np.bincount(sides[~is_suspect], minlength=2) == 0  # or a side would be empty
+        rows = ~is_suspect | is_spared[sides]
+        settings = {}, None, None, Aim(True, False, effort), progress, None, sides[rows]
+        judges = _judges(fit_encoded(key, encoded.at(rows), *settings))
+        for side, judge in enumerate(judges):
+            scores[sides == side], odds[sides == side] = score_rows(judge, x[sides == side])
         is_new = (scores > _SUSPECT) & ~is_suspect
         if is_new.sum() < _MANY_SUSPECTS * n + 3 * (_MANY_SUSPECTS * n) ** 0.5:
             break
@@ -43,9 +44,11 @@ def judge_by_halves(key: Array, encoded: Encoded, effort: float, unit: str) -> V
     sound = np.sort(scores[scores < _FAULTY + max(np.median(scores), 0)])
     is_faulty, verdicts = scores > sound[-1], Verdicts.blank(n)
     chances = (len(sound) - sound.searchsorted(scores) + is_faulty) / (len(sound) + is_faulty)
-    for k, model in models.items():
-        own = folds == k
-        verdicts.put(own, Verdicts(scores[own], chances[own], *blame(model, x[own], odds[own])))
+    for side, judge in enumerate(judges):
+        rows = sides == side
+        verdicts.put(
+            rows, Verdicts(scores[rows], chances[rows], *blame(judge, x[rows], odds[rows]))
+        )
     return verdicts
 
 
@@ -63,16 +66,16 @@ def _in_far_clusters(encoded: Encoded) -> np.ndarray:
     return found
 
 
-def _folds(rng: np.random.Generator, x: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
+def _sides(rng: np.random.Generator, x: np.ndarray, owners: np.ndarray | None) -> np.ndarray:
     """Rows with one key stay together, as do a few copies, or they would vouch for one another."""
     first, rows = equal_rows(x), np.arange(len(x))
     choices = owners, np.where(np.bincount(first)[first] <= _FEW_COPIES, first, rows), rows
-    leaders = next(own for own in choices if own is not None and len(set(own)) >= _LEAST_ROWS)
+    leaders = next(ids for ids in choices if ids is not None and len(set(ids)) >= _LEAST_ROWS)
     kept, places = np.unique(leaders, return_inverse=True)
-    return rng.permutation(len(kept))[places] % _FOLDS
+    return rng.permutation(len(kept)).astype(np.int32)[places] % 2
 
 
-def _fit_to(key: Array, encoded: Encoded, rows: np.ndarray, effort: float) -> TableModel:
-    return open_table(
-        fit_encoded(key, encoded.at(rows), {}, None, None, Aim(True, False, effort, _FOLDS), None)
-    )
+def _judges(model: TableModel) -> list[TableModel]:
+    """For each side, the members that held it out."""
+    held = side_held_by(np.arange(model.chains.members))
+    return [model.with_chains(model.chains.only(held == side)) for side in (0, 1)]

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxrfde._core.checks import is_traced
-from jaxrfde._core.modes import dispatching, is_dispatching
+from jaxrfde._core.progress import Progress
 from jaxrfde._core.threads import is_under_jit
 
 START = -1
@@ -20,12 +20,12 @@ _meters: dict[int, Callable[[int], None]] = {}
 _numbers = itertools.count()
 
 
-def with_meter(progress: Callable[[int, int], Any], total: int, work: Callable[[Any], Any]) -> Any:
+def with_meter(progress: Progress, total: int, work: Callable[[Any], Any]) -> Any:
     """`work(number)`. A traced program may run at any later time, so its meter is kept."""
     done, lock, number, result = set(), threading.Lock(), next(_numbers), None
 
     def count(part: int) -> None:
-        with lock, dispatching(False):  # the caller's function may trace the library
+        with lock:
             if part not in done:  # on a mesh, several devices say the same
                 done.clear() if part == START else done.add(part)
                 progress(len(done), total)
@@ -46,7 +46,7 @@ def with_meter(progress: Callable[[int, int], Any], total: int, work: Callable[[
 
 def report(meter: Any, part: Any, result: Any = None) -> None:
     """That a part is done. A callback waits for its `result`."""
-    if meter is not None and (is_dispatching() or not is_under_jit()):
+    if meter is not None and not is_under_jit():
         _tell(meter, part, result)
     elif meter is not None:
         jax.debug.callback(_tell, meter, part, result)
@@ -54,8 +54,3 @@ def report(meter: Any, part: Any, result: Any = None) -> None:
 
 def _tell(meter: Any, part: Any, _: Any) -> None:
     _meters[int(meter)](int(part))
-
-
-def check_progress(progress: Any) -> None:
-    if progress is not None and not callable(progress):
-        raise TypeError(f"progress must be a function of (done, total); got {progress!r}")

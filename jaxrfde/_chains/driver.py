@@ -1,0 +1,231 @@
+"""Cuts a question's rows into blocks, and walks them: in threads, or under a trace, in a map."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrfde._chains.cells import Cells, Outcome
+from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.packing import Packed, pack, packed_on_device
+from jaxrfde._chains.plan import padded_columns
+from jaxrfde._chains.walk import Route, Trail, walk
+from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.batches import power_of_two
+from jaxrfde._core.blocks import map_on_any_device, map_rows
+from jaxrfde._core.checks import is_traced
+from jaxrfde._core.programs import as_one_program, program, to_numpy
+from jaxrfde._core.threads import in_threads, is_eager, on_cpu
+
+T = TypeVar("T")
+Keep = Callable[[Outcome], T]  # picks what is wanted of a block's outcome
+
+import os
+
+_BLOCK, _TILE = (
+    int(os.environ.get("BLOCK", 512)),
+    int(os.environ.get("TILE", 64)),
+)  # particles, on a CPU
+_ACCELERATOR_BLOCK = 2**16
+_CHUNK = 2**12  # rows
+_SCRATCH = 1024  # numbers that a particle needs
+
+
+def on_rows(
+    f: Callable[..., T], chains: Chains, rows: Any, *shared: Any, size: int = _CHUNK, **static: Any
+) -> T:
+    """`f(chains, rows, *shared, **static)` for any number of rows, about `size` at a time."""
+    if not is_eager(chains, rows, shared):
+        return as_one_program(
+            _mapped, chains, rows, shared, f=f, size=size, rest=(*static.items(),)
+        )
+    (rows, shared), n = to_numpy((rows, shared)), len(jax.tree.leaves(rows)[0])
+    size = max(size, 1) * (1 if on_cpu() else _ACCELERATOR_BLOCK // _CHUNK)
+
+    @np.errstate(all="ignore")
+    def answer(start: int) -> T:
+        return f(chains, pick(rows, slice(start, start + size)), *shared, **static)
+
+    return _joined(in_threads(answer, range(0, max(n, 1), size)))
+
+
+def _mapped(chains: Chains, rows: Any, shared: tuple, *, f: Any, size: int, rest: tuple) -> Any:
+    answer = lambda chunk: f(chains, chunk, *shared, **dict(rest))
+    if len(jax.tree.leaves(rows)[0]) == 0:
+        return pick(answer(jax.tree.map(lambda a: pad_to(a, 1), rows)), slice(0))
+    is_cpu = jax.default_backend() == "cpu"
+    return map_rows(answer, rows, max(size, 1) * (1 if is_cpu else _ACCELERATOR_BLOCK // _CHUNK))
+
+
+def walk_members(
+    chains: Chains,
+    cells: Cells,
+    keep: Keep[T],
+    *,
+    members: Any = None,
+    particles: int = 1,
+    resamples: bool = False,
+    completes: bool = True,
+    steers: bool = False,
+) -> T:
+    """Every row, along each of these members or all. The axes are `(n, members, particles, ...)`.
+
+    More particles than a block holds are walked in several, and then there may be a few more.
+    """
+    members = np.arange(chains.members, dtype=np.int32) if members is None else members
+    n, shares = len(cells.x), -(-particles // _BLOCK)
+    k, count = -(-particles // shares), len(members) * shares
+    walkers = members.repeat(shares), (np.arange(count) / count).astype(cells.x.dtype)
+    route = Route(None, None, None, chains.columns, k, resamples, completes)
+    steers = steers and bool(chains.rules.formulas)
+    by_rows = lambda found, rows: jax.tree.map(
+        lambda a: a.reshape(len(a), rows, k, *a.shape[2:]).swapaxes(0, 1), found
+    )
+    if is_traced(chains, cells, members):
+        packed, is_cpu = pack(chains), jax.default_backend() == "cpu"
+
+        def of_block(block: Cells) -> T:
+            rows, tile = len(block.x), _TILE if is_cpu and k > 1 else None
+            settings = {"size": rows * k, "tile": tile, "steers": steers}
+            trail = _walk(packed, _widened(block), route._replace(rows=rows), walkers, **settings)
+            return by_rows(jax.vmap(lambda one: keep(one.outcome))(trail), rows)
+
+        found = map_rows(of_block, cells, max((_BLOCK if is_cpu else _ACCELERATOR_BLOCK) // k, 1))
+    else:
+        size, batch = (_BLOCK, 1) if on_cpu() else (_accelerator_size(n * k), count)
+        starts, batches = range(0, max(n, 1), size // k), range(0, count, batch)
+        run, cells = _runner(chains, route, keep, size, steers), _widened(cells)
+
+        def of_job(job: tuple[int, int]) -> T:
+            block = pick(cells, slice(job[0], job[0] + size // k))
+            return by_rows(run(block, pick(walkers, slice(job[1], job[1] + batch))), len(block.x))
+
+        parts = iter(in_threads(of_job, [(start, i) for start in starts for i in batches]))
+        found = _joined([_joined([next(parts) for _ in batches], 1) for _ in starts])
+    return jax.tree.map(lambda a: a.reshape(n, len(members), shares * k, *a.shape[3:]), found)
+
+
+def walk_chosen(chains: Chains, cells: Cells, choices: Any, keep: Keep[Array]) -> Array:
+    """Each row, along the member that it chose."""
+    route, no_turn = Route(None, None, None, chains.columns), np.zeros(1, cells.x.dtype)
+    size = _BLOCK if jax.default_backend() == "cpu" else _accelerator_size(len(choices))
+    if is_traced(chains, cells, choices):
+        packed = pack(chains)
+
+        def of_block(member: Array, block: Cells) -> Array:
+            whole, walkers = route._replace(rows=len(block.x)), (member[None], no_turn)
+            trail = _walk(packed, block, whole, walkers, size=len(block.x), tile=None, steers=False)
+            return keep(pick(trail, 0).outcome)
+
+    else:
+        run = _runner(chains, route, keep, size, False)
+        of_block = lambda member, block: run(block, (member[None], no_turn))[0]
+    return by_member(of_block, choices, _widened(cells), chains.members, size)
+
+
+def by_member(
+    f: Callable[[Any, Any], Array], choices: Any, rows: Any, members: int, size: int
+) -> Array:
+    """`f(member, block)` for the rows that chose each member, at most `size` at a time."""
+    if is_traced(choices, rows):
+        return _sorted_by_member(f, choices, rows, members, size)
+    groups = {m: np.flatnonzero(choices == m) for m in np.arange(members, dtype=np.int32)}
+    jobs = [(m, at[i : i + size]) for m, at in groups.items() for i in range(0, len(at), size)]
+    parts = in_threads(lambda job: f(job[0], pick(rows, job[1])), jobs)
+    return np.concatenate(parts)[np.concatenate([*groups.values()]).argsort()]  # pyright: ignore[reportReturnType]
+
+
+def _walk(
+    chains: Packed, cells: Cells, route: Route, walkers: tuple[Any, Any], **settings: Any
+) -> Trail:
+    """For each of some members and their turns."""
+    one = lambda walker: walk(chains, cells, Route(*walker, *route[2:]), **settings)
+    if chains.orders.shape[1] > 32:  # a gradient would keep all the features at each column
+        one = jax.checkpoint(one, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
+    return map_on_any_device(one, jax.tree.map(jnp.asarray, walkers), _SCRATCH * len(cells.x))
+
+
+_walk_program = program("size", "tile", "steers", is_light=bool(os.environ.get("LIGHT")))(_walk)
+
+
+def _runner(
+    chains: Chains, route: Route, keep: Keep[T], size: int, steers: bool
+) -> Callable[[Cells, Any], T]:
+    """For concrete blocks. Its results have an axis of members, and then one of particles."""
+    packed, is_cpu = packed_on_device(chains), on_cpu()
+    walk_block = functools.partial(
+        _walk_program, size=size, tile=_TILE if is_cpu else None, steers=steers
+    )
+
+    def run(block: Cells, walkers: Any) -> T:
+        rows, k = len(block.x), route.particles
+        numbers = *map(np.int32, (max(rows, 1), route.columns, k)), *map(np.bool_, route[-2:])
+        block = _padded(_for_any_question(block) if is_cpu else block, size)
+        trail = walk_block(packed, block, Route(None, None, *numbers), walkers)
+        kept = (
+            keep(Trail(*(a[i, : rows * k] for a in trail)).outcome) for i in range(len(trail[0]))
+        )
+        return jax.tree.map(lambda *parts: np.stack(parts), *kept)
+
+    return run
+
+
+def _widened(cells: Cells) -> Cells:
+    """With an entry for each column of the packed chains."""
+    size = padded_columns(cells.x.shape[1])
+    return jax.tree.map(lambda a: pad_to(a, None, size) if a.ndim > 1 else a, cells)
+
+
+def _for_any_question(cells: Cells) -> Cells:
+    """With every field, so that one program serves them all."""
+    none, shape = np.zeros(cells.x.shape, bool), cells.x.shape
+    no_ranges = np.broadcast_to(cells.x.dtype.type(np.nan), (*shape, 2))
+    defaults = None, none, none, np.zeros(shape[0], np.uint32), no_ranges, none
+    return Cells(*(a if b is None else b for a, b in zip(defaults, cells, strict=True)))
+
+
+def _padded(cells: Cells, size: int) -> Cells:
+    def pad(a: np.ndarray) -> np.ndarray:
+        padded = np.zeros((size, *a.shape[1:]), a.dtype)
+        padded[: len(a)] = a
+        return padded
+
+    return jax.tree.map(pad, cells)
+
+
+def _accelerator_size(particles: int) -> int:
+    """A few sizes, a factor of four or more apart."""
+    size = power_of_two(particles, 2 * _BLOCK)
+    return min(size * (1 + (size.bit_length() % 2 == 0)), _ACCELERATOR_BLOCK)
+
+
+def _joined(parts: list[T], axis: int = 0) -> T:
+    return jax.tree.map(lambda *a: np.concatenate(a, axis), *parts) if parts[1:] else parts[0]
+
+
+def _sorted_by_member(
+    f: Callable[[Array, Any], Array], choices: Array, cells: Any, members: int, most: int
+) -> Array:
+    """With the rows sorted by member, each member takes its own, and at most a block more."""
+    n, order = len(choices), jnp.argsort(choices)
+    counts = jnp.bincount(choices, length=members).astype(np.int32)
+    size, starts = min(-(-n // (2 * members)), most), jnp.cumsum(counts) - counts
+    cells = jax.tree.map(lambda a: pad_to(jnp.asarray(a)[order], n + size, mode="edge"), cells)
+    block_at = lambda at: jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, at, size), cells)
+    f = jax.jit(f)  # traced once, for its shape and for the loop
+
+    def fill(member: Array, found: Array) -> Array:
+        def add_block(i: Array, found: Array) -> Array:
+            at = starts[member] + i * size
+            return lax.dynamic_update_slice_in_dim(found, f(member, block_at(at)), at, 0)
+
+        return lax.fori_loop(0, -(-counts[member] // size), add_block, found)
+
+    like = jax.eval_shape(f, jnp.int32(0), block_at(0))
+    found = jnp.zeros((n + size, *like.shape[1:]), like.dtype)
+    found = lax.fori_loop(jnp.int32(0), members, fill, found)[:n]
+    return found.at[order].set(found)

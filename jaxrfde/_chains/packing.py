@@ -1,0 +1,88 @@
+"""Chains in the form that the walk takes, in which a member and a column are only indices."""
+
+import dataclasses
+import threading
+import weakref
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrfde._chains.chains import Block, Chains
+from jaxrfde._chains.heads import Heads, stack_heads
+from jaxrfde._chains.plan import padded_columns
+from jaxrfde._chains.ruled import Formulas, formulas_of
+from jaxrfde._conditional.conditional import Conditional
+from jaxrfde._conditional.trends import no_trends
+from jaxrfde._core.arrays import numpy_of, pad_to, pick
+from jaxrfde._core.batches import power_of_two
+from jaxrfde._core.programs import to_numpy
+from jaxrfde._core.pytree import pytree
+
+_LEAST_MEMBERS, _LEAST_CONDITIONALS = 8, 64  # to which a model is padded
+_packed: weakref.WeakKeyDictionary[Chains, "Packed"] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
+
+
+@pytree
+class Packed:
+    heads: Heads
+    conditionals: Conditional  # of all the members and columns, in one stack
+    entries: Array  # (members, columns), in that stack
+    orders: Array  # (members, columns), with any given columns first
+    positions: Array  # of each column in those orders
+    formulas: Formulas | None
+    targets: Array
+    unseen: Array
+    is_valid: Array
+    has_gaps: Array
+
+    def conditional(self, member: Any, j: Any) -> Conditional:
+        return pick(self.conditionals, self.entries[member, j])
+
+
+def pack(chains: Chains) -> Packed:
+    numpy, members, blocks = numpy_of(chains), chains.members, chains.modelled
+    size, counts = padded_columns(chains.columns), [len(block.columns) for block in blocks]
+    given = np.tile(np.arange(chains.targets, chains.columns, dtype=np.int32), (members, 1))
+    orders = numpy.concatenate([given, chains.orders], 1)
+    entries = np.split(np.arange(members * chains.targets), members * np.cumsum(counts)[:-1])
+    entries = numpy.asarray(np.hstack([part.reshape(members, -1) for part in entries]), np.int32)
+    entries = entries[:, numpy.concatenate([block.columns for block in blocks]).argsort()]
+    most = max(block.conditionals.networks.shape[3] for block in blocks)
+    stacks = [_flat(block, most) for block in blocks]
+    return Packed(
+        heads=stack_heads(chains.blocks, blocks),
+        conditionals=jax.tree.map(lambda *parts: numpy.concatenate(parts), *stacks),
+        entries=pad_to(entries, None, size),
+        orders=pad_to(orders, None, size),
+        positions=pad_to(orders.argsort(1).astype(np.int32), None, size),
+        formulas=formulas_of(chains.rules, chains.blocks, chains.targets),
+        targets=numpy.asarray(chains.targets, np.int32),
+        unseen=chains.unseen,
+        is_valid=chains.is_valid,
+        has_gaps=numpy.asarray(chains.has_gaps),
+    )
+
+
+def packed_on_device(chains: Chains) -> Packed:
+    """Of concrete chains, once. The padding lets models of about one size share a program."""
+    with _lock:
+        if chains not in _packed:
+            packed, count = pack(to_numpy(chains)), chains.members * chains.targets
+            count = 1 if count == 1 else max(padded_columns(count), _LEAST_CONDITIONALS)
+            members = power_of_two(chains.members, _LEAST_MEMBERS)
+            by_member = ("entries", "orders", "positions")
+            padded = {name: pad_to(getattr(packed, name), members) for name in by_member}
+            padded["conditionals"] = jax.tree.map(lambda a: pad_to(a, count), packed.conditionals)
+            _packed[chains] = jax.device_put(dataclasses.replace(packed, **padded))
+        return _packed[chains]
+
+
+def _flat(block: Block, network_blocks: int) -> Conditional:
+    """A block's conditionals along one axis, with the parts that every other block has."""
+    flat = jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:]), block.conditionals)
+    trend = flat.parents.trend or no_trends(len(flat.networks), flat.networks.dtype)
+    parents = dataclasses.replace(flat.parents, trend=trend)
+    return Conditional(parents, pad_to(flat.networks, None, None, network_blocks), flat.trees)
