@@ -20,7 +20,7 @@ from jaxrfde._core.arrays import pad_to, pick
 from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.blocks import map_first
 from jaxrfde._core.checks import is_traced
-from jaxrfde._core.programs import each, program, to_numpy
+from jaxrfde._core.programs import SMALL, each, program, to_numpy
 from jaxrfde._destructor.layers.boosted import no_layers
 from jaxrfde._destructor.layers.boosting import grow_layer
 from jaxrfde._destructor.stack import Stack
@@ -30,7 +30,7 @@ _PATIENCE = 40  # layers
 _BLOCK, _FEW = 2048, 32  # rows
 
 
-@program("sizes", is_light=True)
+@program("sizes", light_below=SMALL)
 def fit_across(
     seed: Array, u: Array, d: Array, weights: Array, held_out: Array, old: Any, *, sizes: Across
 ) -> Stack:
@@ -93,7 +93,7 @@ def _apply(f: Callable[..., Array], chains: Chains, member: Any, rows: Any, inve
     return in_blocks(lambda block: f(layers, block), rows, size)
 
 
-@program(is_light=True)
+@program(light_below=SMALL)
 def _with_maps(stack: Stack, inverts: Array) -> Stack:
     mapped = map_first(lambda layer: layer.mapped(inverts), stack._layers, stack._n_layers, 0)
     return Stack(mapped, stack._n_layers, stack._row)

@@ -1,4 +1,8 @@
-"""What the walk does at one cell: it scores the cell if it is known, and draws it if not."""
+"""What the walk does at one cell: it scores the cell if it is known, and draws it if not.
+
+Compilation takes time for each operation. So whatever serves every kind of head, such as the trees,
+stays outside the switch among heads, and all the places that a cell needs come from one loop.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,16 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._chains import ruled
+from jaxrfde._chains import ruled, steering
+from jaxrfde._chains.heads import Heads
 from jaxrfde._chains.packing import Packed
 from jaxrfde._chains.ruled import Fixed
-from jaxrfde._chains.steering import Hidden, draw_hidden, spans_in
-from jaxrfde._conditional.conditional import Conditional, Law
-from jaxrfde._conditional.head import Head
-from jaxrfde._core.arrays import numpy_of, select, take
+from jaxrfde._chains.steering import Aim, Asked
+from jaxrfde._conditional import trees
+from jaxrfde._conditional.axis import Axis
+from jaxrfde._conditional.conditional import Conditional, Reading, Room
+from jaxrfde._conditional.head import NEVER, Head, Place, softplus
+from jaxrfde._core.arrays import clamp, entry, select, take
 
 _IMPOSSIBLE = 20.0  # nats by which a cell's unseen mass outweighs its conditional's
 _BROKEN = 30.0  # nats more against a broken formula, so that it is chosen only if all break one
+_CELL = 2  # the last of three probes; the others are at the ends of a hidden cell's range
 
 
 class Cells(NamedTuple):
@@ -25,7 +33,7 @@ class Cells(NamedTuple):
     is_hidden: Any = None
     allows_gap: Any = None  # where it is hidden
     seeds: Any = None  # (n,)
-    ranges: Any = None  # (n, d, 2): a hidden cell is above the first, and at most the second
+    ranges: Any = None  # (n, d, 2): the least and the greatest that a hidden cell may be; or NaN
     is_strict: Any = None  # known cells that give weight 0, and not the unseen mass, if impossible
 
 
@@ -51,11 +59,65 @@ class Outcome(NamedTuple):
     log_density: Array
 
 
-def total(seen: Any, unseen: Any) -> Any:
-    """It is -inf outside the caller's bounds."""
-    numpy = numpy_of(seen)
-    both = numpy.logaddexp(seen, numpy.maximum(unseen, -1e30))
-    return numpy.where(numpy.isneginf(unseen), -np.inf, both)
+class _Probe(NamedTuple):
+    x: Array
+    place: Place
+    log_broad: Array
+    log_labels: Array  # the log probability of those that steering left open
+
+
+class Law(NamedTuple):
+    """Of column j, for each particle."""
+
+    heads: Heads
+    j: Array
+    axis: Axis
+    conditional: Conditional
+    reading: Reading
+    room: Room
+    fixed: Fixed | None
+
+    def log_gap_and_not(self) -> tuple[Array, Array]:
+        odds = self.conditional.gap_odds(self.axis, self.reading)
+        both = odds - softplus(odds), -softplus(odds)
+        return (
+            both
+            if self.fixed is None
+            else select(self.fixed.is_empty, (0 * odds, 0 * odds + NEVER), both)
+        )
+
+    def distribution(self, head: Head) -> Any:
+        return ruled.within(self.conditional.distribution(head, self.reading, self.room), self.room)
+
+    def probe(self, x: Array, aim: Aim | None, draws: Any) -> _Probe:
+        """The places of these cells. If it `draws`, it first draws those that `aim` has hidden."""
+        forest, inputs, zeros = self.conditional.trees, self.reading.tree_inputs, jnp.zeros_like(x)
+        scores = True if aim is None else ~draws | (~aim.is_hidden | aim.is_solved(self.axis)).any()
+        u = aim and trees.inverse(forest, inputs, aim.level, draws)
+
+        def with_head(head: Head) -> _Probe:
+            found = self.distribution(head)
+            if aim is None:
+                return _Probe(x, found.place(x), head.log_broad(x), zeros)
+            found, log_labels = aim.among_labels(found) if not head.is_number else (found, zeros)
+            cells = lax.cond(draws, lambda: found.quantile(u), lambda: zeros)
+            cells = jnp.where(draws & aim.is_hidden, aim.settle(self.axis, cells, self.fixed), x)
+            score = lambda: (found.place(cells), head.log_broad(cells))
+            return _Probe(cells, *lax.cond(scores, score, lambda: _blank(x)[1:3]), log_labels)
+
+        found = self.heads.switch(self.j, with_head, is_modelled=True)
+        place = trees.forward(forest, inputs, found.place, scores)
+        return found._replace(
+            place=place if self.fixed is None else self.fixed.place(found.x, place)
+        )
+
+
+def law_of(
+    chains: Packed, conditional: Conditional, is_before: Array, j: Array, features: Array
+) -> Law:
+    fix, room = ruled.limits_on(chains.formulas, is_before, j, features)
+    axis, reading = entry(chains.heads.axes, j), conditional.read(features)
+    return Law(chains.heads, j, axis, conditional, reading, room, fix and Fixed(axis, fix))
 
 
 def visit(
@@ -65,63 +127,86 @@ def visit(
     is_before: Array,
     j: Array,
     particles: Particles,
-    steers: bool,
+    steers: Any,
 ) -> Outcome:
     """If it `steers`, hidden cells are drawn so as to keep the formulas whose results are known."""
-    rows, features, levels = particles
+    (rows, features, levels), formulas = particles, chains.formulas
     column: Any = lambda a: None if a is None else take(a, j, rows).T
-    x, is_hidden = column(cells.x), column(cells.is_hidden)
+    x = column(cells.x)
     known = jnp.where(jnp.isinf(x), 0, x)
     untouched = Outcome(known, *[jnp.zeros_like(x)] * (len(Outcome._fields) - 1))
 
     def modelled() -> Outcome:
-        fix, room = ruled.limits_on(chains.formulas, is_before, j, features)
-        reading = conditional.read(features, room)
+        law = law_of(chains, conditional, is_before, j, features)
+        axis, fixed = law.axis, law.fixed
+        log_gap, log_filled = log_gaps = law.log_gap_and_not()
+        is_strict = column(cells.is_strict)
+        if cells.is_hidden is None or levels is None:
+            return _scored(chains, law, law.probe(known, None, False), log_gaps, is_strict)
 
-        def with_head(head: Head) -> Outcome:
-            law = ruled.under_rules(conditional.law(head, reading), fix, room)
-            rank = reading.context.prediction[1]
-            score = lambda: _score(chains, law, j, known, rank, column(cells.is_strict))
-            if is_hidden is None or levels is None:
-                return score()
-
-            def draw() -> Outcome:
-                u = jnp.where(jnp.isnan(x), levels, x)
-                hidden = Hidden(features, u, column(cells.allows_gap), column(cells.ranges))
-                formulas = chains.formulas if steers else None
-                spans = formulas and spans_in(formulas, cells, rows, is_before, features)
-                value, log_mass = draw_hidden(law, j, hidden, formulas, spans, chains.unseen)
-                return untouched._replace(value=value, start=u, log_weight=log_mass)
-
-            drawn = lax.cond(is_hidden.any(), draw, lambda: untouched)
-            return select(is_hidden, drawn, lax.cond(is_hidden.all(), lambda: untouched, score))
-
-        return chains.heads.switch(j, with_head, is_modelled=True)
+        wish, level = None, jnp.where(jnp.isnan(x), levels, x)
+        if formulas is not None and steers is not False:
+            spans = steering.spans_in(formulas, cells, rows, is_before, features)
+            wish = steering.wish_for(
+                formulas, jnp.where(steers, j, -1), spans, features, chains.heads.most_labels
+            )
+        asked = Asked(*map(column, (cells.is_hidden, cells.allows_gap, cells.ranges)))
+        aim = steering.take_aim(axis, asked, level, lax.stop_gradient(log_gap), wish, fixed)
+        aim, found = _draw(law, known, aim)
+        scored = _scored(chains, law, found, log_gaps, is_strict)
+        log_mass = aim.log_mass(axis, found.x, scored.log_weight - log_filled, found.log_labels)
+        log_weight = log_mass + jnp.where(asked.is_excused(fixed), 0, log_filled)
+        drawn = untouched._replace(value=found.x, start=level, log_weight=log_weight)
+        return select(asked.is_hidden, drawn, scored)
 
     return lax.cond(j < chains.targets, modelled, lambda: untouched)
 
 
-def _score(
-    chains: Packed, law: Law | Fixed, j: Array, x: Array, rank: Array, is_strict: Array | None
+def _draw(law: Law, known: Array, aim: Aim) -> tuple[Aim, _Probe]:
+    """If any cell has a range, the CDFs at its ends are found first."""
+    if aim.ends is None:
+        return aim, law.probe(known, aim, aim.is_hidden.any())
+    points = jnp.stack([aim.ends[0], law.axis.after(aim.ends[1]), known])
+
+    def probe(i: Array, carry: tuple[Array, _Probe]) -> tuple[Array, _Probe]:
+        cdfs, draws = carry[0], (i == _CELL) & aim.is_hidden.any()
+        found = law.probe(entry(points, i), aim._replace(cdfs=cdfs), draws)
+        is_set = (jnp.arange(_CELL) == i)[:, None] & aim.has_ends
+        return jnp.where(is_set, clamp(found.place.start, 0, 1), cdfs), found
+
+    first = jnp.where((aim.has_ends & aim.is_hidden).any(), 0, jnp.int32(_CELL))
+    cdfs, found = lax.fori_loop(first, jnp.int32(_CELL + 1), probe, (aim.cdfs, _blank(known)))
+    return aim._replace(cdfs=cdfs), found
+
+
+def _blank(like: Array) -> _Probe:
+    zeros = jnp.zeros_like(like)
+    return _Probe(zeros, Place(zeros, zeros, zeros), zeros, zeros)
+
+
+def _scored(
+    chains: Packed, law: Law, found: _Probe, log_gaps: tuple[Array, Array], is_strict: Array | None
 ) -> Outcome:
     """Half of the unseen mass goes to a gap, and half is spread over all else."""
-    head, place, is_gap = law.head, law.place(x), jnp.isnan(x)
-    seen = law.log_gap_or_not(is_gap) + jnp.where(is_gap, 0, place.log_density)
-    seen += jnp.log1p(-chains.unseen)
-    unseen = jnp.where(is_gap, 0, head.log_broad(x)) + jnp.log(chains.unseen / 2)
-    log_weight = log_density = total(seen, unseen)
-    log_ratio = jnp.logaddexp(0, unseen - seen)
-    is_impossible, is_result = log_ratio > _IMPOSSIBLE, False
+    (x, place, log_broad, _), is_gap = found, jnp.isnan(found.x)
+    seen = jnp.where(is_gap, log_gaps[0], log_gaps[1] + place.log_density) + jnp.log1p(
+        -chains.unseen
+    )
+    unseen = jnp.where(is_gap, 0, log_broad) + jnp.log(chains.unseen / 2)
+    is_outside, floor = jnp.isneginf(unseen), clamp(unseen, -1e30, np.inf)  # the caller's bounds
+    total = jnp.where(floor > seen, floor, seen) + softplus(-abs(floor - seen))
+    log_weight = log_density = jnp.where(is_outside, -np.inf, total)
+    is_impossible, is_result = total - seen > _IMPOSSIBLE, False
     is_silent = is_gap | is_impossible
-    if isinstance(law, Fixed) and chains.formulas is not None:
-        is_result = (jnp.asarray(chains.formulas.rules.results) == j).any()
-        log_weight -= jnp.where(is_result & is_impossible, _BROKEN, jnp.zeros_like(x))
+    if law.fixed is not None and chains.formulas is not None:
+        is_result = (jnp.asarray(chains.formulas.rules.results) == law.j).any()
+        log_weight = jnp.where(is_result & is_impossible, log_weight - _BROKEN, log_weight)
         # A cell that a formula fixes has a probability, and not a density.
-        unit = jnp.where(law.fix.applies & ~is_gap, law.unit(x), 1)
-        log_density += lax.stop_gradient(jnp.log(unit))
-        is_silent |= law.fix.applies
+        log_unit = lax.stop_gradient(law.fixed.log_unit(x))
+        log_density += jnp.where(law.fixed.fix.applies & ~is_gap, log_unit, 0)
+        is_silent |= law.fixed.fix.applies
     if is_strict is not None:
-        is_held = is_result | ~head.is_past(x, head.limits) if head.is_number else True
-        log_weight = jnp.where(is_strict & is_held & is_impossible, -np.inf, log_weight)
-    rank = jnp.where(is_silent, np.nan, rank)
-    return Outcome(x, seen, unseen, *place[:2], rank, log_weight, log_ratio, log_density)
+        is_held = is_strict & (is_result | ~law.axis.is_past_limits(x))
+        log_weight = jnp.where(is_held & is_impossible, -np.inf, log_weight)
+    rank = jnp.where(is_silent, np.nan, law.reading.prediction[1])
+    return Outcome(x, seen, unseen, *place[:2], rank, log_weight, total - seen, log_density)

@@ -13,7 +13,7 @@ from jaxrfde._chains.chains import Chains
 from jaxrfde._chains.driver import on_rows, walk_chosen
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._core.arrays import numpy_of
-from jaxrfde._core.programs import as_one_program, each, program
+from jaxrfde._core.programs import SMALL, as_one_program, each, program
 from jaxrfde._core.progress import listening
 from jaxrfde._core.threads import is_eager
 from jaxrfde._destructor.base import open_uniform
@@ -59,6 +59,6 @@ def _drawn(targets: int, found: Outcome) -> Array:
     return found.value[:, :targets] + found.log_density[:, None]
 
 
-@program("columns", "dtype", is_light=True)
+@program("columns", "dtype", light_below=SMALL)
 def _noise(key: Array, block: Array, *, columns: int, dtype: np.dtype) -> Array:
     return open_uniform(jax.random.fold_in(key, block), (_NOISE_BLOCK, columns + 1), dtype)

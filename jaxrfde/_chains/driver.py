@@ -24,12 +24,8 @@ from jaxrfde._core.threads import in_threads, is_eager, on_cpu
 T = TypeVar("T")
 Keep = Callable[[Outcome], T]  # picks what is wanted of a block's outcome
 
-import os
-
-_BLOCK, _TILE = (
-    int(os.environ.get("BLOCK", 512)),
-    int(os.environ.get("TILE", 64)),
-)  # particles, on a CPU
+_BLOCK, _TILE = 1024, 128  # particles, on a CPU
+_FEW = 16  # rows, which are scored by a small program of their own
 _ACCELERATOR_BLOCK = 2**16
 _CHUNK = 2**12  # rows
 _SCRATCH = 1024  # numbers that a particle needs
@@ -80,8 +76,7 @@ def walk_members(
     n, shares = len(cells.x), -(-particles // _BLOCK)
     k, count = -(-particles // shares), len(members) * shares
     walkers = members.repeat(shares), (np.arange(count) / count).astype(cells.x.dtype)
-    route = Route(None, None, None, chains.columns, k, resamples, completes)
-    steers = steers and bool(chains.rules.formulas)
+    route = Route(None, None, None, chains.columns, k, resamples, completes, steers)
     by_rows = lambda found, rows: jax.tree.map(
         lambda a: a.reshape(len(a), rows, k, *a.shape[2:]).swapaxes(0, 1), found
     )
@@ -90,15 +85,16 @@ def walk_members(
 
         def of_block(block: Cells) -> T:
             rows, tile = len(block.x), _TILE if is_cpu and k > 1 else None
-            settings = {"size": rows * k, "tile": tile, "steers": steers}
+            settings = {"size": rows * k, "tile": tile}
             trail = _walk(packed, _widened(block), route._replace(rows=rows), walkers, **settings)
             return by_rows(jax.vmap(lambda one: keep(one.outcome))(trail), rows)
 
         found = map_rows(of_block, cells, max((_BLOCK if is_cpu else _ACCELERATOR_BLOCK) // k, 1))
     else:
         size, batch = (_BLOCK, 1) if on_cpu() else (_accelerator_size(n * k), count)
+        size = _FEW if cells.is_hidden is None and n <= _FEW else size
         starts, batches = range(0, max(n, 1), size // k), range(0, count, batch)
-        run, cells = _runner(chains, route, keep, size, steers), _widened(cells)
+        run, cells = _runner(chains, route, keep, size), _widened(cells)
 
         def of_job(job: tuple[int, int]) -> T:
             block = pick(cells, slice(job[0], job[0] + size // k))
@@ -118,11 +114,11 @@ def walk_chosen(chains: Chains, cells: Cells, choices: Any, keep: Keep[Array]) -
 
         def of_block(member: Array, block: Cells) -> Array:
             whole, walkers = route._replace(rows=len(block.x)), (member[None], no_turn)
-            trail = _walk(packed, block, whole, walkers, size=len(block.x), tile=None, steers=False)
+            trail = _walk(packed, block, whole, walkers, size=len(block.x), tile=None)
             return keep(pick(trail, 0).outcome)
 
     else:
-        run = _runner(chains, route, keep, size, False)
+        run = _runner(chains, route, keep, size)
         of_block = lambda member, block: run(block, (member[None], no_turn))[0]
     return by_member(of_block, choices, _widened(cells), chains.members, size)
 
@@ -149,22 +145,18 @@ def _walk(
     return map_on_any_device(one, jax.tree.map(jnp.asarray, walkers), _SCRATCH * len(cells.x))
 
 
-_walk_program = program("size", "tile", "steers", is_light=bool(os.environ.get("LIGHT")))(_walk)
+_walk_program = program("size", "tile", light_below=np.inf)(_walk)
 
 
-def _runner(
-    chains: Chains, route: Route, keep: Keep[T], size: int, steers: bool
-) -> Callable[[Cells, Any], T]:
+def _runner(chains: Chains, route: Route, keep: Keep[T], size: int) -> Callable[[Cells, Any], T]:
     """For concrete blocks. Its results have an axis of members, and then one of particles."""
-    packed, is_cpu = packed_on_device(chains), on_cpu()
-    walk_block = functools.partial(
-        _walk_program, size=size, tile=_TILE if is_cpu else None, steers=steers
-    )
+    packed, is_general = packed_on_device(chains), on_cpu() and size > _FEW
+    walk_block = functools.partial(_walk_program, size=size, tile=_TILE if is_general else None)
 
     def run(block: Cells, walkers: Any) -> T:
         rows, k = len(block.x), route.particles
-        numbers = *map(np.int32, (max(rows, 1), route.columns, k)), *map(np.bool_, route[-2:])
-        block = _padded(_for_any_question(block) if is_cpu else block, size)
+        numbers = *map(np.int32, (max(rows, 1), route.columns, k)), *map(np.bool_, route[-3:])
+        block = _padded(_for_any_question(block) if is_general else block, size)
         trail = walk_block(packed, block, Route(None, None, *numbers), walkers)
         kept = (
             keep(Trail(*(a[i, : rows * k] for a in trail)).outcome) for i in range(len(trail[0]))

@@ -24,10 +24,11 @@ from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.ruled import formulas_of, rows_under
 from jaxrfde._chains.sample import take_sample
 from jaxrfde._chains.suspicion import calibrate
+from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.growing import Placed, grow_trees
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.task import Rows, Task, Tuning, is_mostly_old
-from jaxrfde._conditional.training import Trained, train_conditional
+from jaxrfde._conditional.training import Trained, train_conditional, untrained
 from jaxrfde._conditional.trees import PIECES
 from jaxrfde._core.arrays import mix, numpy_of, pick, seed_of, uniform
 from jaxrfde._core.checks import is_traced
@@ -111,16 +112,22 @@ def _on_each_device(rows: Any, *shared: Any, f: Callable[..., Any], **static: An
 
 
 def _each_conditional(
-    f: Callable[[int, Any, Any], Any], table: Prepared, plan: Plan, shards: Shards
+    f: Callable[[int, Any, Any], Any],
+    table: Prepared,
+    plan: Plan,
+    shards: Shards,
+    *others: Callable[[Any], None],
 ) -> dict[int, Any]:
-    """For each modelled block b, a `(members, columns)` stack of `f(b, member, place)`."""
+    """For each modelled block b, a `(members, columns)` stack of `f(b, member, place)`.
+
+    The `others` are each called once, beside the first of those.
+    """
     sizes = {b: len(table.blocks[b].columns) for b, starts in enumerate(table.starts) if starts}
     call = lambda b, i: f(b, *divmod(i, sizes[b]))
     jobs = [(functools.partial(call, b), plan.members * size) for b, size in sizes.items()]
     by_member = lambda a: a.reshape(plan.members, -1, *a.shape[1:])
-    return dict(
-        zip(sizes, jax.tree.map(by_member, side_by_side(jobs, plan.scratch, shards)), strict=True)
-    )
+    found = side_by_side([(other, 1) for other in others] + jobs, plan.scratch, shards)
+    return dict(zip(sizes, jax.tree.map(by_member, found[len(others) :]), strict=True))
 
 
 def _train_networks(
@@ -153,23 +160,45 @@ def _train_networks(
         )
         trained = train_conditional(task, head, sizes._replace(is_in_step=bool(shards.axes)))
         report(shared.meter, part, trained.conditional.networks[0, 0, 0, 0])
-        empty = no_trees(sizes.layers, sizes.depth, PIECES, n) if sizes.layers else None
-        return trained._replace(conditional=dataclasses.replace(trained.conditional, trees=empty))
+        return trained
 
-    trained, blocks = _each_conditional(train, table, plan, shards), list(table.blocks)
-    for b, found in trained.items():
-        blocks[b] = dataclasses.replace(blocks[b], conditionals=found.conditional)
-    chains = Chains(
-        blocks=tuple(blocks),
-        orders=table.orders,
-        across=None,
-        unseen=(UNSEEN_ROWS / (n + 1) / plan.targets).astype(bounds.dtype),
-        is_valid=shared.is_valid & (sum(shared.tuning) >= 0),  # a bad setting is NaN
-        has_gaps=plan.is_discrete,
-        rules=rules,
-        doubts=table.doubts,
-        seed=table.seed,
-    )
+    def chains_of(conditionals: dict[int, Conditional]) -> Chains:
+        empty = no_trees(sizes.layers, sizes.depth, PIECES, n) if sizes.layers else None
+        blocks = list(table.blocks)
+        for b, found in conditionals.items():
+            shape = found.networks.shape[:2]
+            trees = jax.tree.map(
+                lambda a, shape=shape: numpy_of(a).broadcast_to(a, shape + a.shape), empty
+            )
+            found = dataclasses.replace(found, trees=trees)
+            blocks[b] = dataclasses.replace(blocks[b], conditionals=found)
+        return Chains(
+            blocks=tuple(blocks),
+            orders=table.orders,
+            across=None,
+            unseen=(UNSEEN_ROWS / (n + 1) / plan.targets).astype(bounds.dtype),
+            is_valid=shared.is_valid & (sum(shared.tuning) >= 0),  # a bad setting is NaN
+            has_gaps=plan.is_discrete,
+            rules=rules,
+            doubts=table.doubts,
+            seed=table.seed,
+        )
+
+    def compile_walk(_: Any) -> None:
+        """Or the other cores would wait for that, once the networks are trained."""
+        if is_under_jit() or sizes.mean_folds or not sizes.layers:
+            return
+        blank = {
+            b: untrained(starts.parents, len(table.blocks[b].heads.prior[0]), sizes)
+            for b, starts in enumerate(table.starts)
+            if starts
+        }
+        walk_members(
+            chains_of(blank), Cells(table.x.T[:64]), lambda _: None, members=np.zeros(1, np.int32)
+        )
+
+    trained = _each_conditional(train, table, plan, shards, compile_walk)
+    chains = chains_of({b: found.conditional for b, found in trained.items()})
     return chains, {b: found._replace(conditional=None) for b, found in trained.items()}  # pyright: ignore[reportArgumentType]
 
 

@@ -12,9 +12,10 @@ from jax import Array, lax
 
 from jaxrfde._chains.chains import Block
 from jaxrfde._chains.plan import padded_columns
+from jaxrfde._conditional.axis import Axis, axes_of
 from jaxrfde._conditional.head import Head
 from jaxrfde._conditional.scales import Clock
-from jaxrfde._core.arrays import numpy_of, pad_to, pick
+from jaxrfde._core.arrays import entry, numpy_of, pad_to
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.pytree import pytree, static
 
@@ -30,15 +31,23 @@ class Heads:
     places: Array  # within that
     clocks: Clock | None  # the first is a plain number's, which keeps true time
     clock_rows: Array
+    axes: Axis
     modelled_shapes: int = static()
 
     def of(self, shape: int, j: Any) -> Head:
-        head = pick(self.stacks[shape], self.places[j])
+        head = entry(self.stacks[shape], entry(self.places, j))
         if not head.is_number or (clocks := self.clocks) is None:
             return head
-        row = self.clock_rows[j]
-        clock = dataclasses.replace(clocks, start=clocks.start[row], tick=clocks.tick[row], row=row)
+        row = entry(self.clock_rows, j)
+        clock = dataclasses.replace(
+            clocks, start=entry(clocks.start, row), tick=entry(clocks.tick, row), row=row
+        )
         return dataclasses.replace(head, clock=clock)
+
+    @property
+    def most_labels(self) -> int:
+        """That a modelled column has room for."""
+        return max(1, *map(_shape, self.stacks[: self.modelled_shapes])) - 1
 
     def shape_of(self, block: Block) -> int:
         return list(map(_shape, self.stacks)).index(_shape(block.heads))
@@ -47,7 +56,7 @@ class Heads:
         """`f(head)` for column j."""
         call = lambda shape: f(self.of(shape, j))
         count = self.modelled_shapes if is_modelled else len(self.stacks)
-        return lax.switch(self.shapes[j], [functools.partial(call, k) for k in range(count)])
+        return lax.switch(entry(self.shapes, j), [functools.partial(call, k) for k in range(count)])
 
     def features(self, j: Array, x: Array) -> Array:
         """`(FEATURES, n)`, of these cells of column j."""
@@ -79,6 +88,10 @@ def stack_heads(blocks: Sequence[Block], modelled: Sequence[Block]) -> Heads:
         places=by_column(list(map(np.arange, counts))),
         clocks=_stack_clocks(list(filter(None, clocks))) if is_time.any() else None,
         clock_rows=by_column([is_time * is_time.cumsum()]),
+        axes=jax.tree.map(
+            lambda *parts: pad_to(numpy.concatenate(parts)[order], size),
+            *(axes_of(b.heads) for b in blocks),
+        ),
         modelled_shapes=len(first),
     )
 

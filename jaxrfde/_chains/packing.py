@@ -15,7 +15,7 @@ from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.ruled import Formulas, formulas_of
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.trends import no_trends
-from jaxrfde._core.arrays import numpy_of, pad_to, pick
+from jaxrfde._core.arrays import entry, numpy_of, pad_to
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree
@@ -39,7 +39,7 @@ class Packed:
     has_gaps: Array
 
     def conditional(self, member: Any, j: Any) -> Conditional:
-        return pick(self.conditionals, self.entries[member, j])
+        return entry(self.conditionals, entry(entry(self.entries, member), j))
 
 
 def pack(chains: Chains) -> Packed:

@@ -9,12 +9,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._chains.chains import Block
-from jaxrfde._conditional.conditional import Law, Room
-from jaxrfde._conditional.head import NEVER, Head, Place
+from jaxrfde._conditional.axis import Axis
+from jaxrfde._conditional.conditional import Room
+from jaxrfde._conditional.head import NEVER, Place
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._conditional.task import Rows
-from jaxrfde._core.arrays import numpy_of, select
-from jaxrfde._core.programs import program
+from jaxrfde._core.arrays import clamp, numpy_of, select
+from jaxrfde._core.programs import SMALL, program
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.protocol import ANY, Fix, Span, View
@@ -54,59 +55,44 @@ def formulas_of(rules: Rules, blocks: Sequence[Block], targets: int) -> Formulas
 
 
 class Fixed(NamedTuple):
-    """A formula's value is spread evenly over its slack, and then rounded to the column's step."""
+    """A formula's value is spread evenly over its slack, and then rounded to the column's step.
 
-    head: Any
+    Each method is given what holds where no formula applies.
+    """
+
+    axis: Axis
     fix: Fix
-    free: Law  # where no formula applies, and of gaps
 
     @property
     def is_empty(self) -> Array:
         return self.fix.applies & jnp.isnan(self.fix.centre)
 
-    def log_gap_or_not(self, is_gap: Array | bool) -> Array:
-        certain = jnp.where(is_gap, 0 * self.fix.error, NEVER)
-        return jnp.where(self.is_empty, certain, self.free.log_gap_or_not(is_gap))
-
-    def place(self, x: Array) -> Place:
-        """As any other law's, the density is a probability over `unit`."""
-        fix, half = self.fix, self._step / 2
+    def place(self, x: Array, free: Place) -> Place:
+        """As any other law's, the density is a probability over a unit."""
+        fix, half = self.fix, self.axis.step / 2
         start = self._below(x - half)
         is_kept = abs(x - fix.centre) <= half + fix.slack + fix.error
         # A step that the floats can't resolve is taken to hold it all.
         is_shared = (half > 0) & ((fix.slack > 0) | (fix.error < half / 2))
-        share = jnp.where(is_shared, jnp.maximum(self._below(x + half) - start, 1e-9), 1)
-        log_density = jnp.where(is_kept, jnp.log(share) - jnp.log(self.unit(x)), NEVER)
-        return select(fix.applies, Place(start, share * is_kept, log_density), self.free.place(x))
+        share = jnp.where(is_shared, clamp(self._below(x + half) - start, 1e-9, 1), 1)
+        log_density = jnp.where(is_kept, jnp.log(share) - self.log_unit(x), NEVER)
+        return select(fix.applies, Place(start, share * is_kept, log_density), free)
 
-    def unit(self, x: Array) -> Array:
-        """The width of the cell that holds a value."""
-        if not self.head.is_number:
-            return jnp.ones_like(x)
-        width = jnp.where(self.head.is_spike(x), 1, 2 * (self.fix.slack + self.fix.error))
-        return jnp.where(self.head.step > 0, self.head.step, jnp.maximum(width, 1e-30))
+    def log_unit(self, x: Array) -> Array:
+        """Of the width of the cell that holds a value."""
+        width = jnp.where(self.axis.is_spike(x), 1, 2 * (self.fix.slack + self.fix.error))
+        return jnp.log(jnp.where(self.axis.step > 0, self.axis.step, clamp(width, 1e-30, np.inf)))
 
-    def cdf(self, x: Array) -> Array:
-        end = self.head.lattice.outer_edges(x, x)[1] if self.head.is_number else x + 0.5
-        return jnp.where(self.fix.applies, self._below(end), self.free.cdf(x))
-
-    def quantile(self, u: Array) -> Array:
-        value = self.fix.centre + self.fix.slack * (2 * u - 1)
-        if self.head.is_number:
-            inside = jnp.clip(value, *self.head.with_sentinels(self.head.caps))
-            is_near = abs(inside - self.fix.centre) <= self.fix.slack + self.fix.error
-            value = self.head.lattice.snap(jnp.where(is_near, inside, value))
-        else:
-            value = jnp.clip(jnp.round(value), 0, self.head.count - 1)
-        return jnp.where(self.fix.applies, value, self.free.quantile(u))
-
-    @property
-    def _step(self) -> Any:
-        return self.head.step if self.head.is_number else 1.0
+    def quantile(self, u: Array, free: Array) -> Array:
+        fix, axis = self.fix, self.axis
+        value = fix.centre + fix.slack * (2 * u - 1)
+        inside = clamp(value, *axis.ends)
+        is_near = (abs(inside - fix.centre) <= fix.slack + fix.error) | ~axis.is_number
+        return jnp.where(fix.applies, axis.lattice.snap(jnp.where(is_near, inside, value)), free)
 
     def _below(self, x: Array) -> Array:
-        width = 2 * jnp.maximum(self.fix.slack, self.fix.error)
-        return jnp.nan_to_num(jnp.clip((x - self.fix.centre) / width + 0.5, 0, 1))
+        share = (x - self.fix.centre) / (2 * jnp.maximum(self.fix.slack, self.fix.error)) + 0.5
+        return jnp.where(jnp.isnan(share), 0, clamp(share, 0, 1))
 
 
 def for_column(j: Array, columns: list[int], f: Callable[[int], Any], otherwise: Any) -> Any:
@@ -134,7 +120,7 @@ def rows_under(formulas: Formulas | None, order: Any, j: Any, gap_odds: Any, row
     return rows if formulas is None else rows._replace(**_under(formulas, order, j, gap_odds, rows))
 
 
-@program(is_light=True)
+@program(light_below=SMALL)
 def _under(formulas: Formulas, order: Array, j: Array, gap_odds: Array, rows: Rows) -> Any:
     positions, given = order.argsort(), len(formulas.ranges) - len(order)
     is_before = jnp.append(positions < positions[j], jnp.ones(given, bool))
@@ -145,13 +131,15 @@ def _under(formulas: Formulas, order: Array, j: Array, gap_odds: Array, rows: Ro
     return {"training": rows.training * is_free, "held_out": rows.held_out * is_free, "room": room}
 
 
-def codes_in(head: Head, span: Any) -> Array:
-    codes = np.arange(len(head.prior) - 1, dtype=np.int32)[:, None]
+def codes_in(count: int, span: Any) -> Array:
+    codes = np.arange(count, dtype=np.int32)[:, None]
     return (codes >= span[0]) & (codes <= span[1])
 
 
-def under_rules(law: Law, fix: Fix | None, room: Room) -> Law | Fixed:
-    """A number's law already keeps to its room."""
-    if room is not None and not law.head.is_number:
-        law = law._replace(distribution=law.distribution.only(codes_in(law.head, room)))
-    return law if fix is None else Fixed(law.head, fix, law)
+def within(found: Any, room: Room) -> Any:
+    """A head's distribution, in the room that formulas leave. A number's already keeps to it."""
+    return (
+        found
+        if room is None or found.head.is_number
+        else found.only(codes_in(len(found.odds), room))
+    )

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._chains import across, ruled
-from jaxrfde._chains.cells import Cells, Outcome
+from jaxrfde._chains import across
+from jaxrfde._chains.cells import Cells, Law, Outcome, law_of
 from jaxrfde._chains.chains import Chains
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.packing import Packed, pack, packed_on_device
 from jaxrfde._chains.plan import padded_columns
-from jaxrfde._conditional.conditional import Law
+from jaxrfde._conditional import trees
 from jaxrfde._core.arrays import numpy_of, pad_to
 from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.checks import is_traced
@@ -61,26 +61,29 @@ def _of_only_column(f: Callable[..., Array], chains: Chains, rows: Array, *share
 @program()
 def _cdf(chains: Packed, rows: Array) -> Array:
     law, is_answered = _only_law(chains, rows)
-    return jnp.where(
-        is_answered & ~jnp.isnan(rows[:, 0]), law.cdf(jnp.nan_to_num(rows[:, 0])), np.nan
-    )
+    below = law.probe(law.axis.after(jnp.nan_to_num(rows[:, 0])), None, False).place.start
+    return jnp.where(is_answered & ~jnp.isnan(rows[:, 0]), jnp.clip(below, 0, 1), np.nan)
 
 
 @program()
 def _quantiles(chains: Packed, rows: Array, levels: Array) -> Array:
     """The networks run once for all the levels."""
     law, is_answered = _only_law(chains, rows)
-    at_level = lambda level: law.quantile(jnp.full(len(rows), level))
+    found = law.distribution(chains.heads.of(0, law.j))
+
+    def at_level(level: Array) -> Array:
+        u = jnp.full(rows.shape[:1], level)
+        value = found.quantile(trees.inverse(law.conditional.trees, law.reading.tree_inputs, u))
+        return value if law.fixed is None else law.fixed.quantile(u, value)
+
     values = lax.map(jax.vmap(at_level), levels).reshape(levels.size, -1)
     return jnp.where(is_answered, values, np.nan).T
 
 
-def _only_law(chains: Packed, rows: Array) -> tuple[Law | ruled.Fixed, Array]:
+def _only_law(chains: Packed, rows: Array) -> tuple[Law, Array]:
     """And whether the model is valid, no given value is infinite, and a given NaN is a gap."""
     is_bad = jnp.isinf(rows[:, 1:]) | (jnp.isnan(rows[:, 1:]) & ~chains.has_gaps)
     features = chains.heads.all_features(jnp.where(jnp.isinf(rows), 0, rows).T)
     is_given, j = jnp.arange(rows.shape[1]) > 0, jnp.int32(0)
-    fix, room = ruled.limits_on(chains.formulas, is_given, j, features)
-    conditional = chains.conditional(0, j)
-    law = conditional.law(chains.heads.of(0, j), conditional.read(features, room))
-    return ruled.under_rules(law, fix, room), chains.is_valid & ~is_bad.any(1)
+    law = law_of(chains, chains.conditional(0, j), is_given, j, features)
+    return law, chains.is_valid & ~is_bad.any(1)

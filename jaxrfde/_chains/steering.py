@@ -9,61 +9,133 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxrfde._chains import ruled
 from jaxrfde._chains.ruled import Fixed, Formulas
-from jaxrfde._conditional.conditional import Law
-from jaxrfde._conditional.numbers import Numbers
-from jaxrfde._core.arrays import count_below, select, take
+from jaxrfde._conditional.axis import Axis
+from jaxrfde._conditional.labels import LabelOdds
+from jaxrfde._core.arrays import clamp, select, take
 from jaxrfde._rules.protocol import ANY, Span, View
 
 Spans = Callable[[int, bool], Span]  # what is known of a column, or if it is hidden, its least
 _WHOLE_SHARE = 1 / 8  # of the draws, that try a part as the whole of what its total has left
 _NARROW = 64  # roundings of a column's range, within which a CDF has no digits to spare
 _LEAST_MASS = 1e-5
+_FARTHEST = 1e30  # an end that is beyond it is open
+
+
+class Asked(NamedTuple):
+    """What the question says of each particle's cell."""
+
+    is_hidden: Array
+    allows_gap: Array
+    ends: Array | None  # (2, n), or NaN
+
+    def is_excused(self, fixed: Fixed | None) -> Array:
+        """Whether it may be a gap. One that does not apply stays empty, unless it has a range."""
+        has_no_range = True if self.ends is None else jnp.isnan(self.ends[0])
+        return self.allows_gap | (fixed is not None and fixed.is_empty & has_no_range)
 
 
 class Wish(NamedTuple):
-    """For one column, in each particle."""
+    """What the known results leave open to one column, in each particle."""
 
     span: Span
     whole: Span  # the same, if every other hidden column takes its least value
+    labels: Array  # (codes, n), of a category
 
 
-class Hidden(NamedTuple):
-    """What each particle knows of its cell."""
+class Aim(NamedTuple):
+    """How each particle's cell is to be drawn."""
 
-    features: Array
-    level: Array
-    allows_gap: Array
-    ends: Array | None  # (2, n): the cell is above the first, and at most the second; or NaN
+    is_hidden: Array
+    is_gap: Array
+    u: Array  # its level within what is allowed
+    ends: Array | None = None  # (2, n): the least and the greatest value that is allowed
+    cdfs: Any = None  # (2, n): where the places of those values start and stop
+    is_steered: Array | None = None  # whether a formula set those ends
+    log_share: Any = 0  # of the levels that were given those ends
+    labels: Array | None = None
+
+    @property
+    def has_ends(self) -> Array:
+        return abs(jnp.asarray(self.ends)) < _FARTHEST
+
+    @property
+    def level(self) -> Array:
+        return self.u if self.ends is None else self.cdfs[0] + self._mass * self.u
+
+    def is_solved(self, axis: Axis) -> Any:
+        """Where the CDF can't tell the mass, a value is picked evenly and weighed by density."""
+        if self.is_steered is None or self.ends is None:
+            return False
+        fine = _NARROW * np.finfo(self.u.dtype).eps * (axis.limits[1] - axis.limits[0])
+        is_narrow = self.ends[1] - self.ends[0] <= jnp.maximum(axis.step / 2, fine - axis.step)
+        return self.is_steered & (is_narrow | (self._mass < _LEAST_MASS))
+
+    def among_labels(self, found: LabelOdds) -> tuple[LabelOdds, Array]:
+        """The labels from which the results could follow, and their log probability."""
+        if self.labels is None:
+            return found, jnp.zeros_like(self.u)
+        steered = found.only(self.labels[: len(found.odds)])
+        return steered, jnp.log(steered.odds.sum(0) / found.odds.sum(0))
+
+    def settle(self, axis: Axis, value: Array, fixed: Fixed | None) -> Array:
+        """The cell, from the value that its head has at its level."""
+        value = value if fixed is None else fixed.quantile(self.level, value)
+        if self.is_steered is not None:
+            lo, width = self._closed(axis)
+            even = axis.lattice.snap(lo - axis.step / 2 + self.u * width)
+            spike = jnp.where(axis.spikes[:, None] >= lo, axis.spikes[:, None], np.inf).min(0)
+            even = jnp.where((axis.step == 0) & (spike <= lo + width), spike, even)
+            value = jnp.where(self.is_solved(axis), even, value)
+        return jnp.where(self.is_gap, np.nan, value)
+
+    def log_mass(self, axis: Axis, x: Array, log_density: Array, log_labels: Array) -> Array:
+        """Of what was allowed, given the cell that was drawn and its log density."""
+        if self.ends is None:
+            return jnp.zeros_like(x)
+        mass, is_solved = self._mass, self.is_solved(axis)
+        if self.is_steered is not None:
+            width = jnp.maximum(self._closed(axis)[1], np.finfo(x.dtype).eps * abs(x) + 1e-30)
+            mass = jnp.where(
+                is_solved, jnp.where((axis.step == 0) & axis.is_spike(x), 1, width), mass
+            )
+        log_mass = jnp.log(clamp(mass, 0, np.inf)) + jnp.where(is_solved, log_density, 0)
+        return jnp.where(self.is_gap, 0, log_mass + log_labels - self.log_share)
+
+    @property
+    def _mass(self) -> Array:
+        return self.cdfs[1] - self.cdfs[0]
+
+    def _closed(self, axis: Axis) -> tuple[Array, Array]:
+        """The least value, and the width of all the steps. An open end joins the other."""
+        (lo, hi), (has_lo, has_hi) = jnp.asarray(self.ends), self.has_ends
+        return jnp.where(has_lo, lo, hi), jnp.where(has_lo & has_hi, hi - lo, 0) + axis.step
 
 
-def draw_hidden(
-    law: Law | Fixed,
-    j: Array,
-    hidden: Hidden,
-    formulas: Formulas | None,
-    spans: Spans | None,
-    unseen: Array,
-) -> tuple[Array, Array]:
-    """Values, and the log probability of what was allowed."""
-    u, ends, is_excused = hidden.level, hidden.ends, hidden.allows_gap
-    if isinstance(law, Fixed):  # a cell that does not apply stays empty, unless it has a range
-        is_excused |= law.is_empty & (True if ends is None else jnp.isnan(ends[0]))
-    log_filled = jnp.where(is_excused, 0, law.log_gap_or_not(False))
-    gap = jnp.exp(lax.stop_gradient(law.log_gap_or_not(True))) * hidden.allows_gap
-    is_gap, u = (gap > 0) & (u >= 1 - gap), u / jnp.maximum(1 - gap, 1e-9)
-    if law.head.is_number:
-        wish = formulas and spans and _wish(formulas, j, spans, hidden.features)
-        values, log_mass = _within(law, u, ends, wish, unseen)
-    else:
-        log_mass = jnp.zeros_like(u)
-        if formulas and spans and isinstance(law, Fixed):
-            law, log_mass = _with_fitting_labels(formulas, law, j, spans, hidden.features)
-        values = law.quantile(u)
-    return jnp.where(is_gap, np.nan, values), log_filled + jnp.where(is_gap, 0, log_mass)
+def take_aim(
+    axis: Axis, asked: Asked, level: Array, log_gap: Array, wish: Wish | None, fixed: Fixed | None
+) -> Aim:
+    """The highest levels give a gap."""
+    gap, zeros = jnp.exp(log_gap) * asked.allows_gap, jnp.zeros_like(level)
+    aim = Aim(asked.is_hidden, (gap > 0) & (level >= 1 - gap), level / clamp(1 - gap, 1e-9, 1))
+    if wish is None and asked.ends is None:
+        return aim
+    allowed = Span(zeros - np.inf, zeros + np.inf)
+    allowed = allowed if asked.ends is None else allowed.meet(Span(*asked.ends))
+    if wish is not None and fixed is not None:
+        span, u, log_share = _stratum(axis, wish, allowed, aim.u)
+        is_free = asked.is_hidden & ~fixed.fix.applies
+        is_steered = jnp.isfinite(wish.span.lo) | jnp.isfinite(wish.span.hi)
+        is_steered &= is_free & axis.is_number & (span.lo <= span.hi)
+        allowed, u, log_share = select(is_steered, (span, u, log_share), (allowed, aim.u, zeros))
+        aim = aim._replace(
+            u=u, is_steered=is_steered, log_share=log_share, labels=wish.labels | ~is_free
+        )
+    ends = clamp(jnp.stack(allowed), -2 * _FARTHEST, 2 * _FARTHEST)
+    return aim._replace(ends=ends, cdfs=jnp.stack([zeros, zeros + 1]))
 
 
 def spans_in(
@@ -71,116 +143,55 @@ def spans_in(
 ) -> Spans:
     """For the particles of these rows."""
     rules, so_far, ranges = formulas.rules, formulas.view(features).x, formulas.ranges
+    x, is_hidden, asked = (
+        None if a is None else take(a, rows).swapaxes(0, 1)
+        for a in (cells.x, cells.is_hidden, cells.ranges)
+    )
 
     def span(k: int, is_least: bool) -> Span:
-        x = jnp.where(is_before[k], so_far[k], take(cells.x[:, k], rows))
+        cell = jnp.where(is_before[k], so_far[k], x[k])
         if k >= formulas.targets:
-            return Span(x, x)
+            return Span(cell, cell)
         # A result that nothing is asked of is already held within its caps by the law itself.
         free = ANY if k in rules.results else Span(ranges[k, 0], ranges[k, 1 - is_least])
-        if cells.ranges is not None:
-            step = rules.fixing(k)[0].step if k in rules.results else 0
-            lo, hi = take(cells.ranges[:, k], rows).T
-            free = free.meet(Span(lo + step, hi))
-        is_settled = is_before[k] | ~take(cells.is_hidden[:, k], rows)
-        return Span(*(jnp.where(is_settled, x, end).astype(x.dtype) for end in free))
+        free = free if asked is None else free.meet(Span(*asked[k].T))
+        is_settled = is_before[k] | ~is_hidden[k]
+        return Span(*(jnp.where(is_settled, cell, end).astype(cell.dtype) for end in free))
 
     return span
 
 
-def _wish(formulas: Formulas, j: Array, spans: Spans, features: Array) -> Wish:
+def wish_for(formulas: Formulas, j: Array, spans: Spans, features: Array, labels: int) -> Wish:
     rules, view = formulas.rules, formulas.view(features)
     anything = Span(*(jnp.full_like(features[0], end) for end in ANY))
+    codes = View(jnp.tile(jnp.arange(labels, dtype=view.x.dtype), (len(view.x), 1)), rules.offsets)
+    any_label = jnp.ones((labels, view.x.shape[1]), bool)
     reach = lambda k, is_least: rules.reach(k, lambda i: spans(i, is_least), view).meet(anything)
-    of_source = lambda k: Wish(reach(k, False), reach(k, True))
-    return ruled.for_column(j, formulas.sources, of_source, Wish(anything, anything))
 
-
-def _with_fitting_labels(
-    formulas: Formulas, law: Fixed, j: Array, spans: Spans, features: Array
-) -> tuple[Fixed, Array]:
-    """The law of the labels from which the results could follow, and their log probability."""
-    rules, view, size = formulas.rules, formulas.view(features), len(law.head.prior) - 1
-    codes = View(jnp.tile(jnp.arange(size, dtype=view.x.dtype), (len(view.x), 1)), rules.offsets)
-    known = lambda k: spans(k, False)
-
-    def of_source(k: int) -> Array:
-        is_fit = ruled.codes_in(law.head, rules.reach(k, known, view).meet(ANY))
+    def of_source(k: int) -> Wish:
+        span = reach(k, False)
+        is_fit = ruled.codes_in(labels, span)
         for rule in (rule for rule in rules.reading(k) if rule.sources == (k,)):
-            fix, (lo, hi) = rule.fix(codes), known(rule.result)
+            fix, (lo, hi) = rule.fix(codes), spans(rule.result, False)
             centre, half = fix.centre[:, None], (rule.step / 2 + fix.error)[:, None]
             is_off = (centre < lo - half) | (centre > hi + half) | (jnp.isnan(centre) & (lo == hi))
             is_fit &= ~(fix.applies[:, None] & is_off)
-        return is_fit
+        return Wish(span, reach(k, True), is_fit)
 
-    anything, before = jnp.ones((size, view.x.shape[1]), bool), law.free.distribution
-    after = before.only(ruled.for_column(j, formulas.sources, of_source, anything))
-    log_mass = jnp.where(law.fix.applies, 0, jnp.log(after.odds.sum(0) / before.odds.sum(0)))
-    return law._replace(free=law.free._replace(distribution=after)), log_mass
+    return ruled.for_column(j, formulas.sources, of_source, Wish(anything, anything, any_label))
 
 
-def _within(
-    law: Law | Fixed, u: Array, ends: Array | None, wish: Wish | None, unseen: Array
-) -> tuple[Array, Array]:
-    """A number at each level, and the log probability of where it was allowed to be."""
-    head, zeros = law.head, jnp.zeros_like(u)
-    if wish is None and ends is None:
-        return law.quantile(u), zeros
-    below, top = Span(zeros - np.inf, zeros + np.inf).meet(ANY if ends is None else Span(*ends))
-    is_steered, log_share = zeros > 0, zeros
-    if wish is not None and isinstance(law, Fixed):
-        span, u, log_share = _stratum(head, wish, Span(below + head.step, top), u)
-        is_steered = (span.lo <= span.hi) & (
-            jnp.isfinite(wish.span.lo) | jnp.isfinite(wish.span.hi)
-        )
-        is_steered &= ~law.fix.applies
-        below, top = select(is_steered, (span.lo - head.step, span.hi), (below, top))
-    both = jnp.stack([below, top])
-    cdfs = lambda: lax.map(law.cdf, jnp.nan_to_num(both))
-    cdfs = lax.cond(jnp.isfinite(both).any(), cdfs, lambda: jnp.zeros_like(both))
-    start = jnp.where(jnp.isinf(below), 0, cdfs[0])
-    mass = jnp.where(jnp.isinf(top), 1, cdfs[1]) - start
-    found = law.quantile(start + mass * u), jnp.log(jnp.maximum(mass, 0))
-    if wish is None:
-        return found
-    fine = _NARROW * np.finfo(u.dtype).eps * (head.limits[1] - head.limits[0])
-    is_narrow = top - below <= jnp.maximum(1.5 * head.step, fine)
-    is_solved = is_steered & (is_narrow | (mass < _LEAST_MASS))
-    solved = lax.cond(is_solved.any(), lambda: _evenly(law, u, below, top, unseen), lambda: found)
-    values, log_mass = select(is_solved, solved, found)
-    return values, log_mass - log_share
-
-
-def _stratum(head: Numbers, wish: Wish, allowed: Span, u: Array) -> tuple[Span, Array, Array]:
+def _stratum(axis: Axis, wish: Wish, allowed: Span, u: Array) -> tuple[Span, Array, Array]:
     """The values to draw among, the level within those, and the log share of levels that got them.
 
     Parts are often 0, and a part that is drawn freely would all but never leave the others that.
     """
-
-    def values_in(span: Span) -> Span:
-        span = span.meet(allowed).meet(Span(*head.with_sentinels(head.caps)))
-        return Span(*head.lattice.inner_values(*span))
-
+    values_in = lambda span: Span(
+        *axis.lattice.inner_values(*span.meet(allowed).meet(Span(*axis.ends)))
+    )
     span, whole = values_in(wish.span), values_in(wish.whole)
     has_both = (whole.hi >= span.hi) & (whole.lo <= whole.hi) & (whole.lo > span.lo)
-    is_whole, rest = has_both & (u > 1 - _WHOLE_SHARE), Span(span.lo, whole.lo - head.step)
+    is_whole, rest = has_both & (u > 1 - _WHOLE_SHARE), Span(span.lo, whole.lo - axis.step)
     share = jnp.where(is_whole, _WHOLE_SHARE, 1 - has_both * _WHOLE_SHARE).astype(u.dtype)
     span = select(is_whole, whole, select(has_both, rest, span))
-    return span, jnp.clip(jnp.where(is_whole, 1 - u, u) / share, 1e-7, 1 - 1e-7), jnp.log(share)
-
-
-def _evenly(
-    law: Law | Fixed, u: Array, below: Array, top: Array, unseen: Array
-) -> tuple[Array, Array]:
-    """Where the law's CDF can't tell the mass, a value is picked evenly and weighed by density."""
-    head = law.head
-    below = jnp.where(below < -1e30, top - head.step, below)
-    top = jnp.where(top > 1e30, below + head.step, top)
-    x = head.lattice.snap(below + head.step / 2 + u * (top - below))
-    spike = take(head.spikes, jnp.minimum(count_below(head.spikes, below), len(head.spikes) - 1))
-    is_spike = (head.step == 0) & (spike >= below) & (spike <= top)
-    x = jnp.where(is_spike, spike, x)
-    log_unseen = jnp.maximum(head.log_broad(x), -1e30) + jnp.log(unseen / 2)
-    log_density = jnp.logaddexp(law.place(x).log_density, log_unseen)
-    least = np.finfo(x.dtype).eps * abs(x) + 1e-30
-    return x, log_density + jnp.where(is_spike, 0, jnp.log(jnp.maximum(top - below, least)))
+    return span, clamp(jnp.where(is_whole, 1 - u, u) / share, 1e-7, 1 - 1e-7), jnp.log(share)

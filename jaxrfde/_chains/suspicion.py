@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrfde._chains.cells import Cells, total
+from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Calibration, Chains
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.scoring import log_mean_exp
@@ -32,7 +32,8 @@ def suspicion(chains: Chains, rows: Any, members: Any = None) -> tuple[Any, Any]
     log_broad = unseen[:, 0] - np.log(np.asarray(chains.unseen) / 2)
     as_strays = np.stack(list(map(_as_a_stray, chains.heads, rows.T, log_broad.T)), 1)
     # A cell outside the caller's bounds is impossible both ways.
-    odds = np.nan_to_num(as_strays[:, None] - total(seen, unseen), nan=1e3, posinf=1e3)
+    log_density = np.where(np.isneginf(unseen), -np.inf, np.logaddexp(seen, unseen))
+    odds = np.nan_to_num(as_strays[:, None] - log_density, nan=1e3, posinf=1e3)
     odds = np.where(np.isnan(rows[:, None, :d]), 0, odds)
     is_broken = chains.rules.broken(View(rows.T, chains.rules.offsets)).any(0)
     scores = log_mean_exp(odds, 2).mean(1) + BROKEN_RULE * is_broken

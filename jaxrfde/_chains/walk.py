@@ -9,7 +9,6 @@ A row's particles start as one run of equal ones. A hidden cell gives a run even
 and splits it where the values differ. A known cell is scored once for each run.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,7 +20,7 @@ from jax import Array, lax
 from jaxrfde._chains.cells import Cells, Outcome, Particles, visit
 from jaxrfde._chains.packing import Packed
 from jaxrfde._conditional.inputs import FEATURES
-from jaxrfde._core.arrays import count_below, mix, take, uniform
+from jaxrfde._core.arrays import clamp, count_below, entry, mix, take, unfused, uniform
 
 _UNEVEN = 2.0  # particles for each effective one, from which a row's are resampled
 _KEPT = Outcome._fields.index("log_weight")
@@ -37,6 +36,7 @@ class Route(NamedTuple):
     particles: Any = 1  # for each row
     resamples: Any = False  # if so, weights stay more even, but particles may share some cells
     completes: Any = True  # or else it stops once the weights are settled
+    steers: Any = False  # hidden cells, so that they keep the formulas whose results are known
 
 
 class Trail(NamedTuple):
@@ -57,31 +57,32 @@ class _State(NamedTuple):
     is_first: Array  # of its run
 
 
-def walk(
-    chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | None, steers: bool
-) -> Trail:
+def walk(chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | None) -> Trail:
     """Of `size` particles, with each row's side by side.
 
     Those that need work at a column are gathered, `tile` at a time. With no tile all are worked on
     at once, which suits an accelerator, and has a reverse-mode gradient.
     """
-    order, positions = chains.orders[route.member], chains.positions[route.member]
+    order, positions = entry((chains.orders, chains.positions), route.member)
     k, dtype, slots = route.particles, cells.x.dtype, jnp.arange(size, dtype=np.int32)
-    rows, is_used = jnp.minimum(slots // k, route.rows - 1), slots < route.rows * k
+    rows, places = lax.div(slots, jnp.int32(k)), lax.rem(slots, jnp.int32(k))  # within its row
+    rows, places, is_used = unfused((jnp.minimum(rows, route.rows - 1), places, rows < route.rows))
 
     def step(position: Array, state: _State) -> _State:
-        j, is_hidden, levels = order[position], jnp.zeros(size, bool), None
+        j, is_hidden, levels = entry(order, position), jnp.zeros(size, bool), None
         if cells.is_hidden is not None:
             is_hidden, seeds = take(cells.is_hidden, j, rows) & is_used, take(cells.seeds, rows)
             if route.resamples is not False:
-                shifts = (uniform(seeds, ~j, dtype) + route.turn) % 1
-                state = _resample(state, route, shifts, is_hidden & route.resamples)
-            levels = _levels(state.is_first, route, mix(seeds, j), dtype)
+                shifts = _fraction(uniform(seeds, ~j, dtype) + route.turn)
+                state = _resample(state, places, k, shifts, is_hidden & route.resamples)
+            levels = _levels(state.is_first, places, route, mix(seeds, j), dtype)
         conditional = chains.conditional(route.member, j)
 
         def at_cell(rows: Array, features: Array, levels: Array | None) -> Array:
             particles = Particles(rows, features.reshape(len(rows), -1).T, levels)
-            found = visit(chains, conditional, cells, positions < position, j, particles, steers)
+            found = visit(
+                chains, conditional, cells, positions < position, j, particles, route.steers
+            )
             return jnp.concatenate([chains.heads.features(j, found.value), jnp.stack(found)]).T
 
         arguments = rows, state.features, levels
@@ -91,15 +92,17 @@ def walk(
             is_scored = state.is_first & is_used & ~is_hidden
             found = _in_tiles(at_cell, arguments, is_hidden, is_scored, tile)
         features, kept, added = jnp.split(found, [FEATURES, FEATURES + _KEPT], 1)
-        write = lambda whole, part: lax.dynamic_update_index_in_dim(whole, part, j, 1)
+        write = lambda whole, part: lax.dynamic_update_index_in_dim(
+            whole, part, j, 1, allow_negative_indices=False
+        )
         trail = Trail(write(state.trail.cells, kept), state.trail.sums + added)
         value = jnp.where(jnp.isnan(kept[:, 0]), np.inf, kept[:, 0])
-        is_first = state.is_first | (value != take(value, jnp.maximum(slots - 1, 0)))
+        is_first = state.is_first | (value != jnp.append(value[:1], value[:-1]))
         return _State(write(state.features, features), trail, is_first)
 
     shapes = (size, len(order), _KEPT), (size, len(Outcome._fields) - _KEPT)
     blank = Trail(*(jnp.zeros(shape, dtype) for shape in shapes))
-    first = _State(jnp.full((size, len(order), FEATURES), np.nan, dtype), blank, slots % k == 0)
+    first = _State(jnp.full((size, len(order), FEATURES), np.nan, dtype), blank, places == 0)
     trail = lax.fori_loop(0, _length(cells, route, order), step, first).trail
     return trail._replace(sums=_without_faults(chains, cells, rows, trail.sums))
 
@@ -121,60 +124,67 @@ def _in_tiles(
 
     def add_tile(t: Array, found: Array) -> Array:
         wanted = jnp.minimum(t * tile + jnp.arange(1, tile + 1, dtype=np.int32), counts[-1])
-        slots = count_below(counts, wanted) % n
+        slots = lax.rem(count_below(counts, wanted), jnp.int32(n))
         part = f(*jax.tree.map(lambda a: take(a, slots), arguments))
         return lax.dynamic_update_slice_in_dim(found, part, t * tile, 0)
 
     found = jnp.zeros((-(-n // tile) * tile, FEATURES + len(Outcome._fields)), arguments[1].dtype)
-    found = lax.fori_loop(0, -(-counts[-1] // tile), add_tile, found)
+    found = lax.fori_loop(0, lax.div(counts[-1] + (tile - 1), jnp.int32(tile)), add_tile, found)
     return take(found, jnp.where(is_hidden, counts[:n], counts[n:]) - 1)
 
 
-def _along_rows(combine: Callable[[Array, Array], Array], values: Array, k: Any) -> Array:
+def _along_rows(combine: Callable[..., Array], values: Array, places: Array, k: Any) -> Array:
     """The running result of `combine` over each row's k particles, along the last axis."""
-    slots = jnp.arange(values.shape[-1], dtype=np.int32)
+    n = values.shape[-1]
 
     def double(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         reach, values = carry
-        before = jnp.take(values, slots - reach, -1, mode="clip")
-        return 2 * reach, jnp.where(slots % k >= reach, combine(before, values), values)
+        twice = jnp.concatenate([values, values], -1)
+        before = lax.dynamic_slice_in_dim(twice, n - reach, n, -1, allow_negative_indices=False)
+        return 2 * reach, jnp.where(places >= reach, combine(before, values), values)
 
     return lax.while_loop(lambda carry: carry[0] < k, double, (jnp.int32(1), values))[1]
 
 
-def _levels(is_first: Array, route: Route, seeds: Array, dtype: Any) -> Array:
+def _fraction(x: Array) -> Array:
+    return x - jnp.floor(x)
+
+
+def _levels(is_first: Array, places: Array, route: Route, seeds: Array, dtype: Any) -> Array:
     """Evenly spaced within each run."""
-    k, slots = route.particles, jnp.arange(len(is_first), dtype=np.int32)
-    place = slots % k
-    mirrored = jnp.minimum(slots - place + (k - 1 - place), len(slots) - 1)
-    is_last = (place == k - 1) | take(is_first, jnp.minimum(slots + 1, len(slots) - 1))
-    ends = _along_rows(jnp.maximum, jnp.stack([is_first, take(is_last, mirrored)]) * place, k)
-    first, stop = ends[0], k - take(ends[1], mirrored)
-    shifts = (uniform(seeds, first, dtype) + route.turn) % 1
-    levels = ((place - first).astype(dtype) + shifts) / (stop - first).astype(dtype)
-    return jnp.clip(levels, 1e-7, 1 - 1e-7)
+    k, left = route.particles, route.particles - 1 - places
+    is_last = (left == 0) | jnp.append(is_first[1:], True)
+    both = jnp.stack([places, left[::-1]])
+    ends = _along_rows(jnp.maximum, jnp.stack([is_first, is_last[::-1]]) * both, both, k)
+    first, stop = ends[0], k - ends[1, ::-1]
+    shifts = _fraction(uniform(seeds, first, dtype) + route.turn)
+    levels = ((places - first).astype(dtype) + shifts) / (stop - first).astype(dtype)
+    return clamp(levels, 1e-7, 1 - 1e-7)
 
 
-def _resample(state: _State, route: Route, shifts: Array, is_hidden: Array) -> _State:
+def _resample(state: _State, places: Array, k: Any, shifts: Array, is_hidden: Array) -> _State:
     """Before a cell is drawn, heavy particles take light ones' places, where weights are uneven."""
-    k, slots = route.particles, jnp.arange(len(shifts), dtype=np.int32)
-    first = slots - slots % k
-    of_row = functools.partial(jnp.take, indices=first + k - 1, axis=-1, mode="clip")
-    log_weights, k_as_float = state.trail.sums[:, 0], jnp.asarray(k, shifts.dtype)
-    top = of_row(_along_rows(jnp.maximum, log_weights, k))
+    slots = jnp.arange(len(shifts), dtype=np.int32)
+    first, log_weights, k_as_float = (
+        slots - places,
+        state.trail.sums[:, 0],
+        jnp.asarray(k, shifts.dtype),
+    )
+    of_row = lambda running: take(running, jnp.minimum(first + k - 1, len(slots) - 1))
+    top = of_row(_along_rows(jnp.maximum, log_weights, places, k))
     weights = jnp.exp(log_weights - top)
-    running = _along_rows(jnp.add, jnp.stack([weights, weights**2]), k)
-    total, squares = of_row(running)
+    running = _along_rows(jnp.add, jnp.stack([weights, weights**2]), places, k)
+    total, squares = map(of_row, running)
     is_uneven = is_hidden & (k_as_float * squares > _UNEVEN * total**2)
 
     def replace(_: Array, state: _State) -> _State:
         ends = jnp.minimum(running[0] / total * k_as_float + shifts, k_as_float).astype(np.int32)
         ends = jnp.where(is_uneven, first + ends, slots + 1)
         sources = count_below(ends, slots, or_equal=True)
-        runs = take(jnp.cumsum(state.is_first, dtype=np.int32), sources)
+        runs = take(first + _along_rows(jnp.maximum, state.is_first * places, places, k), sources)
         features, (cells, sums) = jax.tree.map(lambda a: take(a, sources), state[:2])
         even = jnp.where(is_uneven, top + jnp.log(total / k_as_float), log_weights)
-        is_first = (slots == 0) | (runs != take(runs, jnp.maximum(slots - 1, 0)))
+        is_first = runs != jnp.append(-1, runs[:-1])
         return _State(features, Trail(cells, sums.at[:, 0].set(even)), is_first)
 
     # A loop of no turns leaves the state where it is, which `cond` would copy.

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrfde._core.arrays import pad_to, take
-from jaxrfde._core.programs import program
+from jaxrfde._core.arrays import numpy_of, pad_to, take
 from jaxrfde._data.thinning import rows_at, thin
 
 BATCH = 256
@@ -31,15 +30,14 @@ class Batches(NamedTuple):
         return take(self.pool, jnp.minimum(entry, self.pool_size - 1))
 
 
-@program(is_light=True)
 def make_batches(weights: Array, held_out: Array) -> Batches:
-    dtype = weights.dtype
+    numpy, dtype = numpy_of(weights), weights.dtype
     n_training, n_held = (weights > 0).sum(dtype=dtype), (held_out > 0).sum(dtype=dtype)
-    entries = jnp.arange(_ENTRIES_A_ROW * len(weights), dtype=dtype) + 0.5
-    size = jnp.maximum(_ENTRIES_A_ROW * n_training, 1)
+    entries = numpy.arange(_ENTRIES_A_ROW * len(weights), dtype=dtype) + 0.5
+    size = (_ENTRIES_A_ROW * n_training).clip(1)
     pool = rows_at(weights, entries * (weights.sum() / size))
     # Longer than the limit, so that `thin` moves the real rows to the front.
     padded = pad_to(held_out, max(len(held_out), _HELD_OUT_ROWS + 1))
     held, shares = (a.reshape(-1, BATCH) for a in thin(padded, _HELD_OUT_ROWS))
-    held, shares = jnp.minimum(held, len(weights) - 1), shares / jnp.maximum(shares.sum(), 1e-30)
+    held, shares = held.clip(max=len(weights) - 1), shares / shares.sum().clip(1e-30)
     return Batches(pool, size.astype(np.int32), held, shares, n_training, n_held)

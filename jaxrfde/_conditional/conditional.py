@@ -8,12 +8,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._conditional import network, trees
+from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.echoes import Echoes, raised
-from jaxrfde._conditional.head import Context, Drift, Head, Place, log_gap_or_not
+from jaxrfde._conditional.head import Context, Drift, Head
 from jaxrfde._conditional.inputs import OWN_INPUTS, Inputs
 from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import Trend
-from jaxrfde._core.arrays import product, take
+from jaxrfde._core.arrays import clamp, product, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 Room = tuple[Array, Array] | None  # the floor and the ceiling that formulas set in each row
@@ -95,35 +96,10 @@ def tree_inputs_of(inputs: Inputs, features: Array, predicted_rank: Array) -> Ar
 
 def with_own_inputs(inputs: Any, prediction: Array | None = None) -> Any:
     """Fills the silent first inputs: with 1, and with the prediction on both scales."""
-    slots = np.eye(OWN_INPUTS, len(inputs), dtype=inputs.dtype)[..., None]
     if prediction is None:
-        return inputs + slots[0]
-    score, rank = jnp.clip(prediction, -8, 8)
-    return inputs + slots[0] + slots[1] * score + slots[2] * rank / 2
-
-
-class Law(NamedTuple):
-    """A column's distribution in each of n rows. Places and quantiles leave out gaps."""
-
-    head: Any
-    gap_odds: Array
-    distribution: Any  # the networks', which the trees then reshape
-    trees: Trees | None
-    tree_inputs: Array
-
-    def log_gap_or_not(self, is_gap: Array | bool) -> Array:
-        return log_gap_or_not(self.gap_odds, is_gap)
-
-    def place(self, x: Array) -> Place:
-        return trees.forward(self.trees, self.tree_inputs, self.distribution.place(x))
-
-    def cdf(self, x: Array) -> Array:
-        u = jnp.clip(self.distribution.cdf(x), 0, 1)
-        moved = trees.forward(self.trees, self.tree_inputs, Place(u, 0 * u, 0 * u))
-        return jnp.minimum(moved.start, 1)
-
-    def quantile(self, u: Array) -> Array:
-        return self.distribution.quantile(trees.inverse(self.trees, self.tree_inputs, u))
+        return inputs + np.eye(len(inputs), 1, dtype=inputs.dtype)
+    score, rank = clamp(prediction, -8, 8)
+    return inputs.at[:OWN_INPUTS].set(jnp.stack([jnp.ones_like(score), score, rank / 2]))
 
 
 class Reading(NamedTuple):
@@ -131,7 +107,7 @@ class Reading(NamedTuple):
 
     features: Array
     hidden_units: Array  # (networks, width, n)
-    context: Context
+    prediction: Array
     tree_inputs: Array
 
 
@@ -142,26 +118,33 @@ class Conditional:
     networks: Array  # stacked; their distributions are averaged
     trees: Trees | None
 
-    def read(self, features: Array, room: Room) -> Reading:
-        parents, trend = self.parents, self.parents.trend
+    def read(self, features: Array) -> Reading:
+        parents = self.parents
         inputs = parents.inputs.read(features)
         prediction = parents.predict(features, inputs)
         inputs = with_own_inputs(inputs, prediction)
         hidden = jnp.stack([network.hidden_units(weights, inputs) for weights in self.networks])
-        drift = trend and Drift(*trend.read(features), spread=trend.spread)
-        floor, ceiling = parents.inequalities.read(features, room)
-        context = Context(prediction, parents.mean.spread, floor, ceiling, drift)
         tree_inputs = tree_inputs_of(parents.tree_inputs, features, prediction[1])
-        return Reading(features, hidden, context, tree_inputs)
+        return Reading(features, hidden, prediction, tree_inputs)
 
-    def law(self, head: Head, reading: Reading) -> Law:
-        sizes, echoes = (len(self.parents.inputs.gain), len(head.prior)), self.parents.echoes
-        outputs = [
-            jnp.matmul(network.last_layer(weights, *sizes), hidden, precision="highest")
-            for weights, hidden in zip(self.networks, reading.hidden_units, strict=True)
-        ]
-        outputs = network.for_head(jnp.stack(outputs), head.prior)
-        if echoes is not None:
+    def gap_odds(self, axis: Axis, reading: Reading) -> Array:
+        return network.for_head(self._outputs(reading, 1), axis.gap_prior[None]).mean(0)[0]
+
+    def distribution(self, head: Head, reading: Reading, room: Room) -> Any:
+        """The networks', which the trees then reshape."""
+        outputs = network.for_head(self._outputs(reading, len(head.prior)), head.prior)
+        if (echoes := self.parents.echoes) is not None:
             outputs = raised(outputs, echoes.slots(head, reading.features), echoes.gain)
-        distribution = head.distribution(outputs, reading.context)
-        return Law(head, outputs[:, 0].mean(0), distribution, self.trees, reading.tree_inputs)
+        if not head.is_number:
+            return head.distribution(outputs, None)
+        parents, features = self.parents, reading.features
+        drift = parents.trend and Drift(*parents.trend.read(features), spread=parents.trend.spread)
+        floor, ceiling = parents.inequalities.read(features, room)
+        return head.distribution(
+            outputs, Context(reading.prediction, parents.mean.spread, floor, ceiling, drift)
+        )
+
+    def _outputs(self, reading: Reading, count: int) -> Array:
+        last = lambda weights: network.last_layer(weights, len(self.parents.inputs.gain), count)
+        pairs = zip(self.networks, reading.hidden_units, strict=True)
+        return jnp.stack([jnp.matmul(last(a), hidden, precision="highest") for a, hidden in pairs])

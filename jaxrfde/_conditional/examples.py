@@ -12,10 +12,10 @@ from jax import Array, lax
 from jaxrfde._conditional import network
 from jaxrfde._conditional.conditional import Parents, with_own_inputs
 from jaxrfde._conditional.echoes import ECHOES, raised
-from jaxrfde._conditional.head import Context, Head, log_gap_or_not
+from jaxrfde._conditional.head import Context, Head, softplus
 from jaxrfde._conditional.task import Rows
 from jaxrfde._core.arrays import unfused
-from jaxrfde._core.programs import program
+from jaxrfde._core.programs import SMALL, program
 
 _IN_CACHE = 256  # rows
 
@@ -32,7 +32,7 @@ def constants_of(parents: Parents, head: Head) -> Constants:
     return Constants(head.prior, parents.mean.spread, parents.echoes and parents.echoes.gain)
 
 
-@program(is_light=True)
+@program(light_below=SMALL)
 def lay_out(
     rows: Rows,
     parents: Parents,
@@ -84,6 +84,6 @@ def loss_of(kind: type[Head]) -> Callable[[Array, Array, Constants], Array]:
         log_density = kind.log_likelihood(
             outputs, targets[1 : 1 + kind.target_fields], constants.spread
         )
-        return -log_gap_or_not(outputs[0, 0], is_gap) - jnp.where(is_gap, 0, log_density)
+        return softplus(outputs[0, 0]) - jnp.where(is_gap, outputs[0, 0], log_density)
 
     return loss

@@ -11,7 +11,7 @@ from jaxrfde._conditional.head import Place
 from jaxrfde._conditional.inputs import Inputs
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.training import FEW_ROWS
-from jaxrfde._core.programs import program
+from jaxrfde._core.programs import SMALL, program
 
 
 class Placed(NamedTuple):
@@ -25,7 +25,7 @@ class Placed(NamedTuple):
     held_out: Array
 
 
-@program("layers", "depth", "forgets", is_light=True)
+@program("layers", "depth", "forgets", light_below=SMALL)
 def grow_trees(
     seed: Array,
     inputs: Inputs,
@@ -52,7 +52,7 @@ def grow_trees(
         n = (training > 0).sum(dtype=start.dtype)
         luck = trees.LUCK * forgets * jnp.minimum(3 * FEW_ROWS / (n + 1), 1)
         empty, data = no_trees(layers, depth, trees.PIECES, start), (seed, values, odds, training)
-        places = jnp.stack([start, width])
+        places = jnp.stack([start, jnp.maximum(width, trees.POINT)])
         return trees.grow(trees.grow_destructor, empty, places, (*data, luck), held_out)
 
     if carried is None:

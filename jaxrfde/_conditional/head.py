@@ -5,7 +5,7 @@ Gaps stay outside that: the first of a network's outputs is the log odds of a ga
 """
 
 import abc
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -59,10 +59,6 @@ class Distribution(Protocol):
 
     def place(self, x: Array) -> Place: ...
 
-    def cdf(self, x: Array) -> Array:
-        """Where the places of all the values up to `x` end."""
-        ...
-
     def quantile(self, u: Array) -> Array:
         """The value whose place holds `u`."""
         ...
@@ -91,7 +87,7 @@ class Head(abc.ABC):
     def log_likelihood(outputs: Array, targets: Array, spread: Array) -> Array: ...
 
     @abc.abstractmethod
-    def distribution(self, outputs: Array, context: Context) -> Distribution: ...
+    def distribution(self, outputs: Array, context: Any) -> Distribution: ...
 
     @abc.abstractmethod
     def log_marginal(self, x: np.ndarray) -> np.ndarray:
@@ -110,5 +106,6 @@ def gap_odds(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return log_odds(weights.sum(where=np.isnan(x)), weights.sum(where=~np.isnan(x)))
 
 
-def log_gap_or_not(gap_odds: Array, is_gap: Array | bool) -> Array:
-    return -jnp.logaddexp(0, jnp.where(is_gap, -gap_odds, gap_odds))
+def softplus(x: Array) -> Array:
+    """Exact to a rounding of 1, and much less code than `logaddexp`."""
+    return jnp.where(x > 0, x, 0) + jnp.log(1 + jnp.exp(jnp.where(x > 0, -x, x)))

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import GAP, TINY, Features
-from jaxrfde._core.arrays import numpy_of, take
+from jaxrfde._core.arrays import clamp, numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 FEATURES = len(Features._fields)
@@ -41,15 +41,11 @@ class Inputs:
         numpy = numpy_of(features)
         own, feature = jax.tree.map(lambda a: a[:, None], self), take(features, self.source)
         t = (numpy.where(numpy.isnan(feature), 0, feature) - own.shift) * own.rate
-        t, forms = numpy.clip(t, -1e30, 1e30), (EQUALS, LINE, RAMP, WAVE)
+        t, forms = clamp(t, -1e30, 1e30), (EQUALS, LINE, RAMP, WAVE)
         # Sums of products, since XLA doesn't vectorise a choice that is made for each input.
         equals, line, ramp, wave = ((own.form == form) * own.gain for form in forms)
         phase = 2 * (t - numpy.floor(t)) - 1
-        value = (
-            line * numpy.clip(t, -8, 8)
-            + ramp * numpy.clip(t, 0, 1)
-            + numpy.where(t == 0, equals, 0)
-        )
+        value = line * clamp(t, -8, 8) + ramp * clamp(t, 0, 1) + numpy.where(t == 0, equals, 0)
         value += wave * 4 * phase * (1 - abs(phase)) - own.mean * own.gain
         return numpy.where(numpy.isnan(feature), 0, value)
 

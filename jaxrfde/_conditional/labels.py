@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import GAP, TINY, Context, Features, Head, Place, gap_odds, log_odds
-from jaxrfde._core.arrays import numpy_of, take
+from jaxrfde._core.arrays import entry, numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 MOST_LABELS = 1023
@@ -47,7 +47,7 @@ class Labels(Head):
         odds = _odds(outputs)
         return jnp.log(_share(odds, _codes(odds) == targets) + TINY)
 
-    def distribution(self, outputs: Array, context: Context) -> "LabelOdds":
+    def distribution(self, outputs: Array, context: None) -> "LabelOdds":
         return LabelOdds(self, _odds(outputs))
 
     def log_marginal(self, x: Any) -> Any:
@@ -71,21 +71,23 @@ class LabelOdds(NamedTuple):
     odds: Array  # (codes, n)
 
     def place(self, x: Array) -> Place:
-        odds, code = self.odds, self.head.code_of(x).astype(x.dtype)
-        width = _share(odds, _codes(odds) == code)
-        return Place(_share(odds, _codes(odds) < code), width, jnp.log(width + TINY))
-
-    def cdf(self, x: Array) -> Array:
-        return _share(self.odds, _codes(self.odds) <= x)
+        codes, code = _codes(self.odds), self.head.code_of(x).astype(x.dtype)
+        start, width = _share(self.odds, codes < x), _share(self.odds, codes == code)
+        return Place(start, width, jnp.log(width + TINY))
 
     def quantile(self, u: Array) -> Array:
         """The pool's place is shared out among the labels that have names."""
-        odds, head = self.odds, self.head
-        is_pool = head.has_pool & (_codes(odds) == head.count - 1)
-        total, pool, odds = odds.sum(0), (odds * is_pool).sum(0), odds * ~is_pool
-        starts, named, u = jnp.cumsum(odds, 0) - odds, total - pool, u * total
-        u = jnp.where((pool > 0) & (u > named), (u - named) / (pool + TINY) * named, u)
-        return (_codes(odds) * ((starts <= u) & (odds > 0))).max(0)
+        odds, head, codes = self.odds, self.head, _codes(self.odds)
+        running = jnp.cumsum(odds, 0)
+        named = head.count - head.has_pool
+        total, of_named, u = (
+            running[-1],
+            entry(running, jnp.maximum(named - 1, 0).astype(np.int32)),
+            u * running[-1],
+        )
+        is_pooled = (total > of_named) & (u > of_named)
+        u = jnp.where(is_pooled, (u - of_named) / (total - of_named + TINY) * of_named, u)
+        return (codes * ((running - odds <= u) & (odds > 0) & (codes < named))).max(0)
 
     def only(self, is_allowed: Array) -> "LabelOdds":
         """`is_allowed` is `(codes, n)`. A row in which that leaves no label keeps them all."""

@@ -11,9 +11,9 @@ from jaxrfde._conditional.batches import make_batches
 from jaxrfde._conditional.conditional import Mean, Parents, tree_inputs_of, with_own_inputs
 from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
-from jaxrfde._conditional.task import Sizes, Task, Tuning
+from jaxrfde._conditional.task import Sizes, Task
 from jaxrfde._core.arrays import mix, product
-from jaxrfde._core.programs import each, program
+from jaxrfde._core.programs import SMALL, each, program
 
 _LEARNING_RATE = 0.03
 _DECAY_ROWS = 30.0  # weight decay is this over the number of rows
@@ -40,9 +40,10 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
         seed, is_held = mix(task.seed, 2**20 + i), residuals.folds == i
         training, held_out = residuals.weights * ~is_held, residuals.weights * is_held
         examples = Examples(residuals.examples, None, make_batches(training, held_out))
-        n = examples.batches.n_training
-        arrays = seed, np.int32(sizes.mean_steps), n, task.tuning, start.variance
-        first, schedule = _begin(*arrays, inputs=sizes.inputs, width=sizes.width)
+        n, (speed, strength) = examples.batches.n_training, task.tuning
+        steps, decay = np.int32(sizes.mean_steps) * (n > 0), (_DECAY_ROWS / n).clip(max=0.3)
+        schedule = Schedule(seed, steps, speed * _LEARNING_RATE, strength * decay, 0 * decay)
+        first = network.random_network(seed, sizes.inputs, 2, sizes.width, start.variance)
         objective = Objective(_loss, sizes.inputs, 2)
         best = optimiser.train(examples, first, schedule, None, objective=objective).network
         rows = residuals, training, held_out
@@ -55,7 +56,7 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
     return Mean(mean.slopes, spread, networks, shifters), added
 
 
-@program("folds", is_light=True)
+@program("folds", light_below=SMALL)
 def _residuals(
     parents: Parents,
     head: Any,
@@ -76,17 +77,7 @@ def _residuals(
     return _Residuals(examples, targets - linear, tree_inputs, weights, fold)
 
 
-@program("inputs", "width", is_light=True)
-def _begin(
-    seed: Array, steps: Array, n: Array, tuning: Tuning, variance: Array, *, inputs: int, width: int
-) -> tuple[Array, Schedule]:
-    decay = jnp.minimum(_DECAY_ROWS / n, 0.3) * tuning.regularisation
-    steps, rate = steps * (n > 0), _LEARNING_RATE * tuning.learning_rate
-    first = network.random_network(seed, inputs, 2, width, variance)
-    return first, Schedule(seed, steps, rate, decay, 0 * decay)
-
-
-@program("layers", "depth", is_light=True)
+@program("layers", "depth", light_below=SMALL)
 def _add_trees(
     seed: Array,
     weights: Array,
@@ -112,7 +103,7 @@ def _add_trees(
     return weights, grown, added + trees.shift(grown, residuals.tree_inputs)
 
 
-@program(is_light=True)
+@program(light_below=SMALL)
 def _out_of_fold(residuals: _Residuals, added: Array) -> tuple[Array, Array]:
     """The spread that is left, and what is added to each row."""
     weights, is_held = residuals.weights, residuals.folds == np.arange(len(added))[:, None, None]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import clamp, uniform
+from jaxrfde._core.arrays import clamp, numpy_of, uniform
 
 _HIDDEN_LAYERS = 2
 _LIMIT = 30.0  # of the outputs that set a head, so that their exponentials are finite
@@ -24,10 +24,10 @@ def shape_of(inputs: int, outputs: int, width: int) -> tuple[int, int, int]:
 def random_network(seed: Array, inputs: int, outputs: int, width: int, variance: Array) -> Array:
     """One whose outputs are all 0. `variance` is the sum of the inputs'."""
     first, shape = -(-inputs // width), shape_of(inputs, outputs, width)
-    draws = uniform(seed, jnp.arange(math.prod(shape)).reshape(shape), variance.dtype)
+    draws = uniform(seed, numpy_of(seed).arange(math.prod(shape)).reshape(shape), variance.dtype)
     block = np.arange(shape[0])[:, None, None] - first
-    fan_in = jnp.where(block < 0, variance, width)
-    return (2 * draws - 1) * jnp.sqrt(3 / fan_in) * (block < _HIDDEN_LAYERS)
+    fan_in = (block < 0) * variance + (block >= 0) * variance.dtype.type(width)
+    return (2 * draws - 1) * (3 / fan_in) ** 0.5 * (block < _HIDDEN_LAYERS)
 
 
 def run(network: Array, inputs: Array, outputs: int, precision: str | None = "highest") -> Array:

@@ -19,7 +19,7 @@ from jaxrfde._conditional.mixture import (
     training_parts_of,
 )
 from jaxrfde._conditional.scales import Clock, Curve, Move, Ranks, Scales
-from jaxrfde._core.arrays import count_below, numpy_of, take, unfused
+from jaxrfde._core.arrays import clamp, count_below, numpy_of, take, unfused
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._data.steps import Lattice
 from jaxrfde._destructor.layers.normal import invert_cdf
@@ -154,17 +154,17 @@ class Numbers(Head):
         return np.log(body * np.maximum(1 - shares.sum(), 0.01) + on_spike)
 
     def log_broad(self, x: Array) -> Array:
-        x, one = jnp.nan_to_num(x), jnp.ones_like(self.step)
+        x, one = jnp.where(jnp.isnan(x), 0, x), jnp.ones_like(self.step)
         rate = self.curve.rate * jnp.minimum(self.curve.gain, 1e3)
         curve = Curve(self.curve.centre, rate, 0 * one, one)
-        lo, hi = map(lax.stop_gradient(curve).score, self.lattice.outer_edges(*self.bounds))
+        lo, hi = lax.stop_gradient(curve).score(jnp.stack(self.lattice.outer_edges(*self.bounds)))
         span, broad = curve.span(self._snap(x), self.step), truncated(0 * lo, 0 * lo, lo, hi)
-        # Beyond what the logistic resolves, its tail is an exponential.
-        far = jnp.maximum(abs(span.start - broad.centre) - 30, 0)
-        start = span.start - jnp.sign(span.start - broad.centre) * far
-        log_density = jnp.log(broad.mean_density(start, span.width)) - far + span.log_slope
         # Without a step, a spike is a point, where a density has no mass.
-        log_density = jnp.where((self.step == 0) & self.is_spike(x), NEVER, log_density)
+        broad, is_point = unfused((broad, (self.step == 0) & (self.spikes[:, None] == x).any(0)))
+        # Beyond what the logistic resolves, its tail is an exponential.
+        start = clamp(span.start, broad.centre - 30, broad.centre + 30)
+        log_density = jnp.log(broad.mean_density(start, span.width)) - abs(span.start - start)
+        log_density = jnp.where(is_point, NEVER, log_density + span.log_slope)
         return jnp.where((x >= self.bounds[0]) & (x <= self.bounds[1]), log_density, -np.inf)
 
     @property
@@ -176,9 +176,9 @@ class Numbers(Head):
         """The move of its values, and the log odds that its spikes lose."""
         drift, centre = context.drift, self.curve.value_at(context.prediction[0])
         assert drift is not None
-        centre = jnp.clip(centre, *self.limits)
+        centre = clamp(centre, *self.limits)
         spread = context.spread[0] * jnp.exp(-self.curve.log_slope(centre))
-        shift = jnp.clip(drift.shift, self.caps[0] - centre, self.caps[1] - centre)
+        shift = clamp(drift.shift, self.caps[0] - centre, self.caps[1] - centre)
         far, ratio = (jnp.minimum(a, 1e3) for a in (drift.distance, drift.spread / spread))
         # In the line's variances: two at once, since the edge is where a fit is least sure, and
         # more as the level and the slope have room to wander.
@@ -191,8 +191,8 @@ class Numbers(Head):
         lo, hi = self.limits
         if move is not None:  # by whole steps, and never past a cap
             move, steps = lax.stop_gradient(move), Lattice(self.step, 0 * self.phase)
-            moved = lambda end: end + steps.snap(jnp.clip(move.forth(end) - end, -1e37, 1e37))
-            lo, hi = (jnp.clip(moved(end), *self.caps) for end in (lo, hi))
+            moved = lambda end: end + steps.snap(clamp(move.forth(end) - end, -1e37, 1e37))
+            lo, hi = (clamp(moved(end), *self.caps) for end in (lo, hi))
         floor, ceiling = self.lattice.outer_edges(context.floor, context.ceiling)
         last = jnp.where(jnp.isfinite(self.spikes), self.spikes, -np.inf).max()
         least = jnp.minimum(lo, self.spikes[0] - self.step / 2)
@@ -256,17 +256,13 @@ class NumberMixture(NamedTuple):
         width = jnp.exp(jnp.minimum(log_density + log_step, 0))
         return Place(start, width * ((head.step > 0) | (spike != PLAIN)), log_density)
 
-    def cdf(self, x: Array) -> Array:
-        head, least = self.head, self.reach.least
-        x = jnp.clip(x, least - head.step - abs(least) - 1, self.reach.most)
-        end = head.lattice.outer_edges(x, x)[1]
-        point = head.scales.at(head._read_clock(end, self.move)[0])
-        return self.mixture.cdf(point, head.spikes[:, None] <= end)
-
     def quantile(self, u: Array) -> Array:
         """The search is in time as the clock shows it."""
         head, (_, _, least, most) = self.head, self.reach
-        spikes, lo, hi = (head._read_clock(x)[0] for x in (head.spikes, least, most))
+        spikes, (lo, hi) = (
+            head._read_clock(head.spikes)[0],
+            head._read_clock(jnp.stack([least, most]))[0],
+        )
 
         def cdf(time: Array) -> Array:
             point = unfused(head.scales.at(self.move.back(time)))
@@ -279,4 +275,4 @@ class NumberMixture(NamedTuple):
             is_spike = take(spikes, i) == time
             x = jnp.where(is_spike, take(head.spikes, i), head.clock.true_time(time, head.step))
         inward = head.step / 4  # so that an end rounds to the step inside it
-        return head.lattice.snap(jnp.clip(x, least + inward, most - inward))
+        return head.lattice.snap(clamp(x, least + inward, most - inward))

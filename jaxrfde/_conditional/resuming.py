@@ -9,7 +9,7 @@ from jaxrfde._conditional.batches import Batches
 from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.task import Carried
 from jaxrfde._core.arrays import numpy_of, select
-from jaxrfde._core.programs import each, program
+from jaxrfde._core.programs import SMALL, each, program
 
 # A carried network takes this share of the steps and of the rate, and more as more rows are new.
 _CARRIED_STEPS, _CARRIED_RATE = 0.1, 0.3
@@ -30,7 +30,7 @@ def resume(
     return _choose(both, each(judge, 2, 2**16), carried.observations, examples.batches, schedule)
 
 
-@program(is_light=True)
+@program(light_below=SMALL)
 def _choose(
     both: Array, losses: Array, observations: Array, batches: Batches, schedule: Schedule
 ) -> tuple[Array, Schedule, Array]:

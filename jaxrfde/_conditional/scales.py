@@ -10,11 +10,11 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import TINY
-from jaxrfde._core.arrays import count_below, count_while, numpy_of, select, take
+from jaxrfde._core.arrays import clamp, count_below, count_while, numpy_of, select, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 _RANK_MARGIN = 1e-5  # keeps a rank's logit finite
-_LARGEST = 1e37
+_LARGEST, _ROOT = 1e37, 1e18  # so that a float32 can hold their double, and their square
 
 
 @saved_as("clock", start="start", tick="tick", paces="paces", leads="leads")
@@ -32,9 +32,9 @@ class Clock:
         """The time that it shows, and its pace."""
         numpy = numpy_of(self, x)
         position = (x - self.start) / self.tick
-        whole = numpy.clip(numpy.floor(numpy.nan_to_num(position)), 0, self.paces.shape[-1] - 1)
+        whole = clamp(numpy.floor(numpy.nan_to_num(position)), 0, self.paces.shape[-1] - 1)
         lead, pace = (take(a, whole.astype(np.int32), self.row) for a in (self.leads, self.paces))
-        return x + self.tick * (lead + numpy.clip(position - whole, 0, 1) * (pace - 1)), pace
+        return x + self.tick * (lead + clamp(position - whole, 0, 1) * (pace - 1)), pace
 
     def true_time(self, shown: Array, step: Array) -> Array:
         """Undoes `read`. Even rounded to that step, it is in no tick in which the clock stands."""
@@ -47,8 +47,8 @@ class Clock:
         i = jnp.where(take(self.paces, found[0], self.row) > 0, *found)
         lead, pace = take(self.leads, i, self.row), take(self.paces, i, self.row)
         blur = 2 * eps * (abs(shown) + abs(self.start))
-        margin = jnp.clip(jnp.maximum(step / 2, blur) / self.tick, 0.001, 0.5)
-        within = jnp.clip((position - start_of(i)) / jnp.maximum(pace, TINY), margin, 1 - margin)
+        margin = clamp(jnp.maximum(step / 2, blur) / self.tick, 0.001, 0.5)
+        within = clamp((position - start_of(i)) / jnp.maximum(pace, TINY), margin, 1 - margin)
         inner = self.start + self.tick * (i.astype(shown.dtype) + within)
         return jnp.where((i == 0) | (i == ticks - 1), shown - self.tick * lead, inner)
 
@@ -64,23 +64,27 @@ class Curve:
     gain: Array
 
     def score(self, x: Array) -> Array:
-        return (numpy_of(self, x).arcsinh(self._unbent(x)) - self.shift) * self.gain
+        """An arcsinh, in a form that compiles to a third of the code."""
+        numpy, t = numpy_of(self, x), self._unbent(x)
+        sign, near = numpy.where(t < 0, -1, 1).astype(t.dtype), clamp(t, -_ROOT, _ROOT)
+        bent = numpy.log1p(sign * t + t * (near / (1 + numpy.sqrt(1 + near**2))))
+        return (sign * bent - self.shift) * self.gain
 
     def log_slope(self, x: Array) -> Array:
-        numpy = numpy_of(self, x)
-        return (
-            numpy.log(self.gain) + numpy.log(self.rate) - numpy.log(numpy.hypot(1, self._unbent(x)))
-        )
+        numpy, t = numpy_of(self, x), self._unbent(x)
+        length = numpy.where(abs(t) < _ROOT, numpy.sqrt(1 + clamp(t, -_ROOT, _ROOT) ** 2), abs(t))
+        return numpy.log(self.gain) + numpy.log(self.rate) - numpy.log(length)
 
     def value_at(self, score: Array) -> Array:
-        return self.centre + jnp.sinh(jnp.clip(score / self.gain + self.shift, -80, 80)) / self.rate
+        growth = jnp.exp(clamp(score / self.gain + self.shift, -80, 80))
+        return self.centre + (growth - 1 / growth) / 2 / self.rate
 
     def span(self, middle: Array, width: Array) -> "Span":
-        ends = self.score(middle - width / 2), self.score(middle + width / 2)
+        ends = self.score(middle + width * np.array([[-0.5], [0.5]], middle.dtype))
         return _span(*ends, self.log_slope(middle), width)
 
     def _unbent(self, x: Array) -> Array:
-        return numpy_of(self, x).clip((x - self.centre) * self.rate, -_LARGEST, _LARGEST)
+        return clamp((x - self.centre) * self.rate, -_LARGEST, _LARGEST)
 
 
 @saved_as("ranks", knots="knots", levels="levels", rows="rows")
@@ -94,15 +98,14 @@ class Ranks:
 
     def at(self, x: Array) -> tuple[Array, Array, Array]:
         """The rank, its slope, and the rows in its bin."""
-        numpy = numpy_of(self, x)
-        i = count_below(self.knots, numpy.maximum(x, self.knots[0]), or_equal=True) - 1
-        i = numpy.clip(i, 0, (self.knots < self.knots[-1]).sum(dtype=np.int32) - 1)
+        i = count_below(self.knots, clamp(x, self.knots[0], np.inf), or_equal=True) - 1
+        i = clamp(i, 0, (self.knots < self.knots[-1]).sum(dtype=np.int32) - 1)
         left, right, below, above = (
             take(a, i + k) for a in (self.knots, self.levels) for k in (0, 1)
         )
         slope = (above - below) / (right - left)
         return (
-            below + numpy.clip(x - left, 0, right - left) * slope,
+            below + clamp(x - left, 0, right - left) * slope,
             slope,
             (above - below) * self.rows,
         )
@@ -131,7 +134,7 @@ class Scales(NamedTuple):
         """A training row gives its weight, since a histogram overrates the rows that built it."""
         smooth, (ranked, rows) = self.curve.span(middle, width), self.ranks.span(middle, width)
         if own_weight is not None:
-            others = jnp.clip(1 - jnp.minimum(own_weight, 1) / rows, 0.1, 1)
+            others = clamp(1 - jnp.minimum(own_weight, 1) / rows, 0.1, 1)
             ranked = ranked._replace(log_slope=ranked.log_slope + jnp.log(others))
         pairs = zip(smooth, select(self.is_smooth, smooth, ranked), strict=True)
         return Span(*map(jnp.stack, pairs))
@@ -148,7 +151,7 @@ class Move(NamedTuple):
         return x + self.shift + (x - self.centre) * (self.stretch - 1)
 
     def back(self, x: Array) -> Array:
-        x = jnp.clip(x, -2 * _LARGEST, 2 * _LARGEST) - self.shift
+        x = clamp(x, -2 * _LARGEST, 2 * _LARGEST) - self.shift
         return jnp.where(self.stretch == 1, x, self.centre + (x - self.centre) / self.stretch)
 
 
@@ -162,7 +165,7 @@ class Span(NamedTuple):
 
 def _logit(rank: Any) -> Array:
     numpy = numpy_of(rank)
-    inner = _RANK_MARGIN + (1 - 2 * _RANK_MARGIN) * numpy.clip(rank, 0, 1)
+    inner = _RANK_MARGIN + (1 - 2 * _RANK_MARGIN) * clamp(rank, 0, 1)
     return numpy.log(inner / (1 - inner))
 
 

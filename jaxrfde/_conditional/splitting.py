@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.arrays import numpy_of, take, unfused
+from jaxrfde._core.arrays import entry, numpy_of, take, unfused
 from jaxrfde._core.blocks import map_on_any_device
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._destructor.stack import Layers
 
 T = TypeVar("T")
+_AT_ONCE = 8  # trees whose leaves are found together, which takes fewer kernels
 
 
 @saved_as("decision_tree", feature="feature", threshold="threshold", values="values", edges="edges")
@@ -29,17 +30,6 @@ class Tree:
     def depth(self) -> int:
         return self.feature.shape[-1].bit_length()
 
-    def values_for(self, inputs: Array) -> Array:
-        """`(inputs, n)` to `(k, n)`."""
-        n = inputs.shape[1]
-        rows = jnp.arange(n, dtype=jnp.int32)
-
-        def down(_: Array, node: Array) -> Array:
-            value = take(inputs.ravel(), take(self.feature, node) * n + rows)
-            return 2 * node + 1 + (value >= take(self.threshold, node))
-
-        return self.values_at(lax.fori_loop(0, self.depth, down, 0 * rows) - len(self.feature))
-
     def values_at(self, leaf: Array) -> Array:
         return unfused(jnp.stack([take(values, leaf) for values in self.values]))
 
@@ -47,11 +37,46 @@ class Tree:
 @saved_as("decision_trees", layers="_layers", n_layers="_n_layers", room="_room")
 @pytree
 class Trees(Layers):
-    def in_turn(self, apply: Callable[[Tree, T], T], state: T, backwards: bool = False) -> T:
-        layers = lax.stop_gradient(self._layers)
-        index = lambda i: self._n_layers - 1 - i if backwards else i
-        step = lambda i, state: apply(jax.tree.map(lambda a: a[index(i)], layers), state)
-        return lax.fori_loop(0, self._n_layers, step, state)
+    def in_turn(
+        self,
+        prepare: Callable[[Array, Array], Any],
+        apply: Callable[[Any, T], T],
+        state: T,
+        inputs: Array,
+        is_needed: Any = True,
+        backwards: bool = False,
+    ) -> T:
+        """Folds `apply(prepare(values, edges), state)` over the trees. Values are `(k, n)`."""
+        layers, inputs = lax.stop_gradient((self._layers, inputs))
+        count, n = self._n_layers * is_needed, inputs.shape[1]
+        nodes, leaves = layers.feature.shape[-1], layers.values.shape[-1]
+        rows, pieces = (
+            jnp.arange(n, dtype=np.int32),
+            np.arange(layers.values.shape[-2], dtype=np.int32),
+        )
+
+        def of_batch(first: Array, state: T) -> T:
+            turns = jnp.minimum(first + np.arange(_AT_ONCE, dtype=np.int32), count - 1)
+            trees = (count - 1 - turns if backwards else turns)[:, None]
+
+            def down(_: Array, node: Array) -> Array:
+                feature, threshold = (
+                    take(a.ravel(), trees * nodes + node)
+                    for a in (layers.feature, layers.threshold)
+                )
+                return 2 * node + 1 + (take(inputs.ravel(), feature * n + rows) >= threshold)
+
+            leaf = lax.fori_loop(0, layers.depth, down, jnp.zeros((_AT_ONCE, n), np.int32)) - nodes
+            starts = (trees * len(pieces) + pieces) * leaves
+            values = take(layers.values.ravel(), starts[..., None] + leaf[:, None])
+            found = jax.vmap(prepare)(
+                values, None if layers.edges is None else take(layers.edges, trees[:, 0])
+            )
+            step = lambda i, state: apply(entry(found, i), state)
+            return lax.fori_loop(0, jnp.minimum(count - first, _AT_ONCE), step, state)
+
+        batches = lax.div(count + (_AT_ONCE - 1), np.int32(_AT_ONCE))
+        return lax.fori_loop(0, batches, lambda i, state: of_batch(i * _AT_ONCE, state), state)
 
 
 def no_trees(count: int, depth: int, pieces: int, like: Any) -> Trees:

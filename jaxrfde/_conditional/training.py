@@ -1,9 +1,8 @@
 """Trains one column's networks: any for its mean, and then those of its distribution."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -17,8 +16,8 @@ from jaxrfde._conditional.means import fit_mean
 from jaxrfde._conditional.optimiser import Candidate, Examples, Objective, Schedule, Stream
 from jaxrfde._conditional.resuming import resume
 from jaxrfde._conditional.task import Sizes, Task, Tuning
-from jaxrfde._core.arrays import mix
-from jaxrfde._core.programs import each, program
+from jaxrfde._core.arrays import mix, numpy_of
+from jaxrfde._core.programs import each
 
 LEARNING_RATE = 0.035
 FEW_ROWS = 500
@@ -54,10 +53,10 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
     objective = Objective(loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
 
     def train(i: Array) -> tuple[Candidate, Array]:
-        arrays = task.seed, i, task.steps, examples.batches.n_training, task.tuning, start.variance
-        first, schedule = _begin(
-            *arrays, objective=objective, width=sizes.width, lengths=sizes.lengths
-        )
+        seed, n = mix(task.seed, i), examples.batches.n_training
+        length = numpy_of(i).asarray(sizes.lengths, n.dtype)[i]
+        schedule = _schedule(seed, task.steps * length, n, task.tuning)
+        first = network.random_network(seed, *objective[1:3], sizes.width, start.variance)
         is_resumed, stream = np.False_, None
         if start.carried is not None:
             first, schedule, is_resumed = resume(
@@ -73,27 +72,20 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
     return Trained(Conditional(parents, networks, None), is_resumed.all(), last_mean)
 
 
-@program("objective", "width", "lengths", is_light=True)
-def _begin(
-    seed: Array,
-    i: Array,
-    steps: Array,
-    n: Array,
-    tuning: Tuning,
-    variance: Array,
-    *,
-    objective: Objective,
-    width: int,
-    lengths: tuple[float, ...],
-) -> tuple[Array, Schedule]:
-    """Network i's first weights, and its schedule for n rows."""
-    seed, strength = mix(seed, i), tuning.regularisation
-    steps = jnp.maximum(steps * jnp.asarray(lengths, n.dtype)[i], 1).astype(np.int32)
-    decay = strength * jnp.clip(_DECAY_ROWS / n, _LEAST_DECAY, 0.3)
-    noise = _INPUT_NOISE * (strength * jnp.minimum(FEW_ROWS / n, 1)) ** 0.5
-    first = network.random_network(seed, objective.inputs, objective.outputs, width, variance)
-    rate = tuning.learning_rate * LEARNING_RATE
-    return first, Schedule(seed, steps * (n > 0), rate, decay, noise)
+def untrained(parents: Parents, outputs: int, sizes: Sizes) -> Conditional:
+    """With the shapes that training would give to this stack of parents, if it fits no means."""
+    gain, shape = parents.inputs.gain, network.shape_of(sizes.inputs, outputs, sizes.width)
+    networks: Any = np.zeros((*gain.shape[:-1], sizes.networks, *shape), gain.dtype)
+    return Conditional(parents, networks, None)
+
+
+def _schedule(seed: Array, steps: Array, n: Array, tuning: Tuning) -> Schedule:
+    """For n rows."""
+    speed, strength = tuning
+    decay = strength * (_DECAY_ROWS / n).clip(_LEAST_DECAY, 0.3)
+    noise = _INPUT_NOISE * (strength * (FEW_ROWS / n).clip(max=1)) ** 0.5
+    steps = steps.clip(1).astype(np.int32) * (n > 0)
+    return Schedule(seed, steps, speed * LEARNING_RATE, decay, noise)
 
 
 def _chunk_examples(chunk: Partial, parents: Parents, head: Head, c: Array) -> Examples:

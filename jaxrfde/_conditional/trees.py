@@ -14,8 +14,9 @@ from jax import Array, lax
 from jaxrfde._conditional.boosting import boost
 from jaxrfde._conditional.head import Place
 from jaxrfde._conditional.splitting import Tree, Trees, split_rows
-from jaxrfde._core.arrays import add_at, add_up, mix, uniform
+from jaxrfde._core.arrays import add_at, add_up, clamp, mix, uniform
 
+POINT = 1e-20  # the width of a place that has none, by which its slope is followed
 PIECES = 4  # of a leaf's histogram
 _PATIENCE = 16  # layers
 _RATE, _SHIFT_RATE = 0.15, 0.1
@@ -24,39 +25,38 @@ _NOISE = 6.0  # the chi-squared below which a leaf's departure from uniform is m
 LUCK = 10.0  # the most that is ignored outright, where a leaf could remember its few rows
 
 
-def forward(trees: Trees | None, inputs: Array, place: Place) -> Place:
+def forward(trees: Trees | None, inputs: Array, place: Place, is_needed: Any = True) -> Place:
     if trees is None:
         return place
 
-    def apply(tree: Tree, old: tuple[Array, Array]) -> tuple[Array, Array]:
-        start, slope = _move(tree, tree.values_for(inputs), old[0], fixed.width * old[1])
-        return start, jnp.minimum(old[1] * slope, 1e30)
-
-    inputs, fixed = lax.stop_gradient((inputs, place))
-    start, slope = trees.in_turn(apply, (fixed.start, jnp.ones_like(fixed.start)))
+    fixed = lax.stop_gradient(place)
+    first = jnp.stack([fixed.start, clamp(fixed.width, POINT, 1)])
+    start, width = trees.in_turn(_densities, _move, first, inputs, is_needed)
+    slope = width / first[1]
     # The loop has no reverse-mode gradient, but is linear around each place.
     start += slope * (place.start - fixed.start)
     return Place(start, slope * place.width, place.log_density + jnp.log(slope))
 
 
-def inverse(trees: Trees | None, inputs: Array, u: Array) -> Array:
+def inverse(trees: Trees | None, inputs: Array, u: Array, is_needed: Any = True) -> Array:
     if trees is None:
         return u
 
-    def undo(tree: Tree, u: Array) -> Array:
-        below, moved = 0, 0 * u
-        for mass, size in zip(tree.values_for(inputs), _sizes(tree.edges), strict=True):
-            below, moved = below + mass, moved + size * jnp.clip((u - below) / mass, 0, 1)
+    def prepare(masses: Array, edges: Array) -> tuple[Array, Array]:
+        return masses, _sizes(edges)[:, None] / masses
+
+    def undo(tree: tuple[Array, Array], u: Array) -> Array:
+        moved = jnp.zeros_like(u)
+        for mass, stretch in zip(*tree, strict=True):
+            moved, u = moved + stretch * clamp(u, 0, mass), u - mass
         return moved
 
-    inputs = lax.stop_gradient(inputs)
-    return trees.in_turn(undo, u, backwards=True)
+    return trees.in_turn(prepare, undo, u, inputs, is_needed, backwards=True)
 
 
 def shift(trees: Trees, inputs: Array) -> Array:
     """`(2, n)`."""
-    inputs = lax.stop_gradient(inputs)
-    return trees.in_turn(lambda tree, total: total + tree.values_for(inputs), 0 * inputs[:2])
+    return trees.in_turn(lambda values, _: values, jnp.add, jnp.zeros_like(inputs[:2]), inputs)
 
 
 def grow(how: Callable[..., Any], empty: Trees, state: Array, data: Any, held_out: Array) -> Trees:
@@ -95,8 +95,8 @@ def grow_destructor(places: Array, index: Array, depth: int, data: Any) -> tuple
     trust = jnp.maximum(uneven - luck, 0) / (jnp.maximum(uneven, luck) + _NOISE * (1 - luck / LUCK))
     masses = sizes + _RATE * trust * (counts - sizes * total) / (total + _PRIOR_ROWS)
     tree = Tree(feature, threshold, masses, edges)
-    start, slope = _move(tree, tree.values_at(leaf), *places)
-    return tree, jnp.stack([start, places[1] * slope]), jnp.log(slope)
+    moved = _move(_densities(tree.values_at(leaf), edges), places)
+    return tree, moved, jnp.log(moved[1] / places[1])
 
 
 def grow_shifter(misses: Array, index: Array, depth: int, data: Any) -> tuple[Any, ...]:
@@ -123,15 +123,17 @@ def _sizes(edges: Array | None) -> Array:
     return jnp.diff(jnp.asarray(edges))
 
 
-def _move(tree: Tree, masses: Array, start: Array, width: Array) -> tuple[Array, Array]:
-    """The new start of an interval, and the mean slope across it."""
-    edges, moved, slope, before = jnp.asarray(tree.edges), 0 * start, 0 * start, 0
-    for k, (mass, size) in enumerate(zip(masses, _sizes(edges), strict=True)):
-        share = (
-            1
-            if k == PIECES - 1
-            else jnp.clip((edges[k + 1] - start) / jnp.maximum(width, 1e-20), 0, 1)
-        )
-        moved += mass * jnp.clip((start - edges[k]) / size, 0, 1)
-        slope, before = slope + (share - before) * mass / size, share
-    return moved, slope
+def _densities(masses: Array, edges: Array) -> tuple[Array, Array]:
+    return masses / _sizes(edges)[:, None], edges
+
+
+def _move(tree: tuple[Array, Array], places: Array) -> Array:
+    """The new starts and widths of `(2, n)` intervals. With no division, it is one kernel."""
+    (densities, edges), (start, width) = tree, places
+    moved, covered, before = jnp.zeros_like(start), jnp.zeros_like(start), 0
+    for k, density in enumerate(densities):
+        lo, hi = edges[k], edges[k + 1]
+        reached = width if k == PIECES - 1 else clamp(hi - start, 0, width)
+        moved += density * (clamp(start, lo, hi) - lo)
+        covered, before = covered + density * (reached - before), reached
+    return jnp.stack([moved, clamp(covered, 1e-36, 1e10)])

@@ -13,7 +13,7 @@ from jax import Array
 from jaxrfde._conditional.head import PLAIN, TINY
 from jaxrfde._conditional.inputs import CODE, FEATURES, LINE, OWN_INPUTS, RAMP, VALUE
 from jaxrfde._conditional.regression import regress
-from jaxrfde._core.arrays import take
+from jaxrfde._core.arrays import clamp, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 _TERMS = 16
@@ -35,9 +35,9 @@ class Trend:
         """The shift and the distance of a `Drift`."""
         code, values = (take(features, FEATURES * self.column + k) for k in (CODE, VALUE))
         values = jnp.where(code == PLAIN, values, self.edges[0, :, None])
-        beyond = jnp.clip(values - jnp.clip(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
+        beyond = clamp(values - clamp(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
         terms = self.slope[:, None] * beyond, self.rate[:, None] * abs(beyond)
-        return [jnp.clip(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
+        return [clamp(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
 
 
 def no_trends(count: int, dtype: Any) -> Trend:

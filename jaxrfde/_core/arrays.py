@@ -35,6 +35,14 @@ def pick(tree: T, *index: Any) -> T:
     return jax.tree.map(lambda a: a[index], tree)
 
 
+def entry(tree: T, i: Any) -> T:
+    """`pick` for one index that is known to be in range."""
+    if not isinstance(i, Array):
+        return pick(tree, i)
+    at = lambda a: lax.dynamic_index_in_dim(a, i, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(at, tree)
+
+
 def sort(x: Array) -> Array:
     """JAX's floats go as integers, which XLA sorts several times faster."""
     return from_sortable(jnp.sort(sortable(x))) if isinstance(x, Array) else np.sort(x)
@@ -47,9 +55,18 @@ def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:
     return numpy_of(a).pad(a, widths, **how) if any(ends) else a
 
 
-def clamp(x: Array, lo: Any, hi: Any) -> Array:
-    """`clip`, with a gradient that is a mere choice, and so compiles to fewer kernels."""
-    return lax.clamp(*jnp.broadcast_arrays(*(jnp.asarray(a, x.dtype) for a in (lo, x, hi))))
+def clamp(x: Any, lo: Any, hi: Any) -> Any:
+    """`clip`, as two choices. They ignore an end that is NaN, and compile to far less code."""
+    if numpy_of(x, lo, hi) is np:
+        return np.clip(x, lo, hi)
+    return _clamp(x, lo, hi)
+
+
+@functools.partial(jax.jit, inline=True)
+def _clamp(x: Array, lo: Any, hi: Any) -> Array:
+    x, lo, hi = jnp.broadcast_arrays(*(jnp.asarray(a, x.dtype) for a in (x, lo, hi)))
+    x = lax.select(x < lo, lo, x)
+    return lax.select(x > hi, hi, x)
 
 
 def running_max(a: Array) -> Array:

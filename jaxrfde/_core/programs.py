@@ -5,6 +5,7 @@ among tables, use every core, and can be interrupted. Anywhere else it maps them
 """
 
 import functools
+import math
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -20,22 +21,27 @@ from jaxrfde._core.shards import Shards, on_any_mesh
 from jaxrfde._core.threads import in_threads, is_under_jit, on_cpu, stop_if_abandoned
 
 T = TypeVar("T")
-_SMALL = 2**19  # numbers
+SMALL = 2**19  # numbers, for `light_below`
 
 
 def _options(is_light: bool) -> dict[str, Any] | None:
     """The caller's threads fill the cores, and XLA's own would only wait for one another."""
     if jax.default_backend() != "cpu":
         return None
-    options = {"xla_cpu_multi_thread_eigen": False, "xla_backend_optimization_level": 2 - is_light}
+    options = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+    options |= {"xla_backend_optimization_level": 2 - is_light}
+    import os
+
+    options |= eval(f"dict({os.environ.get('OPT', '')})")
     has_old_emitters = jax.__version_info__ < (0, 11)  # which are quicker, and vectorise less
     return options | ({"xla_cpu_use_fusion_emitters": not is_light} if has_old_emitters else {})
 
 
-def program(*static: str, is_light: bool = False) -> Callable[[Callable[..., T]], Callable[..., T]]:
+def program(*static: str, light_below: float = 0) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """`jax.jit`, which gives NumPy arrays unless it is traced. Static arguments go by keyword.
 
-    A light one takes longer to optimise than to run on small arrays, so there it is optimised less.
+    If its arguments hold fewer than `light_below` numbers, it would take longer to optimise than to
+    run, so it is optimised less.
     """
 
     def decorate(f: Callable[..., T]) -> Callable[..., T]:
@@ -51,8 +57,9 @@ def program(*static: str, is_light: bool = False) -> Callable[[Callable[..., T]]
             if is_under_jit() or is_traced(leaves):
                 return inlined(*arrays, **settings)
             stop_if_abandoned()
-            call = alone(is_light and sum(map(np.size, leaves)) < _SMALL)
-            signature = *map(np.shape, leaves), *settings.values()
+            shapes = [leaf.shape for leaf in leaves]
+            call = alone(sum(map(math.prod, shapes)) < light_below)
+            signature = *shapes, *settings.values()
             if signature in compiled:
                 return to_numpy(call(*arrays, **settings))
             with locks.setdefault(signature, threading.Lock()):  # or each thread would compile it

@@ -134,8 +134,7 @@ def make_batch(model: TableModel, condition: Condition, n: int, rng: np.random.G
         if j >= d:
             chosen[:, j] = lo
         elif is_wide(model, j, own):
-            below = lo - step if step else np.nextafter(lo.astype(np.float32), -np.inf)
-            ranges[:, j] = np.c_[below, hi] - model.offsets[j]
+            ranges[:, j] = np.c_[lo, hi] - model.offsets[j]
         else:
             chosen[:, j], is_hidden[:, j] = draw_between(lo, hi, step, rng), False
             log_widths += np.log(size) + _log_width(model, j, lo, hi)
