@@ -269,7 +269,9 @@ class NumberMixture(NamedTuple):
             return self.mixture.cdf(point, spikes[:, None] <= time)
 
         before = jnp.nextafter(lax.stop_gradient(lo), -np.inf)
-        x = time = jnp.minimum(invert_cdf(cdf, jnp.maximum(u, TINY), before, hi), hi)
+        is_true_time = True if head.clock is None else head.clock.row == 0
+        steps = head.lattice._replace(step=head.lattice.step * is_true_time)
+        x = time = jnp.minimum(invert_cdf(cdf, jnp.maximum(u, TINY), before, hi, steps), hi)
         if head.clock is not None:
             i = jnp.minimum(count_below(spikes, time), SPIKES - 1)
             is_spike = take(spikes, i) == time

@@ -30,8 +30,19 @@ class Tree:
     def depth(self) -> int:
         return self.feature.shape[-1].bit_length()
 
+    def values_for(self, inputs: Array) -> Array:
+        """`(inputs, n)` to `(k, n)`. Every node is tried, which is quicker than a gather."""
+        leaf = np.arange(2**self.depth, dtype=np.int32)[:, None]
+        for level in reversed(range(self.depth)):
+            nodes = slice(2**level - 1, 2 ** (level + 1) - 1)
+            is_right = take(inputs, self.feature[nodes]) >= self.threshold[nodes, None]
+            children = leaf.reshape(2**level, 2, leaf.shape[-1])
+            leaf = jnp.where(is_right, children[:, 1], children[:, 0])
+        return self.values_at(unfused(leaf[0]))
+
     def values_at(self, leaf: Array) -> Array:
-        return unfused(jnp.stack([take(values, leaf) for values in self.values]))
+        pieces = np.arange(len(self.values), dtype=np.int32)[:, None] * self.values.shape[1]
+        return unfused(take(self.values.ravel(), pieces + leaf))
 
 
 @saved_as("decision_trees", layers="_layers", n_layers="_n_layers", room="_room")
@@ -48,30 +59,14 @@ class Trees(Layers):
     ) -> T:
         """Folds `apply(prepare(values, edges), state)` over the trees. Values are `(k, n)`."""
         layers, inputs = lax.stop_gradient((self._layers, inputs))
-        count, n = self._n_layers * is_needed, inputs.shape[1]
-        nodes, leaves = layers.feature.shape[-1], layers.values.shape[-1]
-        rows, pieces = (
-            jnp.arange(n, dtype=np.int32),
-            np.arange(layers.values.shape[-2], dtype=np.int32),
-        )
+        count = self._n_layers * is_needed
 
         def of_batch(first: Array, state: T) -> T:
             turns = jnp.minimum(first + np.arange(_AT_ONCE, dtype=np.int32), count - 1)
-            trees = (count - 1 - turns if backwards else turns)[:, None]
-
-            def down(_: Array, node: Array) -> Array:
-                feature, threshold = (
-                    take(a.ravel(), trees * nodes + node)
-                    for a in (layers.feature, layers.threshold)
-                )
-                return 2 * node + 1 + (take(inputs.ravel(), feature * n + rows) >= threshold)
-
-            leaf = lax.fori_loop(0, layers.depth, down, jnp.zeros((_AT_ONCE, n), np.int32)) - nodes
-            starts = (trees * len(pieces) + pieces) * leaves
-            values = take(layers.values.ravel(), starts[..., None] + leaf[:, None])
-            found = jax.vmap(prepare)(
-                values, None if layers.edges is None else take(layers.edges, trees[:, 0])
+            trees = jax.tree.map(
+                lambda a: take(a, count - 1 - turns if backwards else turns), layers
             )
+            found = jax.vmap(lambda tree: prepare(tree.values_for(inputs), tree.edges))(trees)
             step = lambda i, state: apply(entry(found, i), state)
             return lax.fori_loop(0, jnp.minimum(count - first, _AT_ONCE), step, state)
 

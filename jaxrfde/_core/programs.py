@@ -30,9 +30,7 @@ def _options(is_light: bool) -> dict[str, Any] | None:
         return None
     options = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
     options |= {"xla_backend_optimization_level": 2 - is_light}
-    import os
 
-    options |= eval(f"dict({os.environ.get('OPT', '')})")
     has_old_emitters = jax.__version_info__ < (0, 11)  # which are quicker, and vectorise less
     return options | ({"xla_cpu_use_fusion_emitters": not is_light} if has_old_emitters else {})
 

@@ -11,7 +11,10 @@ from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
 from jaxrfde._core.arrays import below_one, from_sortable, sortable
+from jaxrfde._data.steps import Lattice
 from jaxrfde._destructor.base import CubeDestructor
+
+_MOST_STEPS = 2**21  # from 0, at which a float32 still tells their edges from their middles
 
 
 def log_normal(z: Array) -> Array:
@@ -61,18 +64,35 @@ class OnNormalScores(CubeDestructor):
         return keep_ends(u, ndtr(z)), jnp.where(is_lost(u), 0, log_normal(z) - log_density).sum(1)
 
 
-def invert_cdf(cdf: Callable[[Array], Array], u: Array, lo: ArrayLike, hi: ArrayLike) -> Array:
-    """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale."""
+def invert_cdf(
+    cdf: Callable[[Array], Array],
+    u: Array,
+    lo: ArrayLike,
+    hi: ArrayLike,
+    lattice: Lattice | None = None,
+) -> Array:
+    """Solves cdf(x) = u in [lo, hi]. Bisecting the floats' bits needs no idea of x's scale.
 
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] & ends[1]) + ((ends[0] ^ ends[1]) >> 1)
-        is_low = lax.stop_gradient(cdf(from_sortable(middle)) < target)
-        return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
-
+    With a lattice it bisects the steps, which are fewer, and finds the middle of one.
+    """
     # A sum of rounded shares may never reach 1, and the search would run on to the largest float.
     target = jnp.minimum(u, 1 - 4 * jnp.finfo(u.dtype).eps)
-    ends = tuple(sortable(jnp.full_like(target, lax.stop_gradient(end))) for end in (lo, hi))
-    x = from_sortable(lax.fori_loop(0, 8 * u.dtype.itemsize, halve, ends)[1])
+    ends = lax.stop_gradient(jnp.stack([jnp.full_like(target, end) for end in (lo, hi)]))
+    indices, value_of = sortable(ends), lambda i, _: from_sortable(i)
+    if lattice is not None:
+        edges = jnp.round(lattice.position(ends) - 0.5)
+        by_steps = (lattice.step > 0) & (abs(edges) < _MOST_STEPS).all(0)
+        indices = jnp.where(by_steps, edges.astype(indices.dtype), indices)
+        on_step = lambda i, place: lattice.value(i.astype(u.dtype) + place)
+        value_of = lambda i, place: jnp.where(by_steps, on_step(i, place), from_sortable(i))
+
+    def halve(ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] & ends[1]) + ((ends[0] ^ ends[1]) >> 1)
+        is_low = (lax.stop_gradient(cdf(value_of(middle, 0.5))) < target) | (middle == ends[0])
+        return jnp.where(is_low, middle, ends[0]), jnp.where(is_low, ends[1], middle)
+
+    is_open = lambda ends: (ends[0] + 1 < ends[1]).any()
+    x = value_of(lax.while_loop(is_open, halve, tuple(indices))[1], 0)
     # The root has the gradient of the implicit function.
     value, slope = jax.jvp(cdf, (x,), (jnp.ones_like(x),))
     return x + _tangent_only((u - value) / lax.stop_gradient(jnp.maximum(slope, 1e-30)))
