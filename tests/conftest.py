@@ -15,6 +15,7 @@ os.environ.setdefault("XLA_FLAGS", _QUICK)
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Tracing makes so many objects that collecting them at the usual rate is a real cost.
 gc.set_threshold(200_000)
+_MAPS = Path("/proc/self/maps")
 
 
 def pytest_runtest_setup(item):
@@ -87,7 +88,8 @@ def compilations():
 
 @pytest.fixture(autouse=True, scope="module")
 def _free_compiled_programs():
-    """Each program holds memory maps, of which Linux allows a process only so many."""
+    """Each program holds memory maps, of which Linux allows a process 65,530."""
     yield
-    jax.clear_caches()
-    gc.collect()
+    if _MAPS.exists() and len(_MAPS.read_text().splitlines()) > 35_000:
+        jax.clear_caches()
+        gc.collect()

@@ -37,7 +37,7 @@ def test_a_gaussian_table_loses_little_to_the_gaussian():
 def test_progress_counts_every_column_and_changes_nothing():
     x, calls = curved_table(300, 3), []
     watched = rf.fit(KEY, x, progress=lambda *call: calls.append(call), **QUICK)
-    assert calls == [(done, 8) for done in range(9)]  # 2 members, with 3 columns and the layers
+    assert calls == [(done, 14) for done in range(15)]  # 2 × (3 networks, 3 sets of trees, layers)
     jax.tree.map(np.testing.assert_array_equal, watched, rf.fit(KEY, x, **QUICK))
 
 
@@ -55,7 +55,7 @@ def test_an_interrupt_stops_the_work(request):
 
     with pytest.raises(KeyboardInterrupt):
         rf.fit(KEY, curved_table(2000, 8), progress=interrupt)
-    assert calls[-1] < 9  # of 72, so not even one member
+    assert calls[-1] < 9  # of 136, so not even one member
 
 
 def test_another_table_compiles_nothing(compilations):

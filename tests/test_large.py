@@ -37,10 +37,12 @@ def tasks(monkeypatch):
     found = []
 
     def note(task, head, sizes):
-        found.append((task.rows, [task.chunk(np.int32(c)) for c in range(5)]))
-        return training._untrained(task, head, sizes)
+        chunk = jax.jit(lambda chunk, c: chunk(c))
+        found.append((task.rows, jax.device_get([chunk(task.chunk, c) for c in range(5)])))
+        blank = training.untrained(task.start.parents, len(head.prior), sizes)
+        return training.Trained(blank, np.False_, None)
 
-    monkeypatch.setattr(trainer, "fit_conditional", note)
+    monkeypatch.setattr(trainer, "train_conditional", note)
     return found
 
 

@@ -1,6 +1,5 @@
 """What one person holds must be in no sample, and nowhere in the saved file."""
 
-import json
 import re
 import warnings
 
@@ -12,7 +11,6 @@ import pytest
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde._chains.observations import observe_rows
-from jaxrfde._core.modes import dispatching
 from tests.test_cli import run
 from tests.test_holders import DAY, clinic
 from tests.test_keys import KEYS, orders
@@ -179,7 +177,7 @@ def test_start_carries_its_settings_over_and_looks_for_keys_again(rng, tmp_path)
     assert set(tables.sample(KEY, model, 5000).job) == {"cook", "vet"}
     assert tables.kinds(model)["code"] == "category"
     assert tables.log_prob(model, frame[:1].assign(share=0.95)) == -np.inf
-    assert json.loads(model._schema)["settings"]["weights"] == "w"
+    assert model.schema.settings.weights == "w"
     assert "spy" not in set(tables.outliers(KEY, frame, model=model).expected)
     assert "spy" in set(tables.sample(KEY, fit(frame, start=earlier, min_count=5), 5000).job)
 
@@ -270,8 +268,8 @@ def test_each_column_is_learned_with_the_holders_behind_it_held_out_whole(rng):
     owners = rng.integers(0, 40, (256, 2)).astype(np.int32)
     x = np.c_[owners, rng.normal(size=256)].astype(np.float32)
     bounds = np.tile(np.float32([-np.inf, np.inf]), (3, 1))
-    with dispatching():
-        rows = x, np.ones(256, np.float32), owners
+    with np.errstate(all="ignore"):
+        rows = x, np.ones(256, np.float32), owners, None
         found = observe_rows(np.uint32(0), rows, None, 0 * x[0], bounds, 256)
     assert found.held_by.tolist() == [0, 1, 0]
     for k, (firsts, folds, least_share, *_) in enumerate(zip(*found.holders, strict=True)):

@@ -11,7 +11,6 @@ import pytest
 import jaxrfde as rf
 from experiments import yardsticks
 from jaxrfde import tables
-from jaxrfde._core.modes import dispatching
 from jaxrfde._rules.calendar import date_parts
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame
@@ -258,7 +257,7 @@ def test_rules_of_real_tables_hold_in_their_other_halves(name, data_file):
     folder = data_file(f"mixed/{name}.csv.gz").parents[1]
     train, test = yardsticks.split(yardsticks.read_table(folder, name))
     encoded = searched(train)
-    with dispatching():
+    with np.errstate(all="ignore"):
         broken = encoded.rules.broken(view_of(encoded.schema.encode(Frame(test), is_judged=True).T))
     assert (broken.mean(1) <= 0.005).all()
     wanted = {
@@ -271,7 +270,6 @@ def test_rules_of_real_tables_hold_in_their_other_halves(name, data_file):
 def test_the_calendar_is_numpys():
     days = np.arange(-200_000, 200_000, 7.0)
     dates = pd.DatetimeIndex(days.astype(int).astype("M8[D]"))
-    with dispatching():
-        parts = date_parts(days)
+    parts = date_parts(days)
     expected = dates.year, dates.month - 1, dates.day - 1, dates.weekday
     np.testing.assert_array_equal(list(parts.values()), expected)
