@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrfde._conditional.head import TINY
-from jaxrfde._core.arrays import clamp
+from jaxrfde._core.arrays import clamp, numpy_of
 
 
 class Logistics(NamedTuple):
@@ -35,4 +35,4 @@ def truncated(centre: Array, log_scale: Array, lo: Array, hi: Array) -> Logistic
 
 
 def sigmoid(t: Array) -> Array:
-    return 1 / (1 + jnp.exp(clamp(-t, -40, 40)))
+    return 1 / (1 + numpy_of(t).exp(clamp(-t, -40, 40)))
