@@ -42,7 +42,8 @@ def test_from_a_table_to_a_model_and_back(tmp_path, monkeypatch):
 
     monkeypatch.setattr(tables, "fit", watched)
     t, noise = np.random.default_rng(0).normal(size=(2, 300))
-    data = pd.DataFrame({"id": "007", "=time": 1.7e9 + 60 * t, "size": t + noise / 5})
+    ids = [f"{k:03}" for k in range(7, 307)]
+    data = pd.DataFrame({"id": ids, "=time": 1.7e9 + 60 * t, "size": t + noise / 5})
     data.to_csv(path := tmp_path / "t.csv", index=False)
     fitted = run("fit", path, "-o", model := tmp_path / "m.npz", "--drop", "id", "--effort", 0.01)
     assert fitted.stdout == ""

@@ -51,7 +51,7 @@ def on_rows(
 
 def _mapped(chains: Chains, rows: Any, shared: tuple, *, f: Any, size: int, rest: tuple) -> Any:
     answer = lambda chunk: f(chains, chunk, *shared, **dict(rest))
-    if len(jax.tree.leaves(rows)[0]) == 0:
+    if jax.tree.leaves(rows)[0].shape[0] == 0:
         return pick(answer(jax.tree.map(lambda a: pad_to(a, 1), rows)), slice(0))
     is_cpu = jax.default_backend() == "cpu"
     return map_rows(answer, rows, max(size, 1) * (1 if is_cpu else _ACCELERATOR_BLOCK // _CHUNK))

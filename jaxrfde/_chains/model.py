@@ -154,7 +154,7 @@ class Ensemble(Model):
             parts.append((self._given, self._given.admit("given", given)))
         shapes = [centring.batch_shape(rows.values) for centring, rows in parts]
         try:
-            shape = np.broadcast_shapes(*shapes)
+            shape = jnp.broadcast_shapes(*shapes)
         except ValueError:
             raise ValueError(
                 f"x has {shapes[0]} rows and given has {shapes[1]}, which don't broadcast"

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core.arrays import pad_to
+from jaxrfde._core.blocks import is_symbolic, map_rows
 from jaxrfde._core.centring import Rows
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.fitted import Fitted
@@ -94,7 +95,9 @@ def _in_one_program(f: Callable[..., T], shards: Shards, model: Any, rows: Rows,
     def own_rows(own: tuple[Rows, tuple], model: Any) -> T:
         centring = model._centring
         arrays = centring.centre(own[0]), *own[1]
-        if len(arrays[0]):
+        if is_symbolic(arrays):
+            results = map_rows(lambda block: f(model, *block), arrays, model._block)
+        elif len(arrays[0]):
             results = f(model, *arrays)
         else:
             one_row = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), arrays)

@@ -10,7 +10,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, export, lax
 
 from jaxrfde._core.arrays import unfused
 
@@ -19,7 +19,7 @@ T = TypeVar("T")
 # An accelerator takes as many trees at once as make this many numbers. A CPU takes one tree:
 # there XLA vectorises a plain loop over rows, but not a sum across trees.
 _ACCELERATOR_BLOCK = 2**25
-_LEAST_BLOCK = 2**8
+_LEAST_BLOCK = _EXPORTED_BLOCK = 2**8
 ALIGNMENT = 64  # rows
 
 
@@ -66,6 +66,8 @@ def fold_rows(step: Callable[[T, Any, Array], T], init: T, rows: Any, most: int)
 
 def map_rows(f: Callable[[Any], T], rows: Any, most: int) -> T:
     """`f(rows)`, computed on about `most` rows at a time."""
+    if is_symbolic(rows):
+        return _map_padded_blocks(f, rows, min(most, _EXPORTED_BLOCK))
     n = _length(rows)
     size = _block_size(n, most) if n else n
     if size == n:
@@ -79,6 +81,18 @@ def map_rows(f: Callable[[Any], T], rows: Any, most: int) -> T:
     shapes = jax.eval_shape(f, jax.tree.map(lambda a: a[:size], rows))
     out = jax.tree.map(lambda s: jnp.zeros((n, *s.shape[1:]), s.dtype), shapes)
     return _loop_rows(step, out, rows, most)
+
+
+def is_symbolic(rows: Any) -> bool:
+    """Whether their number is a variable, as in `jax.export`."""
+    return export.is_symbolic_dim(jax.tree.leaves(rows)[0].shape[0])
+
+
+def _map_padded_blocks(f: Callable[[Any], T], rows: Any, size: int) -> T:
+    n = jax.tree.leaves(rows)[0].shape[0]
+    index = jnp.arange((n + size - 1) // size)[:, None] * size + jnp.arange(size)
+    found = lax.map(f, jax.tree.map(lambda a: a.at[index].get(mode="clip"), rows))
+    return jax.tree.map(lambda a: a[jnp.arange(n) // size, jnp.arange(n) % size], found)
 
 
 def _trees_at_once(trees: Any, work: int) -> int:

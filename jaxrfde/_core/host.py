@@ -34,7 +34,7 @@ def on_host(f: Callable[..., T], *arrays: Any) -> T:
     # As bytes, since the callback's thread knows nothing of an `enable_x64` block.
     as_bytes = lambda a: a.reshape(-1).view(np.uint8)
     from_bytes = lambda a, like: a.view(like.dtype).reshape(like.shape)
-    cut = lambda a: jnp.split(a, range(_PIECE, len(a), _PIECE))
+    cut = lambda a: jnp.split(a, [*range(_PIECE, len(a), _PIECE)])
 
     def call(pieces: list[list[Any]]) -> Any:
         whole = map(from_bytes, map(np.concatenate, to_numpy(pieces)), types)
