@@ -44,7 +44,7 @@ def assert_chains_match(spread):
     """Each device has rows that the others lack, and none has a whole chunk."""
     fit, calls = functools.partial(rf.fit, jax.random.key(0), kinds=KINDS, effort=0.01), []
     many = fit(spread(SORTED), progress=lambda *call: calls.append(call))
-    assert calls == [(done, 6) for done in range(7)]
+    assert calls == [(done, 12) for done in range(13)]
     scores = [rf.log_prob(jax.device_get(own), SORTED).mean() for own in (many, fit(SORTED))]
     assert abs(scores[0] - scores[1]) < 0.03
     bad = SORTED.copy()
@@ -92,7 +92,7 @@ def chains_on_four_devices():
         fit = functools.partial(rf.fit, effort=0.01, progress=lambda *call: calls.append(call))
         model = jax.block_until_ready(jax.jit(fit)(key, explicit(X[:4000])))
         jax.effects_barrier()
-        assert calls == [(done, 8) for done in range(9)]
+        assert calls == [(done, 14) for done in range(15)]
         entropy = 3 * -0.4845  # of Beta(2, 5)
         assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
 
@@ -112,14 +112,18 @@ def frames_on_accelerators():
     key, frame, used = jax.random.key(0), pd.DataFrame(X[:1001, :2]), set()
     frame[1] += frame[0] ** 2
     expected = tables.log_prob(tables.fit(key, frame, effort=0.01), frame).mean()
-    note = lambda device, part: used.add((int(device), int(part)))
+    note, train = lambda *pair: used.add(tuple(map(int, pair))), fit.train_conditional
+
+    def watched(task, *arguments):
+        jax.debug.callback(note, jax.lax.axis_index("rows"), task.seed)
+        return train(task, *arguments)
+
     with pytest.MonkeyPatch.context() as patch:
         take_for_accelerator(patch)
-        tell = lambda _, part, *a: a and jax.debug.callback(note, jax.lax.axis_index("rows"), part)
-        patch.setattr(fit, "report", tell)
+        patch.setattr(fit, "train_conditional", watched)
         model = tables.fit(key, frame, effort=0.01)
     jax.effects_barrier()
-    assert used == {(k, k) for k in range(4)}
+    assert [len(set(part)) for part in zip(*used, strict=True)] == [len(used)] * 2 == [4, 4]
     assert tables.log_prob(model, frame).mean() == pytest.approx(expected, abs=0.01)
 
 

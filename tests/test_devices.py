@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -48,7 +47,7 @@ def test_two_processes():
 
 @pytest.mark.slow
 def test_the_path_of_an_accelerator_gives_a_cpus_results(monkeypatch, compilations, x64):
-    """It runs the fit as one program, and takes all its rows in one batch."""
+    """It maps the conditionals and the members, and no program of it has a callback."""
     key, x, calls = jax.random.key(0), np.random.default_rng(0).normal(size=(300, 2)), []
 
     report = lambda *call: calls.append(call)
@@ -61,9 +60,10 @@ def test_the_path_of_an_accelerator_gives_a_cpus_results(monkeypatch, compilatio
     expected = use(200)
     take_for_accelerator(monkeypatch)
     calls.clear()
+    monkeypatch.setattr(jax.debug, "callback", None)  # which JAX would never cache
     for actual, wanted in zip(use(200), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, atol=1e-4)
-    assert calls == [(done, 6) for done in range(7)]
+    assert calls == [(done, 10) for done in range(11)]
     with compilations() as seen:
         use(200)
     assert not seen
@@ -89,15 +89,13 @@ def test_programs_lower_for_cuda_and_tpu(name, monkeypatch):
         drawn = rf.conditional_sample(KEY, model, x, x > 0) if "fit" in name else None
         return rf.log_prob(model, x), rf.sample(KEY, model, 100), drawn
 
-    def job(x):
-        return use(FITS[name](KEY, x), x)
+    def job(key, x):
+        # Of traced rows, the survey is a callback, which only the device's own backend can lower.
+        return use(FITS[name](key, table if name.startswith("fit") else x), x)
 
-    # The survey of the columns is a callback, which only the device's own backend can lower.
-    stand_in = lambda f, like, *_, **__: jax.lax.optimization_barrier(jax.tree.map(jnp.array, like))
-    monkeypatch.setattr(jax, "pure_callback", stand_in)
+    table = np.random.default_rng(0).integers(3, size=(10_000, 8)).astype(np.float32)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    rows = jax.ShapeDtypeStruct((10_000, 8), np.float32)
-    text = jax.export.export(jax.jit(job), platforms=["cuda", "tpu"])(rows).mlir_module()
+    text = jax.export.export(jax.jit(job), platforms=["cuda", "tpu"])(KEY, table).mlir_module()
     jax.clear_caches()
     assert "lapack" not in text
     assert "callback" not in text

@@ -72,7 +72,7 @@ def test_people_are_found_by_their_values_whatever_the_columns_name(rng, name, s
     assert [key.name for key in found.schema.keys] == [name]
     assert pd.crosstab(found.holders.owners, who).astype(bool).sum(axis=0).max() == 1
     assert len(set(found.holders.owners)) >= 190
-    assert "rare" not in found.schema.to_json()
+    assert "rare" not in found.schema.text
     assert labels_of(frame, "diagnosis", **{name: "category"}) == [*"abc", "rare"]
 
 

@@ -78,7 +78,7 @@ def test_a_repeated_key_is_found_with_or_without_its_name(sort, is_named, each):
     np.testing.assert_array_equal(pd.factorize(found.holders.owners)[0], pd.factorize(who)[0])
     made_up = key.make_up(5000, copy=7)
     assert len(set(made_up) - set(frame[name])) == 5000
-    saved = found.schema.to_json()
+    saved = found.schema.text
     assert not any(f'"{value}"' in saved for value in KEYS[sort])
 
 
@@ -181,7 +181,7 @@ def test_notes_among_blanks_are_left_out(rng, blank):
     notes = [blank if rng.random() < 0.6 else f"she told me secret number {k}" for k in range(500)]
     with pytest.warns(UserWarning, match="'said' is left out"):
         schema = encoded(pd.DataFrame({"said": notes, "x": rng.random(500)})).schema
-    assert "said" not in schema.to_json()
+    assert "said" not in schema.text
 
 
 def test_a_label_needs_five_holders_and_one_persons_rows_are_one():
@@ -235,7 +235,7 @@ _CATEGORY = pd.Categorical(_CELLS, _LISTED, ordered=True)
 def test_a_dtype_keeps_the_order_of_its_labels_and_loses_the_rare_ones(frame):
     for min_count, listed in ((5, ["z", "a"]), (1, _LISTED)):
         schema = encoded(frame, min_count).schema
-        assert [label for label in _LISTED if f'"{label}"' in schema.to_json()] == listed
+        assert [label for label in _LISTED if f'"{label}"' in schema.text] == listed
         column = pa.table(schema.frame([np.array(["a", None, "z"], object)], None))[
             0
         ].combine_chunks()
@@ -246,5 +246,5 @@ def test_a_dtype_keeps_the_order_of_its_labels_and_loses_the_rare_ones(frame):
 def test_a_table_of_two_rows_names_nobody():
     frame = pd.DataFrame({"name": ["Ada L", "Bo K"], "job": ["poet", "spy"], "x": [1.5, 2.5]})
     with pytest.warns(UserWarning, match="'job', 100% of the cells .* so samples show gaps"):
-        text = encoded(frame).schema.to_json()
+        text = encoded(frame).schema.text
     assert not any(word in text for word in ("Ada", "Bo K", "poet", "spy"))

@@ -42,6 +42,17 @@ def test_imports_point_down_and_never_in_a_circle():
     graphlib.TopologicalSorter(graph).prepare()
 
 
+def test_the_command_line_and_the_estimators_reach_models_by_public_names_alone():
+    plumbing = {"_core.arrays", "_core.names", "_core.writing"}
+    plumbing |= {
+        "tables._columns.frames",
+        "tables._columns.lazy",
+    }  # a file's width, and its batches
+    for name, tree in SOURCES.items():
+        if (front_end := name.split(".")[0]) in ("cli", "sklearn"):
+            assert {n for n in imports_of(tree) if not n.startswith(front_end)} <= plumbing, name
+
+
 def test_frames_and_front_ends_read_no_private_field_of_a_model():
     private = [
         f"{name}:{node.lineno}"

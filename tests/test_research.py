@@ -144,5 +144,5 @@ def test_a_saved_model_of_groups_goes_on_and_one_of_version_0_1_is_refused(tmp_p
     assert (tables.sample(KEY, model, 50).groupby("id").size() == 3).all()
     with pytest.raises(ValueError, match="start was fitted with group='id' and order=None"):
         tables.fit(KEY, frame, start=old, order="a")
-    with pytest.raises(TypeError, match=r"start must be a model from fit, of version 0\.2"):
+    with pytest.raises(TypeError, match="start must be an Ensemble"):
         rf.fit(KEY, X[:, 1:], start=rf.load(Path(__file__).parent / "saved/format2/fit.npz"))

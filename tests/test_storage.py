@@ -37,12 +37,13 @@ def test_files_of_every_format_score_as_they_did(path, x64):
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
 @pytest.mark.slow
 def test_files_of_every_format_answer_as_they_did(path, tmp_path):
-    """A model from `fit` keeps its distribution, but not which rows a key draws."""
+    """A `fit` of formats 1 and 2 keeps its distribution, but not which rows a key draws."""
     expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
     with jax.enable_x64(path.stem == "float64"):
         rf.save(tmp_path / "again", rf.load(path))
         actual = answers(path.stem, rf.load(tmp_path / "again"))
-    np.testing.assert_allclose(actual, expected, atol=0.04 if path.stem == "fit" else 1e-4)
+    is_redrawn = path.stem == "fit" and path.parent.name in ("format1", "format2")
+    np.testing.assert_allclose(actual, expected, atol=0.04 if is_redrawn else 1e-4)
     with np.load(tmp_path / "again") as arrays:
         assert arrays["columns"].tolist() == ["a", "b"]
 

@@ -110,7 +110,9 @@ def predict(
     )
 
     def predicted(sheet: Sheet) -> Batch:
-        found = tables.predict(density.model, density.read(sheet, names), name, quantiles=levels)
+        found = tables.predict(
+            density.model, density.read(sheet, names), name, quantiles=levels, progress=False
+        )
         return Batch(sheet, dict(found.items()))
 
     write_table(output, _each(predicted, density, file, "Predicting"))
@@ -169,7 +171,9 @@ def outliers(
     elif not isinstance(density := open_density(model), TableModel):
         raise ValueError("--model needs a model from `jaxrfde fit` or from tables.fit")
     else:
-        judge = lambda own: tables.outliers(key, density.read(own), model=density.model)
+        judge = lambda own: tables.outliers(
+            key, density.read(own), model=density.model, progress=False
+        )
         batches = _each(lambda own: _verdicts(own, judge(own)), density, file, "Judging")
     write_table(output, [_oddest(batches, top)] if top else batches)
 

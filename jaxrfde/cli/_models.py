@@ -17,14 +17,6 @@ from jaxrfde.cli._files import File
 from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, tell
-from jaxrfde.tables._columns.codecs import Number, Time
-from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._columns.holders import inseparable_rows
-from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.roles import owners_in
-from jaxrfde.tables._questions.asking import questions_of
-from jaxrfde.tables._questions.predicting import fill_gaps
-from jaxrfde.tables._questions.sampling import draw_columns, made_up
 
 
 class ArrayModel:
@@ -126,14 +118,14 @@ class TableModel(ArrayModel):
     """One from `tables.fit`, whichever library's frame it was fitted on."""
 
     def __init__(self, model: Any) -> None:
-        self.model, self.has_names, self.parts = model, True, questions_of(model)
-        self.schema = self.parts.schema
-        self.names = [str(self.schema.codecs[j].name) for j in self.schema.order]
-        self.fitted_names = [
-            str(name) for name, kind in tables.kinds(model).items() if kind != "ignore"
-        ]
-        self.targets = [str(codec.name) for codec in self.parts.targets]
-        self.group = None if (group := self.parts.roles.group) is None else str(group)
+        self.model, self.has_names, facts = model, True, tables.describe(model)
+        self.kinds = {str(name): kind for name, kind in tables.kinds(model).items()}
+        self.labels = {str(name): labels for name, labels in facts.labels.items()}
+        self.names, self.targets, self.numeric_dates = (
+            list(map(str, names)) for names in (facts.columns, facts.targets, facts.numeric_dates)
+        )
+        self.fitted_names = [name for name, kind in self.kinds.items() if kind != "ignore"]
+        self.group = None if facts.group is None else str(facts.group)
 
     def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
         frame = super().read(sheet, names)
@@ -142,69 +134,56 @@ class TableModel(ArrayModel):
         return frame
 
     def are_numbers(self, names: list[str]) -> bool:
-        return all(isinstance(self.schema.codecs[self.schema.index(n)], Number) for n in names)
+        return all(self.kinds[name] in ("number", "integer") for name in names)
 
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
-        return tables.log_prob(self.model, frame)
+        return tables.log_prob(self.model, frame, progress=False)
 
     def sample(self, key: Array, n: int, where: dict[str, Any], done: int = 0) -> pd.DataFrame:
-        found = draw_columns(jax.random.fold_in(key, done % 2**32), self.parts, n, where)
-        drawn = [
-            self._series(own.name, x)
-            for own, x in zip(self.schema.codecs, found.columns, strict=True)
-        ]
-        columns = self.schema.in_order(
-            drawn, lambda own: pd.Series(made_up(key, self.parts, found, own, done))
-        )
-        return pd.DataFrame(columns).rename(columns=str)
+        settings = {"where": where, "after": done, "plain": True, "progress": False}
+        return tables.sample(key, self.model, n, **settings).rename(columns=str)
 
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         if len(self.targets) == len(self.names):
             return self.sample(key, n, {}).loc[:, self.names]
-        rows = frame.sample(n, replace=True, random_state=0)
+        rows = frame.sample(n, replace=True, random_state=0, ignore_index=True)
         rows[self.targets] = None
-        fills = fill_gaps(key, self.parts, Frame(rows), True).items()
-        return pd.DataFrame(
-            {self.targets[j]: self._series(self.targets[j], own[1]) for j, own in fills}
-        )
+        return tables.impute(key, self.model, rows, draw=True).loc[:, self.targets].infer_objects()
 
     def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> dict[str, pd.Series]:
-        table, names, fills = Frame(self.read(sheet)), self.match(sheet), {}
-        for j, (rows, values) in fill_gaps(key, self.parts, table, draw, columns).items():
-            name = self.targets[j]
-            fills[names[name]] = self._series(name, values).set_axis(sheet.rows[rows])
-        return fills
+        frame, names = self.read(sheet), self.match(sheet)
+        filled = tables.impute(key, self.model, frame, draw=draw, columns=columns, progress=False)
+        is_new = frame.isna() & filled.notna()
+        fills = {
+            name: filled.loc[is_new[name], name] for name in self.targets if is_new[name].any()
+        }
+        whole = lambda name, cells: (
+            cells.astype("Int64") if self.kinds[name] == "integer" else cells
+        )
+        return {names[name]: whole(name, cells) for name, cells in fills.items()}
 
     def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
-        codec = self.schema.codecs[self.schema.index(name)]
-        if isinstance(codec, Category):
-            return sheet.column(own, "category", codec.labels)
-        if isinstance(codec, Time) and not codec.digits:
+        if name in self.labels:
+            return sheet.column(own, "category", self.labels[name])
+        if self.kinds.get(name) == "time" and name not in self.numeric_dates:
             return sheet.column(own, "time")
         return super().column(sheet, name, own)
 
     def is_label(self, name: str, text: str) -> bool:
-        return text in map(str, getattr(self.schema.codecs[self.schema.index(name)], "labels", ()))
+        return text in map(str, self.labels.get(name, ()))
 
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""
-        owners = owners_in(Frame(frame), {k: [] for k in self.parts.settings.holders}, self.group)
-        sets = inseparable_rows(tables.encode(self.model, frame)) if owners is None else owners[0]
-        places = np.random.default_rng(seed).permutation(len(frame))[sets]
+        holders = tables.holders(self.model, frame)
+        places = np.random.default_rng(seed).permutation(len(frame))[holders]
         return places < np.sort(places)[count]
-
-    def _series(self, name: Any, plain: np.ndarray) -> pd.Series:
-        codec = self.schema.codecs[self.schema.index(name)]
-        series = pd.Series(plain, dtype=plain.dtype)
-        if codec.kind == "integer" and plain.dtype.kind == "f":
-            return series.astype("Int64")
-        if not (isinstance(codec, Time) and codec.is_zoned and plain.dtype.kind == "M"):
-            return series
-        return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
 
 
 def is_table_model(model: Any) -> bool:
-    return hasattr(model, "schema")
+    try:
+        return bool(tables.kinds(model))
+    except TypeError:
+        return False
 
 
 def open_density(path: Path) -> ArrayModel:

@@ -16,7 +16,6 @@ import typer
 from typer import Argument, Option
 
 from jaxrfde.cli._writing import tell
-from jaxrfde.tables._columns.inference import KINDS
 
 Data = Annotated[
     Path,
@@ -42,7 +41,10 @@ Columns = Annotated[
 ]
 Kinds = Annotated[
     list[str] | None,
-    Option(metavar="NAME=KIND", help=f"Overrides what is inferred: {', '.join(KINDS)}."),
+    Option(
+        metavar="NAME=KIND",
+        help="Overrides what is inferred: number, integer, category, time, key, ignore.",
+    ),
 ]
 MinCount = Annotated[
     int | None,

@@ -7,7 +7,8 @@ import pandas as pd
 
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import tell
-from jaxrfde.tables._columns.roles import IGNORE
+
+IGNORE = "ignore"
 
 
 def default_names(d: int) -> list[str]:

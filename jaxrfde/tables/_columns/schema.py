@@ -101,6 +101,20 @@ class Schema(Described):
         made_up = lambda key: column(key, keys(key))
         return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
 
+    def plain_frame(self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray]) -> Any:
+        """The same in pandas, in no dtype of the fitted frame's."""
+        import pandas as pd
+
+        def column(codec: AnyCodec, values: np.ndarray) -> Any:
+            series = pd.Series(values, dtype=values.dtype)
+            if isinstance(codec, Time) and codec.is_zoned and values.dtype.kind == "M":
+                return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
+            is_whole = codec.kind == "integer" and values.dtype.kind == "f"
+            return series.astype("Int64") if is_whole else series
+
+        made_up = lambda key: pd.Series(keys(key))
+        return pd.DataFrame(self.in_order([*map(column, self.codecs, plain)], made_up))
+
 
 def parse_schema(text: Any) -> Schema:
     fields = json.loads(text)

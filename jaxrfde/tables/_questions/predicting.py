@@ -87,13 +87,13 @@ def impute(
     """
     fitted, table = questions_of(model), Frame(frame)
     with watched(progress, "Filling"):
-        fills = fill_gaps(key, fitted, table, draw, columns).items()
+        fills = _fill_gaps(key, fitted, table, draw, columns).items()
     codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
     return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills})
 
 
-def fill_gaps(
-    key: Array, model: Questions, table: Frame, draw: bool, columns: Any = None
+def _fill_gaps(
+    key: Array, model: Questions, table: Frame, draw: bool, columns: Any
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each of these columns that has gaps: their rows, and a plain array to put there."""
     key, x, d = checks.check_key(key), model.schema.encode(table), len(model.targets)

@@ -1,7 +1,6 @@
 """Scores and codes a frame's rows."""
 
 import hashlib
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,6 @@ from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._questions.asking import questions_of, watched
-
-
-def kinds(model: Model) -> dict[Hashable, str]:
-    """The kind of each modelled column and each key, in the frame's order."""
-    schema = questions_of(model).schema
-    return schema.in_order([codec.kind for codec in schema.codecs], lambda key: key.kind)
-
-
-def rules(model: Model) -> list[str]:
-    """The exact relations that the table keeps, in words. Samples and fills keep them too."""
-    return questions_of(model).rules()
 
 
 def encode(model: Model, frame: Any) -> np.ndarray:

@@ -25,7 +25,14 @@ _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
 
 @with_standard_promotion
 def sample(
-    key: Array, model: Any, n: int, *, where: Where = None, progress: Progress | bool | None = None
+    key: Array,
+    model: Any,
+    n: int,
+    *,
+    where: Where = None,
+    after: int = 0,
+    plain: bool = False,
+    progress: Progress | bool | None = None,
 ) -> Any:
     """n new rows, with the names, order and dtypes of the frame that was fitted.
 
@@ -40,11 +47,16 @@ def sample(
             target needs a value for each other column. It may also be a function from a frame to
             a mask, which one row in 1,000 must meet. Of groups, a dict sets their constant
             columns, and a function must hold in all of a group's rows.
+        after: How many rows this key has drawn before, if a large copy is drawn in parts. The rows
+            are then new, and their keys go on from those.
+        plain: Whether to give a pandas frame of plain dtypes, whatever was fitted.
         progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted = questions_of(model)
+    key, fitted = checks.check_key(key), questions_of(model)
+    after = checks.static_int("after", after, 0, 2**62)
     with watched(progress, "Sampling"):
-        return as_frame(key, fitted, draw_columns(key, fitted, n, where))
+        drawn = _draw(jax.random.fold_in(key, after % 2**32) if after else key, fitted, n, where)
+    return _as_frame(key, fitted, drawn, after, plain)
 
 
 @with_standard_promotion
@@ -58,9 +70,9 @@ def probability(
 ) -> float:
     """The probability that a row meets `event`, given that it meets `where`.
 
-    Both are conditions, and `progress` is, as in `sample`. Weighted draws go on until the standard error is about 1%
-    of the estimate, or a million are spent. If either is a function, it is a share of 100,000
-    samples instead.
+    Both are conditions, as in `sample`, which has `progress` too. Weighted draws go on until the
+    standard error is about 1% of the estimate, or a million are spent. If either is a function, it
+    is a share of 100,000 samples instead.
     """
     with watched(progress, "Drawing"):
         return _probability(checks.check_key(key), questions_of(model), event, where)
@@ -71,24 +83,24 @@ def _probability(key: Array, fitted: Questions, event: Where, where: Where) -> f
     wanted = {} if callable(event) else read_condition(asked, "event", event)[0]
     if not (callable(event) or callable(where)):
         return drawing.probability_of(key, asked, wanted, drawing.read_where(asked, where))
-    drawn = draw_columns(key, fitted, _TRIAL_ROWS, where)
-    frame = as_frame(key, fitted, drawn)
+    drawn = _draw(key, fitted, _TRIAL_ROWS, where)
+    frame = _as_frame(key, fitted, drawn)
     if callable(event):
         return float(_by_group(drawn, _mask(event, frame, len(drawn.columns[0]))).mean())
     holds = [own.holds(_as_choices(asked, j, Frame(frame))) for j, own in wanted.items()]
     return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
 
-def draw_columns(key: Array, model: Questions, n: int, where: Where) -> Drawn:
-    key, n = checks.check_key(key), checks.static_int("n", n, 0)
+def _draw(key: Array, model: Questions, n: int, where: Where) -> Drawn:
+    n = checks.static_int("n", n, 0)
     if callable(where):
         return _draw_and_keep(key, model, n, where)
     return model.draw(key, n, drawing.read_where(model.subject_of(where), where))
 
 
-def made_up(key: Array, model: Questions, drawn: Drawn, column: Key, done: int = 0) -> np.ndarray:
+def _made_up(key: Array, model: Questions, drawn: Drawn, column: Key, done: int) -> np.ndarray:
     """A key column's values, which go on from those of so many rows with the same random key."""
-    copy = int.from_bytes(digits.host_rng(checks.check_key(key)).spawn(2)[1].bytes(8))
+    copy = int.from_bytes(digits.host_rng(key).spawn(2)[1].bytes(8))
     if model.is_shared(column):
         return column.make_up(len(drawn.lengths), copy, done).repeat(drawn.sizes)
     values = column.make_up(int(drawn.sizes.sum()), copy, done)
@@ -96,8 +108,11 @@ def made_up(key: Array, model: Questions, drawn: Drawn, column: Key, done: int =
     return values
 
 
-def as_frame(key: Array, model: Questions, drawn: Drawn) -> Any:
-    return model.schema.frame(drawn.columns, lambda column: made_up(key, model, drawn, column))
+def _as_frame(
+    key: Array, model: Questions, drawn: Drawn, done: int = 0, plain: bool = False
+) -> Any:
+    build = model.schema.plain_frame if plain else model.schema.frame
+    return build(drawn.columns, lambda column: _made_up(key, model, drawn, column, done))
 
 
 def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
@@ -114,9 +129,9 @@ def _draw_and_keep(key: Array, model: Questions, n: int, where: Any) -> Drawn:
                 f"only {found} of {tried:,} rows met where, which is too few; {advice}"
             )
         size = int(np.clip(1.1 * (n - found) * (tried + 1) / (found + 1), 2048, _TRIAL_ROWS))
-        drawn = draw_columns(jax.random.fold_in(key, len(parts)), model, size, None)
+        drawn = _draw(jax.random.fold_in(key, len(parts)), model, size, None)
         is_kept = _by_group(
-            drawn, _mask(where, as_frame(key, model, drawn), int(drawn.sizes.sum()))
+            drawn, _mask(where, _as_frame(key, model, drawn), int(drawn.sizes.sum()))
         )
         is_kept &= np.cumsum(is_kept) <= n - found
         rows = is_kept.repeat(drawn.sizes)
