@@ -13,7 +13,7 @@ plugins:
           options:
             show_root_heading: true
             show_source: false
-            heading_level: 2
+            heading_level: 3
 nav:
   - Start: index.md
   - Jobs:

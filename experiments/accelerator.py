@@ -51,11 +51,13 @@ def kernels_in_a_step(kind: str | int, counts: tuple[int, ...]) -> list[int]:
     """For so many conditionals at once: an accelerator's program, as the CPU's XLA fuses it."""
     x = curved_table(500, 2)
     x[:, 0] = x[:, 0] if kind == "number" else x[:, 0] > 0
-    with mock.patch.object(optimiser, "_train_and_judge", wraps=optimiser._train_and_judge) as step:
+    with mock.patch.object(optimiser, "train", wraps=optimiser.train) as train:
         rf.fit(KEY, x, kinds=[kind, "number"], effort=0.01)
     outputs = max if kind == "number" else min
-    arguments, settings = outputs(step.call_args_list, key=lambda own: own[1]["objective"].outputs)
-    settings = {"objective": settings["objective"]._replace(forgets=False)}
+    call = outputs(train.call_args_list, key=lambda call: call.kwargs["objective"].outputs)
+    (examples, first, schedule, _), ends = call.args, np.zeros(2, np.int32)
+    arguments = optimiser._State(first, first, first), examples, schedule, ends
+    settings = {"objective": call.kwargs["objective"]._replace(forgets=False)}
 
     def count_for(size: int) -> int:
         stack = lambda a: jax.ShapeDtypeStruct((size, *a.shape), a.dtype)

@@ -175,6 +175,7 @@ def main() -> None:
         "destructors": lambda: destructors(given.quick),
         "covertype": lambda: covertype(given.data),
         "tables": lambda: versions.compare(["first_jobs", "adult"], given.baseline),
+        "groups": lambda: versions.compare(["groups"], given.baseline),
         "fit": lambda: versions.compare(["first_fits", "large_fit"], given.baseline),
         "stamina": stamina,
     }

@@ -118,9 +118,8 @@ def groups() -> Figures:
     lasts = known.groupby("id", as_index=False).day.max()
     rows = pd.concat([known, *(lasts.assign(day=lasts.day + 365 * k) for k in (1, 2, 3))])
     forecast = _first_and_best(lambda: tables.predict(model, rows, "bili"), 1)[1:]
-    return dict(
-        zip(("first sample", "sample", "first forecast", "forecast"), sample + forecast, strict=True)
-    )
+    names = "first sample", "sample", "first forecast", "forecast"
+    return dict(zip(names, sample + forecast, strict=True))
 
 
 def _since_start() -> float:

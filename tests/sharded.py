@@ -107,12 +107,12 @@ def frames_on_accelerators():
     """Four CPU devices, taken for accelerators."""
     jax.config.update("jax_num_cpu_devices", 4)
     from jaxrfde import tables
-    from jaxrfde._chains import fit
+    from jaxrfde._chains import stages
 
     key, frame, used = jax.random.key(0), pd.DataFrame(X[:1001, :2]), set()
     frame[1] += frame[0] ** 2
     expected = tables.log_prob(tables.fit(key, frame, effort=0.01), frame).mean()
-    note, train = lambda *pair: used.add(tuple(map(int, pair))), fit.train_conditional
+    note, train = lambda *pair: used.add(tuple(map(int, pair))), stages.train_conditional
 
     def watched(task, *arguments):
         jax.debug.callback(note, jax.lax.axis_index("rows"), task.seed)
@@ -120,7 +120,7 @@ def frames_on_accelerators():
 
     with pytest.MonkeyPatch.context() as patch:
         take_for_accelerator(patch)
-        patch.setattr(fit, "train_conditional", watched)
+        patch.setattr(stages, "train_conditional", watched)
         model = tables.fit(key, frame, effort=0.01)
     jax.effects_barrier()
     assert [len(set(part)) for part in zip(*used, strict=True)] == [len(used)] * 2 == [4, 4]

@@ -13,6 +13,8 @@ from jaxrfde.cli._commands import app
 MODULES = ["jaxrfde", *(f"jaxrfde.{m}" for m in ("layers", "numpyro", "plot", "sklearn", "tables"))]
 RECORD = Path(__file__).with_name("api.txt")
 
+REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"
+
 
 def signature(f):
     def shown(p):
@@ -50,6 +52,22 @@ def test_the_public_api_is_as_recorded():
     assert list(describe()) == RECORD.read_text().splitlines()
 
 
+def index():
+    """docs/api.md has each name and its summary, so that it can be read without MkDocs."""
+    for module in map(importlib.import_module, MODULES):
+        yield f"## `{module.__name__}`\n\n| Name | Is, or gives |\n| --- | --- |"
+        for name in module.__all__:
+            if callable(value := getattr(module, name)):
+                summary = " ".join(inspect.getdoc(value).split("\n\n")[0].split())
+                words = signature(value) if inspect.isfunction(value) else ""
+                yield f"| `{name}{words}` | {summary} |"
+        yield ""
+
+
+def test_the_manual_lists_every_name():
+    assert "\n".join(index()) in REFERENCE.read_text("utf-8")
+
+
 def test_the_core_loads_no_extra_and_each_front_end_says_what_to_install():
     script = """if True:
         import importlib, sys, jaxrfde, jaxrfde.cli
@@ -71,3 +89,6 @@ def test_the_core_loads_no_extra_and_each_front_end_says_what_to_install():
 
 if __name__ == "__main__":
     RECORD.write_text("\n".join(describe()) + "\n")
+    old = REFERENCE.read_text("utf-8")
+    before, after = old[: old.index("## `")], old[old.index("\n## In full") :]
+    REFERENCE.write_text(before + "\n".join(index()) + after, "utf-8")

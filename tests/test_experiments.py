@@ -87,7 +87,6 @@ def test_the_baseline_layer_does_the_same_job():
         ("evidence", "mixed/adult.csv.gz", "| Ours |"),
         pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("verdicts", "wild/AER.CPS1988.csv.gz", "| All | 1 of 1 | 1 of 1 | 0 of 0 |"),
-        ("simulator", None, "| 0."),
         ("papers.rates", None, "| 100 trees |"),
         ("papers.circles", None, "| RandLin(100) |"),
     ],
@@ -101,6 +100,15 @@ def test_quick_runs(name, file, printed, data_file, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert printed in output
     assert "nan" not in output
+
+
+@pytest.mark.slow
+def test_a_quick_posterior_is_harder_to_tell_from_the_truth_than_the_prior(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["simulator", "--quick"])
+    simulator.main()
+    mean, worst, first, again = map(float, capsys.readouterr().out.split("|")[-5:-1])
+    assert 0.45 < mean == worst < 0.9  # the prior's accuracy is 0.99
+    assert first >= again > 0
 
 
 def drawn(name, monkeypatch):

@@ -15,7 +15,7 @@ from pyarrow import dataset
 
 import jaxrfde as rf
 from jaxrfde import tables
-from jaxrfde._chains import fit as trainer
+from jaxrfde._chains import stages as trainer
 from jaxrfde._conditional import training
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._data.steps import round_step
@@ -101,7 +101,7 @@ def test_a_large_sorted_table_is_learned_with_the_labels_that_its_sample_missed(
     model = rf.fit(KEY, x, kinds=[24, "number", "number"], effort=0.01)
     best = -np.log(4) - np.log(2 * np.pi * np.e * 0.5)
     assert rf.log_prob(model, draw(20_000)).mean() == pytest.approx(best, abs=0.15)
-    shares = np.exp(model._chains.head(0).prior[5:25]) * len(x)
+    shares = np.exp(model._chains.heads[0].prior[5:25]) * len(x)
     assert (shares > 0.9).all() and np.median(shares) == pytest.approx(1, abs=0.05)
 
 
@@ -300,4 +300,4 @@ def test_a_lazy_table_is_fitted_as_an_eager_one(monkeypatch):
     for model in models:
         assert set(pl.DataFrame(tables.sample(KEY, model, 200))["label"]) == {"c"}
     with pytest.raises(ValueError, match="frame has no rows"):
-        fit(frame.lazy().head(0))
+        fit(frame.lazy().heads[0])

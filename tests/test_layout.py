@@ -47,7 +47,7 @@ def test_the_command_line_and_the_estimators_reach_models_by_public_names_alone(
     plumbing |= {
         "tables._columns.frames",
         "tables._columns.lazy",
-    }  # a file's width, and its batches
+    }  # for reading files
     for name, tree in SOURCES.items():
         if (front_end := name.split(".")[0]) in ("cli", "sklearn"):
             assert {n for n in imports_of(tree) if not n.startswith(front_end)} <= plumbing, name

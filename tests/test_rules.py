@@ -261,10 +261,16 @@ def test_rules_of_real_tables_hold_in_their_other_halves(name, data_file):
         broken = encoded.rules.broken(view_of(encoded.schema.encode(Frame(test), is_judged=True).T))
     assert (broken.mean(1) <= 0.005).all()
     wanted = {
-        "adult": {"education fixes education_num"},
-        "flights": {f"{own}_delay is empty where cancelled is True" for own in ("dep", "arr")},
+        "adult": "education fixes education_num",
+        "ames": "Garage_Area = 0 where Garage_Type is 'No_Garage'",
+        "diamonds": "x >= z",
+        "flights": "dep_delay is empty where cancelled is True",
+        "penguins": "island = 'Biscoe' where species is 'Gentoo'",
+        "rand_health": "inpatient_dollars = 0 where admissions is 0",
+        "youth_risk": "weight is empty where height is empty",
     }
-    assert wanted.get(name, set()) <= set(in_words(encoded.rules, encoded.schema.codecs))
+    words = in_words(encoded.rules, encoded.schema.codecs)
+    assert wanted[name] in words if name in wanted else not words
 
 
 def test_the_calendar_is_numpys():

@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxrfde._chains.cells import Outcome
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.driver import by_member
+from jaxrfde._chains.dividing import by_member
 from jaxrfde._chains.plan import Across
 from jaxrfde._conditional.boosting import boost
 from jaxrfde._core.arrays import pad_to, pick

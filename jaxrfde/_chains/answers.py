@@ -13,7 +13,7 @@ from jax import Array
 from jaxrfde._chains import scoring, weighing
 from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.driver import on_rows
+from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.particles import (
     commonest,
     made_consistent,
@@ -84,9 +84,17 @@ def fill(
 
 
 def mean_and_quantiles(
-    chains: Chains, x: np.ndarray, j: int, levels: np.ndarray, evidence: Evidence = None
+    chains: Chains,
+    x: np.ndarray,
+    j: int,
+    levels: np.ndarray,
+    evidence: Evidence = None,
+    pooled: int = 1,
 ) -> np.ndarray:
-    """`(n, 1 + levels)`, of number j given each row's other cells."""
+    """`(n, 1 + levels)`, of number j given each row's other cells.
+
+    If so many rows' answers are to be `pooled`, they share one row's particles.
+    """
     if chains.targets == 1 and evidence is None:
         both = np.append(scoring.MEAN_LEVELS, levels).astype(x.dtype)
         values = on_rows(scoring.quantiles, chains, x, both)
@@ -100,9 +108,11 @@ def mean_and_quantiles(
     found = np.empty((len(x), 1 + len(levels)), x.dtype)
     tail = np.minimum(levels, 1 - levels).min(initial=1)
     wanted = max(_BEYOND_A_LEVEL / max(tail, 1e-9), 16 * len(levels), _PREDICT_PARTICLES)
-    for rows, cells, particles in _by_gaps(chains, x, j, round(min(wanted, _MOST_PARTICLES))):
+    for rows, cells, particles in _by_gaps(
+        chains, x, j, round(min(wanted, _MOST_PARTICLES) / pooled)
+    ):
         found[rows] = _summarise(
-            chains, cells, summary, particles, _PREDICT_EFFECTIVE, _of(rows, evidence)
+            chains, cells, summary, particles, _PREDICT_EFFECTIVE // pooled, _of(rows, evidence)
         )
     return found
 

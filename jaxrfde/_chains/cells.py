@@ -93,7 +93,7 @@ class Law(NamedTuple):
         """The places of these cells. If it `draws`, it first draws those that `aim` has hidden."""
         forest, inputs, zeros = self.conditional.trees, self.reading.tree_inputs, jnp.zeros_like(x)
         scores = True if aim is None else ~draws | (~aim.is_hidden | aim.is_solved(self.axis)).any()
-        u = aim and trees.inverse(forest, inputs, aim.level, draws)
+        u = zeros if aim is None else trees.inverse(forest, inputs, aim.level, draws)
 
         def with_head(head: Head) -> _Probe:
             found = self.distribution(head)
@@ -103,7 +103,8 @@ class Law(NamedTuple):
             cells = lax.cond(draws, lambda: found.quantile(u), lambda: zeros)
             cells = jnp.where(draws & aim.is_hidden, aim.settle(self.axis, cells, self.fixed), x)
             score = lambda: (found.place(cells), head.log_broad(cells))
-            return _Probe(cells, *lax.cond(scores, score, lambda: _blank(x)[1:3]), log_labels)
+            place, log_broad = lax.cond(scores, score, lambda: _blank(x)[1:3])
+            return _Probe(cells, place, log_broad, log_labels)
 
         found = self.heads.switch(self.j, with_head, is_modelled=True)
         place = trees.forward(forest, inputs, found.place, scores)

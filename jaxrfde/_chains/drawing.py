@@ -10,7 +10,8 @@ from jax import Array
 from jaxrfde._chains import across
 from jaxrfde._chains.cells import Cells, Outcome
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.driver import on_rows, walk_chosen
+from jaxrfde._chains.dividing import on_rows
+from jaxrfde._chains.driver import walk_chosen
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._core.arrays import numpy_of
 from jaxrfde._core.programs import SMALL, as_one_program, each, program

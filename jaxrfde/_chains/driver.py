@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxrfde._chains.cells import Cells, Outcome
 from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.dividing import ACCELERATOR_BLOCK, by_member, joined
 from jaxrfde._chains.packing import Packed, pack, packed_on_device
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.walk import Route, Trail, walk
@@ -18,43 +19,15 @@ from jaxrfde._core.arrays import pad_to, pick
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.blocks import map_on_any_device, map_rows
 from jaxrfde._core.checks import is_traced
-from jaxrfde._core.programs import as_one_program, program, to_numpy
-from jaxrfde._core.threads import in_threads, is_eager, on_cpu
+from jaxrfde._core.programs import program, stacked
+from jaxrfde._core.threads import in_threads, on_cpu
 
 T = TypeVar("T")
 Keep = Callable[[Outcome], T]  # picks what is wanted of a block's outcome
 
 _BLOCK, _TILE = 1024, 128  # particles, on a CPU
 _FEW = 16  # rows, which are scored by a small program of their own
-_ACCELERATOR_BLOCK = 2**16
-_CHUNK = 2**12  # rows
 _SCRATCH = 1024  # numbers that a particle needs
-
-
-def on_rows(
-    f: Callable[..., T], chains: Chains, rows: Any, *shared: Any, size: int = _CHUNK, **static: Any
-) -> T:
-    """`f(chains, rows, *shared, **static)` for any number of rows, about `size` at a time."""
-    if not is_eager(chains, rows, shared):
-        return as_one_program(
-            _mapped, chains, rows, shared, f=f, size=size, rest=(*static.items(),)
-        )
-    (rows, shared), n = to_numpy((rows, shared)), len(jax.tree.leaves(rows)[0])
-    size = max(size, 1) * (1 if on_cpu() else _ACCELERATOR_BLOCK // _CHUNK)
-
-    @np.errstate(all="ignore")
-    def answer(start: int) -> T:
-        return f(chains, pick(rows, slice(start, start + size)), *shared, **static)
-
-    return _joined(in_threads(answer, range(0, max(n, 1), size)))
-
-
-def _mapped(chains: Chains, rows: Any, shared: tuple, *, f: Any, size: int, rest: tuple) -> Any:
-    answer = lambda chunk: f(chains, chunk, *shared, **dict(rest))
-    if jax.tree.leaves(rows)[0].shape[0] == 0:
-        return pick(answer(jax.tree.map(lambda a: pad_to(a, 1), rows)), slice(0))
-    is_cpu = jax.default_backend() == "cpu"
-    return map_rows(answer, rows, max(size, 1) * (1 if is_cpu else _ACCELERATOR_BLOCK // _CHUNK))
 
 
 def walk_members(
@@ -89,7 +62,7 @@ def walk_members(
             trail = _walk(packed, _widened(block), route._replace(rows=rows), walkers, **settings)
             return by_rows(jax.vmap(lambda one: keep(one.outcome))(trail), rows)
 
-        found = map_rows(of_block, cells, max((_BLOCK if is_cpu else _ACCELERATOR_BLOCK) // k, 1))
+        found = map_rows(of_block, cells, max((_BLOCK if is_cpu else ACCELERATOR_BLOCK) // k, 1))
     else:
         size, batch = (_BLOCK, 1) if on_cpu() else (_accelerator_size(n * k), count)
         size = _FEW if cells.is_hidden is None and n <= _FEW else size
@@ -101,7 +74,7 @@ def walk_members(
             return by_rows(run(block, pick(walkers, slice(job[1], job[1] + batch))), len(block.x))
 
         parts = iter(in_threads(of_job, [(start, i) for start in starts for i in batches]))
-        found = _joined([_joined([next(parts) for _ in batches], 1) for _ in starts])
+        found = joined([joined([next(parts) for _ in batches], 1) for _ in starts])
     return jax.tree.map(lambda a: a.reshape(n, len(members), shares * k, *a.shape[3:]), found)
 
 
@@ -123,23 +96,13 @@ def walk_chosen(chains: Chains, cells: Cells, choices: Any, keep: Keep[Array]) -
     return by_member(of_block, choices, _widened(cells), chains.members, size)
 
 
-def by_member(
-    f: Callable[[Any, Any], Array], choices: Any, rows: Any, members: int, size: int
-) -> Array:
-    """`f(member, block)` for the rows that chose each member, at most `size` at a time."""
-    if is_traced(choices, rows):
-        return _sorted_by_member(f, choices, rows, members, size)
-    groups = {m: np.flatnonzero(choices == m) for m in np.arange(members, dtype=np.int32)}
-    jobs = [(m, at[i : i + size]) for m, at in groups.items() for i in range(0, len(at), size)]
-    parts = in_threads(lambda job: f(job[0], pick(rows, job[1])), jobs)
-    return np.concatenate(parts)[np.concatenate([*groups.values()]).argsort()]  # pyright: ignore[reportReturnType]
-
-
 def _walk(
     chains: Packed, cells: Cells, route: Route, walkers: tuple[Any, Any], **settings: Any
 ) -> Trail:
     """For each of some members and their turns."""
-    one = lambda walker: walk(chains, cells, Route(*walker, *route[2:]), **settings)
+    one = lambda walker: walk(
+        chains, cells, route._replace(member=walker[0], turn=walker[1]), **settings
+    )
     if chains.orders.shape[1] > 32:  # a gradient would keep all the features at each column
         one = jax.checkpoint(one, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return map_on_any_device(one, jax.tree.map(jnp.asarray, walkers), _SCRATCH * len(cells.x))
@@ -158,10 +121,8 @@ def _runner(chains: Chains, route: Route, keep: Keep[T], size: int) -> Callable[
         numbers = *map(np.int32, (max(rows, 1), route.columns, k)), *map(np.bool_, route[-3:])
         block = _padded(_for_any_question(block) if is_general else block, size)
         trail = walk_block(packed, block, Route(None, None, *numbers), walkers)
-        kept = (
-            keep(Trail(*(a[i, : rows * k] for a in trail)).outcome) for i in range(len(trail[0]))
-        )
-        return jax.tree.map(lambda *parts: np.stack(parts), *kept)
+        used = (pick(trail, i, slice(rows * k)) for i in range(len(trail.sums)))
+        return stacked([keep(part.outcome) for part in used])
 
     return run
 
@@ -192,32 +153,4 @@ def _padded(cells: Cells, size: int) -> Cells:
 def _accelerator_size(particles: int) -> int:
     """A few sizes, a factor of four or more apart."""
     size = power_of_two(particles, 2 * _BLOCK)
-    return min(size * (1 + (size.bit_length() % 2 == 0)), _ACCELERATOR_BLOCK)
-
-
-def _joined(parts: list[T], axis: int = 0) -> T:
-    return jax.tree.map(lambda *a: np.concatenate(a, axis), *parts) if parts[1:] else parts[0]
-
-
-def _sorted_by_member(
-    f: Callable[[Array, Any], Array], choices: Array, cells: Any, members: int, most: int
-) -> Array:
-    """With the rows sorted by member, each member takes its own, and at most a block more."""
-    n, order = len(choices), jnp.argsort(choices)
-    counts = jnp.bincount(choices, length=members).astype(np.int32)
-    size, starts = min(-(-n // (2 * members)), most), jnp.cumsum(counts) - counts
-    cells = jax.tree.map(lambda a: pad_to(jnp.asarray(a)[order], n + size, mode="edge"), cells)
-    block_at = lambda at: jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, at, size), cells)
-    f = jax.jit(f)  # traced once, for its shape and for the loop
-
-    def fill(member: Array, found: Array) -> Array:
-        def add_block(i: Array, found: Array) -> Array:
-            at = starts[member] + i * size
-            return lax.dynamic_update_slice_in_dim(found, f(member, block_at(at)), at, 0)
-
-        return lax.fori_loop(0, -(-counts[member] // size), add_block, found)
-
-    like = jax.eval_shape(f, jnp.int32(0), block_at(0))
-    found = jnp.zeros((n + size, *like.shape[1:]), like.dtype)
-    found = lax.fori_loop(jnp.int32(0), members, fill, found)[:n]
-    return found.at[order].set(found)
+    return min(size * (1 + (size.bit_length() % 2 == 0)), ACCELERATOR_BLOCK)

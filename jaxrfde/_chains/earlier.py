@@ -61,8 +61,8 @@ class Earlier:
         for j, head in enumerate(heads):
             old = self.chains.heads[self.columns[j]]
             if head.is_number:
-                own = carrying.spike_codes(head, old, float(self.zeros[j]))
-                codes[j, : len(own)] = own
+                spikes = carrying.spike_codes(head, old, float(self.zeros[j]))
+                codes[j, : len(spikes)] = spikes
             else:
                 codes[j] = np.where(codes[j] < old.count, codes[j], UNKNOWN)
         return Renaming(np.array(self.columns), codes, np.asarray(self.zeros))
@@ -97,13 +97,13 @@ class Earlier:
 
         Half does if they gave it other parents, and none if it was fixed, and so never trained.
         """
-        old, new = (np.argsort(own) for own in (self.orders()[member], order))
+        old, new = (np.argsort(columns) for columns in (self.orders()[member], order))
         has_moved = ((old[:, None] > old) != (new[:, None] > new)).any(1)
         was_fixed = np.isin(self.columns[: len(order)], self.chains.rules.results)
         return (1 - has_moved / 2) * (~was_fixed | np.isin(np.arange(len(order)), rules.results))
 
     def _conditional(self, member: int, j: int) -> Any:
-        block = next(own for own in self.chains.modelled if j in own.columns)
+        block = next(block for block in self.chains.modelled if j in block.columns)
         return pick(block.conditionals, member, block.columns.tolist().index(j))
 
 

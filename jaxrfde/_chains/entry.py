@@ -93,7 +93,7 @@ def fit(
             raise ValueError("with given, validation must be a pair (x, given)")
         pair = (validation,) if given is None else validation
         check_same_index("validation[0]", pair[0], "validation[1]", pair[-1])
-        validation = [in_order("validation", *own) for own in zip(pair, names, strict=False)]
+        validation = [in_order("validation", *named) for named in zip(pair, names, strict=False)]
     parts = {name: checks.real_array(name, part) for name, part in parts.items()}
     d = sum(count_columns(*part) for part in parts.items())
     own_kinds = (NUMBER,) * d if kinds is None else check_kinds(kinds, d)

@@ -13,7 +13,7 @@ from jax import Array
 from jaxrfde._chains import drawing, scoring, weighing
 from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.driver import on_rows
+from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
 from jaxrfde._chains.kinds import Kind
 from jaxrfde._chains.rows import FitRows
@@ -55,7 +55,11 @@ class Ensemble(Model):
 
     def with_networks(self, networks: Sequence[Array]) -> Self:
         """A copy that has these in place of `networks`, and so no longer has p-values."""
-        shapes, chains, new = [own.shape for own in self.networks], self._chains, iter(networks)
+        shapes, chains, new = (
+            [weights.shape for weights in self.networks],
+            self._chains,
+            iter(networks),
+        )
         if (got := list(map(jnp.shape, networks))) != shapes:
             raise ValueError(
                 f"networks must be a list of arrays with the shapes {shapes}; got {got}"
@@ -162,10 +166,10 @@ class Ensemble(Model):
         is_host = on_cpu(self, parts)
         numpy, centre = (np, Centring.centre_on_host) if is_host else (jnp, Centring.centre)
         tables = [
-            numpy.broadcast_to(centre(own, rows).reshape(*batch, own.d), (*shape, own.d))
-            for (own, rows), batch in zip(parts, shapes, strict=True)
+            numpy.broadcast_to(centre(part, rows).reshape(*batch, part.d), (*shape, part.d))
+            for (part, rows), batch in zip(parts, shapes, strict=True)
         ]
-        return shape, numpy.concatenate(tables, -1).reshape(-1, sum(own.d for own, _ in parts))
+        return shape, numpy.concatenate(tables, -1).reshape(-1, sum(part.d for part, _ in parts))
 
 
 def make_ensemble(
@@ -187,10 +191,10 @@ def check_start(start: Any) -> None:
 
 def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earlier:
     """For an array with the same columns, in the same order."""
-    chains, centrings = start._chains, [own for own in (start._centring, start._given) if own]
-    before, now = ([own.d for own in each] for each in (centrings, data.centrings))
+    chains, centrings = start._chains, [part for part in (start._centring, start._given) if part]
+    before, now = ([part.d for part in each] for each in (centrings, data.centrings))
     if before != now:
-        sizes = lambda own: " given ".join(map(str, own))
+        sizes = lambda counts: " given ".join(map(str, counts))
         raise ValueError(f"start is a model of {sizes(before)} column(s), and not of {sizes(now)}")
     for j, kind in enumerate(() if is_traced(chains) else kinds):
         if chains.heads[j].is_number == isinstance(kind, int):

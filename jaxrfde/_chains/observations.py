@@ -96,7 +96,7 @@ def observe_rows(
     held_by *= holders.least_share[held_by] > 0
     if spreads.any():
         rng, real = np.random.default_rng(int(seed) + 1), np.where(weights > 0, x.T, np.inf)
-        draws = np.stack([_even_among_ties(own, rng) for own in real], 1).astype(x.dtype)
+        draws = np.stack([_even_among_ties(column, rng) for column in real], 1).astype(x.dtype)
         x = spread_over_steps(x, spreads, bounds, draws)
     sides = None if sides is None else sides[picked]
     return Observations(x.T, weights, holders, held_by, sides, is_held, lattices)

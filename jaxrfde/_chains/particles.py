@@ -24,9 +24,14 @@ def under_doubt(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: C
     features = features_of(chains.heads, known.T)
     for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
         rows, head = cells.is_hidden[:, j], chains.heads[j]
-        own = features[:, rows], x[rows, j], weights[rows], 0 if head.is_number else int(head.count)
+        drawn = (
+            features[:, rows],
+            x[rows, j],
+            weights[rows],
+            0 if head.is_number else int(head.count),
+        )
         rng = np.random.default_rng([int(seed), j + 1])
-        tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*own, rng)
+        tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*drawn, rng)
     return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)
 
 
@@ -39,8 +44,8 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarr
     running = np.take_along_axis(weights, order, 1).cumsum(1)
     reach = np.maximum(levels, 1e-6) * (1 - 1e-6) * running[:, -1:]
     places = np.zeros(reach.shape, int)
-    for k, own in enumerate(reach.T):
-        places[:, k] = (running < own[:, None]).sum(1)
+    for k, level in enumerate(reach.T):
+        places[:, k] = (running < level[:, None]).sum(1)
     return np.take_along_axis(values, np.take_along_axis(order, places, 1), 1)
 
 

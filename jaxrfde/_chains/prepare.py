@@ -43,7 +43,7 @@ class Prepared(NamedTuple):
     features: Any
     orders: Any
     blocks: list[Block]  # for each of the plan's groups, with heads alone
-    starts: list[Start | None]  # for each, by members and columns
+    starts: dict[int, Start]  # for each modelled one, by members and columns
     doubts: Doubt | None
     seed: Any  # of the folds
 
@@ -79,13 +79,13 @@ def prepare(
     for j in rules.results:
         heads[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
     blocks = [
-        Block(np.array(own.columns, np.int32), stacked([heads[j] for j in own.columns]))  # pyright: ignore[reportArgumentType]
-        for own in plan.groups
+        Block(np.array(group.columns, np.int32), stacked([heads[j] for j in group.columns]))  # pyright: ignore[reportArgumentType]
+        for group in plan.groups
     ]
     x = np.stack(
         [
-            head.pull_in(own) if head.is_number else own
-            for head, own in zip(heads, rows.x, strict=True)
+            head.pull_in(column) if head.is_number else column
+            for head, column in zip(heads, rows.x, strict=True)
         ]
     )
     table = _Table(plan, heads, x, features_of(heads, x), rows, weights, data)
@@ -107,12 +107,12 @@ def prepare(
             else np.zeros(len(starts), x.dtype)
         )
         carried = zip(earlier.carry(m, starts, heads, names, plan), worth, strict=True)
-        carried = (own._replace(observations=own.observations * k) for own, k in carried)
-        return [start._replace(carried=own) for start, own in zip(starts, carried, strict=True)]
+        carried = (old._replace(observations=old.observations * k) for old, k in carried)
+        return [start._replace(carried=old) for start, old in zip(starts, carried, strict=True)]
 
     starts = list(map(of_member, range(plan.members)))
-    of_group = lambda own: stacked([stacked([each[j] for j in own.columns]) for each in starts])
-    by_groups = [of_group(own) if own.is_target else None for own in plan.groups]
+    of_group = lambda group: stacked([stacked([each[j] for j in group.columns]) for each in starts])
+    by_groups = {b: of_group(group) for b, group in enumerate(plan.groups) if group.is_target}
     doubts = table.doubts() if plan.is_discrete else None
     return Prepared(rows, x, table.features, orders, blocks, by_groups, doubts, fold_seed)
 
@@ -126,7 +126,9 @@ def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.n
     rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
     pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
     orders = [
-        sorted(own[::step].tolist(), key=lambda j: lateness[j]) for own in pairs for step in (1, -1)
+        sorted(order[::step].tolist(), key=lambda j: lateness[j])
+        for order in pairs
+        for step in (1, -1)
     ]
     return np.array(list(map(rules.sort, orders[: plan.members])), np.int32)
 
@@ -143,7 +145,7 @@ def _apart_from_formulas(
 
 def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
     if (held := data.validation) is not None:
-        held = [pad_to(own, padded_rows(len(held))) for own in (held, np.ones_like(held[:, 0]))]
+        held = [pad_to(part, padded_rows(len(held))) for part in (held, np.ones_like(held[:, 0]))]
     is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
     spreads, rows = (
         np.where(is_spread, data.steps, 0),
@@ -189,11 +191,11 @@ class _Table:
     def __post_init__(self) -> None:
         picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
         some, specs = self.features[:, picked], input_specs(self.plan.kinds)
-        for own, head in zip(specs, self.heads, strict=True):
-            own += spike_inputs(head.prior[-SPIKES:]) if head.is_number else []
-        candidates = [fit_inputs(j, own, some, shares) for j, own in enumerate(specs)]
-        self.inputs = jax.tree.map(lambda *own: np.concatenate(own), *candidates)
-        self.edges = np.array([getattr(own, "edges", [0, 0]) for own in self.heads], self.x.dtype)
+        for readable, head in zip(specs, self.heads, strict=True):
+            readable += spike_inputs(head.prior[-SPIKES:]) if head.is_number else []
+        candidates = [fit_inputs(j, readable, some, shares) for j, readable in enumerate(specs)]
+        self.inputs = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates)
+        self.edges = np.array([getattr(head, "edges", [0, 0]) for head in self.heads], self.x.dtype)
         picked, self.shares = _sample(self.weights, _SAMPLE_ROWS)
         self.some_features = self.features[:, picked]
 

@@ -54,7 +54,7 @@ class FitRows:
     @property
     def offsets(self) -> Any:
         """`(2, d)`, on the host."""
-        return np.concatenate([own.offset for own in self.centrings], 1)
+        return np.concatenate([centring.offset for centring in self.centrings], 1)
 
 
 def on_every_device(data: FitRows) -> FitRows:
@@ -84,13 +84,13 @@ def check_rows(
         parts = {name: np.asarray(part) for name, part in parts.items()}
         weights, validation = to_numpy((weights, validation))
         arrays = parts, weights, validation
-    is_numpy = all(isinstance(own, np.ndarray) for own in jax.tree.leaves(arrays))
+    is_numpy = all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(arrays))
     is_host = not is_traced(bounds, resolutions) and (is_numpy or on_cpu(arrays))
     numpy, dtype = np if is_host else jnp, checks.working_dtype()
     checked, more, steps, is_valid, done = [], [], [], np.True_, 0
     for i, (name, x) in enumerate(parts.items()):
-        own = kinds[done : (done := done + count_columns(name, x))]
-        is_label = np.array([isinstance(kind, int) for kind in own]) if has_gaps else None
+        its_kinds = kinds[done : (done := done + count_columns(name, x))]
+        is_label = np.array([isinstance(kind, int) for kind in its_kinds]) if has_gaps else None
         data = check_training(
             x,
             weights,
@@ -100,9 +100,9 @@ def check_rows(
             is_label=is_label,
             middles=None if middles is None else middles[i],
         )
-        is_valid &= _check_cells(name, x, own, data)
+        is_valid &= _check_cells(name, x, its_kinds, data)
         checked.append(data)
-        steps.append(_steps(x, own, data))
+        steps.append(_steps(x, its_kinds, data))
         if validation is not None:
             more.append(
                 check_more_rows(
@@ -110,7 +110,7 @@ def check_rows(
                 )
             )
             is_valid &= _check_cells(
-                "validation", checks.real_array("validation", validation[i]), own, more[-1]
+                "validation", checks.real_array("validation", validation[i]), its_kinds, more[-1]
             )
     for name, tables in (("x and given", checked), ("the two parts of validation", more)):
         lengths = [len(data.rows.values) for data in tables]
@@ -179,7 +179,7 @@ def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: Training
         found = on_host(functools.partial(_first_bad_cell, kinds=kinds), *arrays)
     if is_traced(found):
         return is_valid & ~found[0]
-    is_found, row, column, value = (own.item() for own in found)
+    is_found, row, column, value = (figure.item() for figure in found)
     if is_found:
         kind = kinds[column]
         wanted = "whole numbers" if kind == INTEGER else f"codes from 0 to {int(kind) - 1}"

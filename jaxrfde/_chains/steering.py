@@ -143,10 +143,8 @@ def spans_in(
 ) -> Spans:
     """For the particles of these rows."""
     rules, so_far, ranges = formulas.rules, formulas.view(features).x, formulas.ranges
-    x, is_hidden, asked = (
-        None if a is None else take(a, rows).swapaxes(0, 1)
-        for a in (cells.x, cells.is_hidden, cells.ranges)
-    )
+    by_columns: Any = lambda a: None if a is None else take(a, rows).swapaxes(0, 1)
+    x, is_hidden, asked = map(by_columns, (cells.x, cells.is_hidden, cells.ranges))
 
     def span(k: int, is_least: bool) -> Span:
         cell = jnp.where(is_before[k], so_far[k], x[k])

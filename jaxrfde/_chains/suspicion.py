@@ -65,8 +65,8 @@ def calibrate(chains: Chains, rows: Any, held_out: Callable[[Any], Any], n: int)
     scores, weights = map(np.concatenate, zip(*found, strict=True))
     running = np.cumsum(weights[order := np.argsort(-scores)])
     places = running.searchsorted((_LEVELS * (1 - 1e-6)).astype(rows.dtype) * running[-1])
-    count: Any = np.asarray(min((weights > 0).sum(), n), rows.dtype)
-    return Calibration(scores[order[places]], count)
+    parts: Any = scores[order[places]], np.asarray(min((weights > 0).sum(), n), rows.dtype)
+    return Calibration(*parts)
 
 
 def p_values(calibration: Calibration, scores: np.ndarray) -> np.ndarray:

@@ -44,10 +44,10 @@ def carry_networks(old: Any, inputs: Any, head: Any, j: int, names: Renaming, si
     kept, codes = len(head.prior) - count, names.codes[j, :count]
     sources = np.append(np.arange(kept), np.where(codes >= 0, kept + codes, -1))
 
-    def carry(own: np.ndarray) -> np.ndarray:
-        first, hidden, last = network.layers_of(own, len(before.gain))
+    def carry(blocks: np.ndarray) -> np.ndarray:
+        first, hidden, last = network.layers_of(blocks, len(before.gain))
         last = last[sources] * (sources >= 0)[:, None]
-        return network.from_layers(mixing.T @ first, hidden, last, width).astype(own.dtype)
+        return network.from_layers(mixing.T @ first, hidden, last, width).astype(blocks.dtype)
 
     return np.stack([carry(old.networks[i % len(old.networks)]) for i in range(size)])
 

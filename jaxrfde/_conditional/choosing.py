@@ -84,8 +84,8 @@ def nearest_inequalities(
     """Of column j's orders, which come nearest first. `offsets` are the columns' own, less j's."""
     source, shift = np.zeros((2, size), np.int32), np.full((2, size), np.nan, dtype)
     for side, sign in enumerate((1, -1)):
-        pairs = ((own.columns[::sign], own.lead) for own in orders)
-        found = [(k, lead) for (own, k), lead in pairs if own == j and is_known[k]]
+        pairs = ((order.columns[::sign], order.lead) for order in orders)
+        found = [(k, lead) for (first, k), lead in pairs if first == j and is_known[k]]
         for i, (k, lead) in enumerate(found[:size]):
             source[side, i], shift[side, i] = FEATURES * k + VALUE, offsets[k] + sign * lead
     return Inequalities(source, shift)  # pyright: ignore[reportArgumentType]

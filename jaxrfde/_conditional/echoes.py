@@ -24,7 +24,9 @@ class Echoes:
 
     def slots(self, head: Any, features: Any) -> Array:
         """`(ECHOES, n)`: which of a network's outputs each raises, or -1."""
-        return numpy_of(features).stack([head.slot_of(own) for own in take(features, self.source)])
+        return numpy_of(features).stack(
+            [head.slot_of(cells) for cells in take(features, self.source)]
+        )
 
 
 def raised(outputs: Array, slots: Array, gain: Array) -> Array:
@@ -36,10 +38,10 @@ def fit_echoes(head: Any, j: int, columns: Any, features: np.ndarray, weights: A
     """Newton's method, on a logit model that also fits each value's own odds."""
     source: Any = FEATURES * np.array(columns, np.int32) + VALUE
     slots = Echoes(source, source).slots(head, features)
-    own = head.slot_of(features[FEATURES * j + VALUE])
-    used, codes = np.unique(own[own >= 0], return_inverse=True)
-    gain, weights = np.zeros(ECHOES), weights[own >= 0]
-    is_echo, odds = slots[:, None, own >= 0] == used[:, None], np.ones((len(used), 1))
+    taken = head.slot_of(features[FEATURES * j + VALUE])
+    used, codes = np.unique(taken[taken >= 0], return_inverse=True)
+    gain, weights = np.zeros(ECHOES), weights[taken >= 0]
+    is_echo, odds = slots[:, None, taken >= 0] == used[:, None], np.ones((len(used), 1))
     found = is_echo[:, codes, np.arange(len(codes))] @ weights
     for _ in range(12 if len(used) > 1 else 0):
         shares = odds * np.exp(np.tensordot(gain, is_echo, 1))

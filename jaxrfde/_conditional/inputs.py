@@ -39,14 +39,14 @@ class Inputs:
     def read(self, features: Any) -> Any:
         """`(FEATURES · d, n)` to `(inputs, n)`."""
         numpy = numpy_of(features)
-        own, feature = jax.tree.map(lambda a: a[:, None], self), take(features, self.source)
-        t = (numpy.where(numpy.isnan(feature), 0, feature) - own.shift) * own.rate
+        spec, feature = jax.tree.map(lambda a: a[:, None], self), take(features, self.source)
+        t = (numpy.where(numpy.isnan(feature), 0, feature) - spec.shift) * spec.rate
         t, forms = clamp(t, -1e30, 1e30), (EQUALS, LINE, RAMP, WAVE)
         # Sums of products, since XLA doesn't vectorise a choice that is made for each input.
-        equals, line, ramp, wave = ((own.form == form) * own.gain for form in forms)
+        equals, line, ramp, wave = ((spec.form == form) * spec.gain for form in forms)
         phase = 2 * (t - numpy.floor(t)) - 1
         value = line * clamp(t, -8, 8) + ramp * clamp(t, 0, 1) + numpy.where(t == 0, equals, 0)
-        value += wave * 4 * phase * (1 - abs(phase)) - own.mean * own.gain
+        value += wave * 4 * phase * (1 - abs(phase)) - spec.mean * spec.gain
         return numpy.where(numpy.isnan(feature), 0, value)
 
     def pick(self, indices: Any, gain: Any) -> "Inputs":

@@ -87,12 +87,12 @@ def training_parts_of(outputs: Array) -> tuple[Array, ...]:
 
 
 def _gradient_of_parts(_: None, gradients: tuple[Array, ...]) -> tuple[Array]:
-    flat = [own.reshape(len(own), -1, own.shape[-1]) for own in gradients]
+    flat = [part.reshape(len(part), -1, part.shape[-1]) for part in gradients]
     stacked = jnp.concatenate(unfused(flat), 1)
     # `parts_of` is linear, so its matrix is what it makes of the identity.
     identity = np.eye(1 + math.prod(_SHAPES) + SPIKES, dtype=stacked.dtype)[None]
-    matrix = np.vstack([own.reshape(-1, identity.shape[-1]) for own in parts_of(identity)])
-    return (jnp.stack([matrix.T @ own for own in stacked]),)
+    matrix = np.vstack([part.reshape(-1, identity.shape[-1]) for part in parts_of(identity)])
+    return (jnp.stack([matrix.T @ part for part in stacked]),)
 
 
 training_parts_of.defvjp(lambda outputs: (parts_of(outputs), None), _gradient_of_parts)

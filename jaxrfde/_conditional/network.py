@@ -21,7 +21,7 @@ def shape_of(inputs: int, outputs: int, width: int) -> tuple[int, int, int]:
     return -(-inputs // width) + _HIDDEN_LAYERS + -(-outputs // width), width, width
 
 
-def random_network(seed: Array, inputs: int, outputs: int, width: int, variance: Array) -> Array:
+def random_network(seed: Array, inputs: int, outputs: int, width: int, variance: Array) -> Any:
     """One whose outputs are all 0. `variance` is the sum of the inputs'."""
     first, shape = -(-inputs // width), shape_of(inputs, outputs, width)
     draws = uniform(seed, numpy_of(seed).arange(math.prod(shape)).reshape(shape), variance.dtype)

@@ -109,7 +109,8 @@ def train(
 
     def use_up_a_chunk(search: _Search) -> _Search:
         assert stream is not None
-        turn = lambda at: jnp.clip(at.check - 1, 0, steps_by(at.check - 1) // stream.chunk_steps)
+        chunk_steps = stream.chunk_steps
+        turn = lambda at: jnp.clip(at.check - 1, 0, steps_by(at.check - 1) // chunk_steps)
         chunk = stream.examples_of((schedule.seed >> 8).astype(np.int32) + turn(search))
         if is_in_step:
             return advance(search, chunk)

@@ -31,6 +31,6 @@ def regress(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> lis
         best = np.arange(len(targets)), losses.argmin(1)
         tried.append((losses[best], slopes[best] @ whiten, variance[best], misses[best]))
     losses, *parts = map(np.stack, zip(*tried, strict=True))
-    slopes, variance, misses = (own[losses.argmin(0), np.arange(len(targets))] for own in parts)
+    slopes, variance, misses = (part[losses.argmin(0), np.arange(len(targets))] for part in parts)
     found = np.pad(slopes, ((0, 0), (0, len(inputs) - size))), np.sqrt(variance), targets - misses
-    return [own.astype(inputs.dtype) for own in found]
+    return [part.astype(inputs.dtype) for part in found]

@@ -80,8 +80,8 @@ class Curve:
         return self.centre + (growth - 1 / growth) / 2 / self.rate
 
     def span(self, middle: Array, width: Array) -> "Span":
-        ends = self.score(middle + width * np.array([[-0.5], [0.5]], middle.dtype))
-        return _span(*ends, self.log_slope(middle), width)
+        start, end = self.score(middle + width * np.array([[-0.5], [0.5]], middle.dtype))
+        return _span(start, end, self.log_slope(middle), width)
 
     def _unbent(self, x: Array) -> Array:
         return clamp((x - self.centre) * self.rate, -_LARGEST, _LARGEST)
@@ -113,7 +113,7 @@ class Ranks:
     def span(self, middle: Array, width: Array) -> tuple["Span", Array]:
         """Also returns the rows in the middle's bin."""
         found = self.at(jnp.stack([middle, middle - width / 2, middle + width / 2]))
-        (rank, slope, rows), (start, end) = (own[0] for own in found), _logit(found[0][1:])
+        (rank, slope, rows), (start, end) = (part[0] for part in found), _logit(found[0][1:])
         inner = _RANK_MARGIN + (1 - 2 * _RANK_MARGIN) * rank
         log_slope = jnp.log(jnp.maximum(slope, 1e-37) * (1 - 2 * _RANK_MARGIN))
         return _span(start, end, log_slope - jnp.log(inner * (1 - inner)), width), rows

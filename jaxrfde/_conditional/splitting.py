@@ -79,7 +79,7 @@ def no_trees(count: int, depth: int, pieces: int, like: Any) -> Trees:
     zeros: Any = lambda *shape, dtype=like.dtype: numpy_of(like).zeros((count, *shape), dtype)
     nodes, edges = 2**depth - 1, zeros(pieces + 1) if pieces else None
     tree = Tree(zeros(nodes, dtype=np.int32), zeros(nodes), zeros(pieces or 2, nodes + 1), edges)
-    return Trees(tree, np.zeros((), np.int32))
+    return Trees(tree, numpy_of(like).zeros((), np.int32))
 
 
 def split_rows(
@@ -103,10 +103,10 @@ def split_rows(
     values = take(inputs, chosen)
 
     def level(node: Array, phase: Array) -> tuple[Array, tuple[Array, Array]]:
-        slots = lambda own: (
-            node * bins + jnp.clip((own * (bins - 1) + phase).astype(jnp.int32), 0, bins - 1)
+        slots = lambda cells: (
+            node * bins + jnp.clip((cells * (bins - 1) + phase).astype(jnp.int32), 0, bins - 1)
         )
-        sums = map_on_any_device(lambda own: tally(slots(own), width * bins), values)
+        sums = map_on_any_device(lambda cells: tally(slots(cells), width * bins), values)
         sums = sums.reshape(tried, -1, width, bins).swapaxes(0, 1)
         left = jnp.matmul(sums, jnp.tri(bins, dtype=sums.dtype).T, precision="highest")
         gains = gain(left) + gain(left[..., -1:] - left)

@@ -65,7 +65,7 @@ def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Number
     is_sentinel &= is_spike
 
     extremes = gate.extremes(np.where(is_sentinel[codes], -1, codes), size)
-    tails = innermost([fit_tails(values, [*own], needed, least_scale) for own in extremes])
+    tails = innermost([fit_tails(values, [*sides], needed, least_scale) for sides in extremes])
     ends = np.flatnonzero(~is_sentinel)[[0, -1]]
     caps = _caps(values[ends], is_shared[ends], lattice, known)
     # Rounded outwards, so that an edge is no row's own value.

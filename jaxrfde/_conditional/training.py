@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 
 from jaxrfde._conditional import network, optimiser
 from jaxrfde._conditional.batches import make_batches
-from jaxrfde._conditional.conditional import Conditional, Mean, Parents
+from jaxrfde._conditional.conditional import Conditional, Parents
 from jaxrfde._conditional.examples import constants_of, lay_out, loss_of
 from jaxrfde._conditional.head import Head
 from jaxrfde._conditional.means import fit_mean
@@ -27,14 +27,14 @@ _INPUT_NOISE = 1.7  # with few rows, inputs are scaled by up to so much, at rand
 
 
 class Trained(NamedTuple):
-    conditional: Conditional  # without trees
-    is_resumed: Array  # whether its networks went on from an earlier model's
-    last_mean: Mean | None  # fitted to all the rows, to take the other's place once trees are grown
+    conditional: Any  # without trees
+    is_resumed: Any  # whether its networks went on from an earlier model's
+    last_parents: Parents | None  # with a mean of all the rows, for when the trees are grown
 
 
 def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
     """A column that formulas fix in every row has no weight, and is left as it starts."""
-    start, rows, last_mean = task.start, task.rows, None
+    start, rows, last_parents = task.start, task.rows, None
     # No training row's prediction has seen its own value, or the density would learn to trust it.
     parents, corrections = start.parents, (start.rows, start.corrections)
     if sizes.mean_folds and head.is_number:
@@ -46,13 +46,14 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
             (np.arange(len(rows.x)), added),
         )
         if sizes.refits:
-            last_mean = fit_mean(task, head, rows.training + rows.held_out, sizes)[0]
-            last_mean = dataclasses.replace(last_mean, spread=mean.spread)
+            last = fit_mean(task, head, rows.training + rows.held_out, sizes)[0]
+            last = dataclasses.replace(last, spread=mean.spread)
+            last_parents = dataclasses.replace(parents, mean=last)
     table, *weights = lay_out(rows, parents, head, corrections, np.True_)
     examples = Examples(table, constants_of(parents, head), make_batches(*weights))
     objective = Objective(loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
 
-    def train(i: Array) -> tuple[Candidate, Array]:
+    def train(i: Array) -> tuple[Candidate, Any]:
         seed, n = mix(task.seed, i), examples.batches.n_training
         length = numpy_of(i).asarray(sizes.lengths, n.dtype)[i]
         schedule = _schedule(seed, task.steps * length, n, task.tuning)
@@ -69,7 +70,7 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
 
     tried, is_resumed = each(train, len(sizes.lengths), 512 * sizes.width**2)
     networks = tried.network[tried.loss.argsort(stable=True)[: sizes.networks]]
-    return Trained(Conditional(parents, networks, None), is_resumed.all(), last_mean)
+    return Trained(Conditional(parents, networks, None), is_resumed.all(), last_parents)
 
 
 def untrained(parents: Parents, outputs: int, sizes: Sizes) -> Conditional:

@@ -107,8 +107,8 @@ def grow_shifter(misses: Array, index: Array, depth: int, data: Any) -> tuple[An
     seed, inputs, odds, weights, unit = data
     draws = uniform(mix(seed, index), jnp.arange(len(odds) + depth), misses.dtype)
     terms = jnp.vstack([weights, weights * misses])
-    total = lambda own, slots, size: add_at(jnp.zeros(size, own.dtype), slots, own)
-    tally = lambda slots, size, k=2: jnp.stack([total(own, slots, size) for own in terms[:k]])
+    total = lambda term, slots, size: add_at(jnp.zeros(size, term.dtype), slots, term)
+    tally = lambda slots, size, k=2: jnp.stack([total(term, slots, size) for term in terms[:k]])
     gain = lambda sums: sums[1] ** 2 / (sums[0] + _SHIFT_PRIOR_ROWS)
     feature, threshold, leaf = split_rows(draws, inputs, odds, tally, gain, tried=4, bins=32)
     sums = tally(leaf, 2**depth, 3)

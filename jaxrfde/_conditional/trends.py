@@ -37,7 +37,7 @@ class Trend:
         values = jnp.where(code == PLAIN, values, self.edges[0, :, None])
         beyond = clamp(values - clamp(values, *self.edges[..., None]), -_FARTHEST, _FARTHEST)
         terms = self.slope[:, None] * beyond, self.rate[:, None] * abs(beyond)
-        return [clamp(own, -_FARTHEST, _FARTHEST).sum(0) for own in terms]
+        return [clamp(term, -_FARTHEST, _FARTHEST).sum(0) for term in terms]
 
 
 def no_trends(count: int, dtype: Any) -> Trend:
@@ -50,7 +50,7 @@ def no_trends(count: int, dtype: Any) -> Trend:
 def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any) -> Trend:
     """Column j on its strongest inputs, in NumPy: other numbers as they are, flags and seasons."""
     chosen = np.flatnonzero((inputs.form != RAMP) & (inputs.gain != 0))[:_TERMS]
-    padded = lambda own: np.pad(own, (OWN_INPUTS, _TERMS - len(chosen)))
+    padded = lambda entries: np.pad(entries, (OWN_INPUTS, _TERMS - len(chosen)))
     terms = inputs.pick(padded(chosen), is_term := padded(chosen >= 0))
     is_line = (terms.form == LINE) & is_term
 
@@ -63,7 +63,7 @@ def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: An
     target = within_edges(np.array([j]))
     weights = weights * ~np.isnan(target[0])
     z = np.where(is_line[:, None], within_edges(terms.column), terms.read(features))
-    (z, units), (target, unit) = (_standardised(own, weights) for own in (z, target))
+    (z, units), (target, unit) = (_standardised(part, weights) for part in (z, target))
     z[0] = 1
     slopes, spreads, _ = regress(z, target, weights)
     own_edges = edges[terms.column].T * is_line

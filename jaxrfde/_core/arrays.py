@@ -23,7 +23,7 @@ def numpy_of(*arrays: Any) -> Any:
     return jnp if any(isinstance(a, Array) for a in jax.tree.leaves(arrays)) else np
 
 
-def take(table: Array, index: Array, row: Array | None = None) -> Array:
+def take(table: Any, index: Any, row: Any = None) -> Array:
     """`table[index]` or `table[row, index]`, known to be in range, which spares wraps and masks."""
     place = index if row is None else (row, index)
     if numpy_of(table, place) is np:
@@ -43,7 +43,7 @@ def entry(tree: T, i: Any) -> T:
     return jax.tree.map(at, tree)
 
 
-def sort(x: Array) -> Array:
+def sort(x: Any) -> Any:
     """JAX's floats go as integers, which XLA sorts several times faster."""
     return from_sortable(jnp.sort(sortable(x))) if isinstance(x, Array) else np.sort(x)
 
@@ -69,7 +69,7 @@ def _clamp(x: Array, lo: Any, hi: Any) -> Array:
     return lax.select(x > hi, hi, x)
 
 
-def running_max(a: Array) -> Array:
+def running_max(a: Any) -> Any:
     return lax.cummax(a) if isinstance(a, Array) else np.maximum.accumulate(a)
 
 
@@ -90,7 +90,7 @@ def count_below(
     if numpy_of(ordered, values) is np:
         return np.searchsorted(ordered, values, "right" if or_equal else "left").astype(np.int32)  # pyright: ignore[reportReturnType]
     if not isinstance(ordered, list | tuple) and len(ordered) <= _FEW:
-        few = jnp.reshape(ordered, (-1, *[1] * jnp.ndim(values)))  # pyright: ignore[reportArgumentType]
+        few: Any = jnp.reshape(ordered, (-1, *[1] * jnp.ndim(values)))  # pyright: ignore[reportArgumentType]
         return ((few < values) | ((few == values) & or_equal)).sum(0, dtype=jnp.int32)
     if not isinstance(ordered, list | tuple):
         ordered, values = [ordered], [values]  # pyright: ignore[reportAssignmentType]

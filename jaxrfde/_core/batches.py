@@ -92,9 +92,9 @@ def _like_the_batch(results: T, shape: tuple[int, ...], row_shape: tuple[int, ..
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _in_one_program(f: Callable[..., T], shards: Shards, model: Any, rows: Rows, more: tuple) -> T:
-    def own_rows(own: tuple[Rows, tuple], model: Any) -> T:
+    def of_shard(shard: tuple[Rows, tuple], model: Any) -> T:
         centring = model._centring
-        arrays = centring.centre(own[0]), *own[1]
+        arrays = centring.centre(shard[0]), *shard[1]
         if is_symbolic(arrays):
             results = map_rows(lambda block: f(model, *block), arrays, model._block)
         elif len(arrays[0]):
@@ -102,7 +102,7 @@ def _in_one_program(f: Callable[..., T], shards: Shards, model: Any, rows: Rows,
         else:
             one_row = jax.tree.map(lambda a: jnp.zeros((1, *a.shape[1:]), a.dtype), arrays)
             results = jax.tree.map(lambda a: a[:0], f(model, *one_row))
-        return _like_the_batch(results, centring.batch_shape(own[0].values), centring.row_shape)
+        return _like_the_batch(results, centring.batch_shape(shard[0].values), centring.row_shape)
 
-    run = lambda model, own: shards.map(own_rows, own, model)
+    run = lambda model, shard: shards.map(of_shard, shard, model)
     return on_any_mesh(run, shards.axes)(model, (rows, more))

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrfde._chains.dividing import by_member
 from jaxrfde._chains.drawing import uniform_rows
-from jaxrfde._chains.driver import by_member
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._core.centring import Centring

@@ -61,7 +61,9 @@ def fit_encoded(
         clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
         owners=gate.holders.T.astype(np.int32) if keys else data.owners,
         sides=sides,
-        has_pool=np.array([isinstance(own, Category) and own.has_nameless_code for own in codecs]),
+        has_pool=np.array(
+            [isinstance(codec, Category) and codec.has_nameless_code for codec in codecs]
+        ),
         min_count=np.asarray(gate.min_count, data.x.dtype),
         # Rules are static, so a table without any must not differ by them.
         rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())) if rules.all else rules,

@@ -85,7 +85,7 @@ def _rates(
     for _ in range(3):  # once some are closed, more is expected of the others
         wanted = total(shares) * times[~is_closed].sum() / shares[~is_closed].sum()
         closed_sides = sum(total(np.roll(is_closed, k) & ~is_closed) for k in (1, -1))
-        sure = np.log(_SURE)[closed_sides.astype(int)]
+        sure = np.log(_SURE)[np.asarray(closed_sides, int)]
         is_closed |= is_thin & (list(map(_log_chance, total(times), wanted)) <= sure)
         if is_closed.all():  # then so few hold any that the times say nothing
             return np.ones(size)

@@ -35,7 +35,7 @@ def log_density(model: GroupModel, sequences: Sequences) -> np.ndarray:
     (groups, rows), is_child = model.layout.tables(sequences), sequences.is_child
     scores = model.layout.changed(sequences).sum(1) * np.log(float(model.groups.chains.unseen))
     rows = rows[is_child]
-    scores[is_child] += model.by_place(rows, lambda own, at: cells.log_density(own, rows[at]))
+    scores[is_child] += model.by_place(rows, lambda part, at: cells.log_density(part, rows[at]))
     scores[sequences.starts] += cells.log_density(model.groups, groups)
     return scores
 
@@ -58,20 +58,20 @@ def fill(
         is_wanted,
         evidence,
     )
-    own = x[:, layout.constant]
-    x[:, layout.constant] = np.where(np.isnan(own), groups[sequences.groups, :-1], own)
+    told = x[:, layout.constant]
+    x[:, layout.constant] = np.where(np.isnan(told), groups[sequences.groups, :-1], told)
 
     history = History.empty(len(groups), d)
     with counting(sequences.by_place(), int(sequences.lengths.max())) as places:
-        for place, (own, rows) in enumerate(places):
-            grid, before = layout.cells_of(rows), pick(history, own)
+        for place, (live, rows) in enumerate(places):
+            grid, before = layout.cells_of(rows), pick(history, live)
             if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
-                table = layout.row_table(x[grid], groups[own], place, before)
-                evidence = _of_next_row(model, sequences, rows, groups[own], before)
+                table = layout.row_table(x[grid], groups[live], place, before)
+                evidence = _of_next_row(model, sequences, rows, groups[live], before)
                 is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
                 x[grid] = cells.fill(key, model.at(place), table, is_wanted, evidence)[:, :d]
             for whole, part in zip(history, before.after(x[grid]), strict=True):
-                whole[own] = part
+                whole[live] = part
     return x
 
 
@@ -110,9 +110,9 @@ def _predict_rows(
     x[:, k], before = np.nan, pick(layout.histories(pasts), rows)
     table = layout.row_table(x, groups, known.places[rows], before)
 
-    def ask(own: TableModel, at: np.ndarray) -> np.ndarray:
+    def ask(part: TableModel, at: np.ndarray) -> np.ndarray:
         evidence = _of_next_row(model, known, rows[at], groups[at], pick(before, at))
-        return cells.predict(own, table[at], k, levels, evidence)
+        return cells.predict(part, table[at], k, levels, evidence, 1 if pasts is known else _PASTS)
 
     return model.by_place(table, ask)
 
@@ -121,9 +121,9 @@ def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
     """Gaps of a kind that training never had, as in rows that are yet to come."""
     layout, found = model.layout, np.isnan(sequences.x)
     parts = (model.groups, layout.constant), *((model.at(k), layout.varying) for k in (0, 1))
-    for own, columns in parts:
+    for part, columns in parts:
         for k, j in enumerate(columns):
-            found[:, j] &= own.chains.heads[k].prior[0] < NEVER / 2
+            found[:, j] &= part.chains.heads[k].prior[0] < NEVER / 2
     found[:, layout.constant] &= np.isnan(layout.group_table(sequences)[sequences.groups, :-1])
     return found & sequences.is_child[:, None]
 
@@ -171,16 +171,16 @@ def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, part
     for place in range(_TELLING_ROWS):
         has_row = sequences.lengths[at] > place
         rows = (sequences.starts[at] + place * has_row).repeat(k)
-        own, is_used = sequences.x[layout.cells_of(rows)], has_row.repeat(k)
-        table = layout.row_table(own, particles.reshape(n * k, -1), place, history)
+        told, is_used = sequences.x[layout.cells_of(rows)], has_row.repeat(k)
+        table = layout.row_table(told, particles.reshape(n * k, -1), place, history)
         found[has_row] += _log_likelihood(model, table[is_used]).reshape(-1, k)
-        history = history.after(own)
+        history = history.after(told)
     return found
 
 
 def _log_likelihood(model: GroupModel, table: np.ndarray) -> np.ndarray:
     return model.by_place(
-        table, lambda own, at: answers.log_known(own.chains, own.centre(table[at]))
+        table, lambda part, at: answers.log_known(part.chains, part.centre(table[at]))
     )
 
 
@@ -200,7 +200,7 @@ def _previous_by_sums(model: GroupModel, table: np.ndarray) -> np.ndarray:
     found = np.full((len(table), len(columns)), np.nan)
     for rule in model.rows.chains.rules.formulas:
         is_exact = isinstance(rule, Sum) and not rule.slack
-        for k in (own for own in rule.sources if is_exact and own in columns):
+        for k in (source for source in rule.sources if is_exact and source in columns):
             with np.errstate(all="ignore"):
                 lo, hi = rule.reach(k, lambda i: Span(view.x[i], view.x[i]), view)
             found[:, k - columns.start] = np.fmax(found[:, k - columns.start], (lo + hi) / 2)

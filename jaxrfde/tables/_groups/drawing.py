@@ -22,7 +22,8 @@ def draw_groups(
     groups, x = _draw(key, model, n, condition, MOST_REDRAWS)
     lengths, columns = groups[:, -1].astype(int), as_columns(model.groups, groups, condition, rng)
     found = {
-        j: own.repeat(lengths.clip(1)) for j, own in zip(layout.constant, columns, strict=False)
+        j: column.repeat(lengths.clip(1))
+        for j, column in zip(layout.constant, columns, strict=False)
     }
     found |= {j: model.schema.codecs[j].decode(x[:, k], rng) for k, j in enumerate(layout.varying)}
     return [found[j] for j in range(len(found))], lengths
@@ -59,19 +60,19 @@ def _draw_rows(
     history, is_bad = History.empty(len(groups), d), np.zeros(len(groups), bool)
     caps = [np.array([caps_of(model.at(k), j) for j in range(d)]).T for k in (0, 1)]
     with counting(sequences.by_place(), int(sequences.lengths.max(initial=0))) as places:
-        for place, (own, rows) in enumerate(places):
-            before = pick(history, own)
-            given = layout.row_table(np.full((len(own), d), np.nan), groups[own], place, before)
+        for place, (live, rows) in enumerate(places):
+            before = pick(history, live)
+            given = layout.row_table(np.full((len(live), d), np.nan), groups[live], place, before)
             x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
             (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
             is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
-            is_bad[own] |= broken_rules(model.rows, x).any(0) | is_past
+            is_bad[live] |= broken_rules(model.rows, x).any(0) | is_past
             sequences.x[rows] = drawn = _rounded(model, x[:, :d])
             if layout.order is not None:  # whatever else gives way, it never goes back
                 k = layout.varying.index(layout.order)
                 sequences.x[rows, k] = np.fmax(drawn[:, k], before.previous[:, k])
             for whole, part in zip(history, before.after(sequences.x[rows]), strict=True):
-                whole[own] = part
+                whole[live] = part
     return is_bad
 
 

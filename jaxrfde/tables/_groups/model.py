@@ -50,7 +50,7 @@ class GroupModel(Model):
         raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
 
     _check_given = _log_prob = _sample = _refuse_arrays
-    _bounds = property(_refuse_arrays)  # pyright: ignore[reportAssignmentType]
+    _bounds = property(_refuse_arrays)  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def _before_saving(self) -> Self:
         return dataclasses.replace(self, layout=self.layout.text)

@@ -39,23 +39,23 @@ def fit_groups(
     all_weights = [None] * 3
     all_held = [None] * 3
     if weights is not None:
-        own = np.asarray(weights)[sequences.rows]
-        if (own != own[sequences.starts][sequences.groups]).any():
+        by_row = np.asarray(weights)[sequences.rows]
+        if (by_row != by_row[sequences.starts][sequences.groups]).any():
             raise ValueError(f"weights must be the same for all the rows of a {layout.name!r}")
         all_weights = [
-            own[sequences.starts],
-            *(own[sequences.is_child][at] for at in (is_first, ~is_first)),
+            by_row[sequences.starts],
+            *(by_row[sequences.is_child][at] for at in (is_first, ~is_first)),
         ]
     if validation is not None:
         frame = Frame(validation, "validation")
         of_groups, x = layout.tables(held := layout.read(frame, layout.schema.encode(frame)))
         all_held = [of_groups, x[held.is_child & (held.places == 0)], x[held.places > 0]]
-        all_held = [own if len(own) else None for own in all_held]
+        all_held = [table if len(table) else None for table in all_held]
 
     models, sizes = [], [part.targets for part in parts]
     # The first rows are few, and so have half the members.
     aims: Any = {}, {"fits": 2}, {"echoes": layout.echoes}
-    for i, (part, own, held) in enumerate(zip(parts, all_weights, all_held, strict=True)):
+    for i, (part, part_weights, held) in enumerate(zip(parts, all_weights, all_held, strict=True)):
 
         def report(done: int, total: int, i: int = i) -> None:
             if progress is not None:
@@ -70,6 +70,6 @@ def fit_groups(
         earlier = start and (start.groups, start.firsts, start.rows)[i]
         if earlier and difference(earlier, part.schema, part.targets):
             earlier = None  # a column that was constant in a group no longer is, or the like
-        settings = ends, own, held, aim, progress and report, earlier
+        settings = ends, part_weights, held, aim, progress and report, earlier
         models.append(fit_encoded(own_key, part, *settings))
     return GroupModel(*models, layout=parse_layout(layout.text))

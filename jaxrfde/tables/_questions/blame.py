@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxrfde._chains.driver import on_rows
+from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.suspicion import BROKEN_RULE, p_values, suspicion
 from jaxrfde._rules.protocol import Formula
 from jaxrfde.tables._columns.labels import CATEGORY

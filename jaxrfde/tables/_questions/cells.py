@@ -5,7 +5,7 @@ from jax import Array
 
 from jaxrfde._chains import answers, scoring
 from jaxrfde._chains.answers import Evidence
-from jaxrfde._chains.driver import on_rows
+from jaxrfde._chains.dividing import on_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits
@@ -43,7 +43,12 @@ def fill(
 
 
 def predict(
-    model: TableModel, x: np.ndarray, j: int, levels: np.ndarray, evidence: Evidence = None
+    model: TableModel,
+    x: np.ndarray,
+    j: int,
+    levels: np.ndarray,
+    evidence: Evidence = None,
+    pooled: int = 1,
 ) -> np.ndarray:
     """Each named label's probability, or a mean and quantiles. NaN where the cell doesn't apply."""
     codec, known = model.schema.codecs[j], (model.chains, _possible(model, x), j)
@@ -56,7 +61,7 @@ def predict(
         shares = answers.label_shares(*known, codes[-1] + 1, _centred(model, evidence))
         shares = shares[:, codes] * np.exp(codec.log_share(codes))
         return shares / shares.sum(1, keepdims=True) + 0 * kept(np.zeros(len(x)))[:, None]
-    found = answers.mean_and_quantiles(*known, levels, _centred(model, evidence))
+    found = answers.mean_and_quantiles(*known, levels, _centred(model, evidence), pooled)
     mean, *values = (digits.restore(model, j, own) for own in found.T)
     # A mean lies between the steps, unless a rule moves it or holds it to one.
     shift = abs((moved := kept(mean)) - mean)

@@ -43,7 +43,8 @@ def outliers(
         key: A random key, which only a fit uses.
         frame: A pandas, Polars or Arrow table, which may have gaps.
         model: From `tables.fit`, on earlier rows. Nothing is then fitted, and a row's answer does
-            not depend on the others. Without it, one fit is made, and each row is judged by the chains that held it out.
+            not depend on the others. Without it, one fit is made, and each row is judged by the
+            chains that held it out.
         kinds: As for `tables.fit`, if there is no model.
         effort: Scales the time of that fit, from 0.01 to 100.
         group: As for `tables.fit`, if there is no model. A row is then judged by its own history.
@@ -70,9 +71,9 @@ def outliers(
             schema, verdicts = (fitted := questions_of(model)).schema, fitted.judge(table)
     names, expected = np.full((2, len(table)), None)
     for j in np.unique(verdicts.column[verdicts.column >= 0]).tolist():
-        own = verdicts.column == j
-        names[own] = np.fromiter([schema.codecs[j].name], object)
-        expected[own] = _as_cells(schema, j, verdicts.expected[own])
+        is_blamed = verdicts.column == j
+        names[is_blamed] = np.fromiter([schema.codecs[j].name], object)
+        expected[is_blamed] = _as_cells(schema, j, verdicts.expected[is_blamed])
     found: dict[Hashable, Any] = {"anomaly_score": verdicts.score, "p_value": verdicts.p_value}
     for name, cells in (("column", names), ("expected", expected), ("rule", verdicts.rule)):
         if table.library == "pandas":

@@ -43,7 +43,9 @@ def predict(
     """
     fitted, table = questions_of(model), Frame(frame)
     if column is None and len(fitted.targets) > 1:
-        raise ValueError(f"say which column to predict, of {[own.name for own in fitted.targets]}")
+        raise ValueError(
+            f"say which column to predict, of {[codec.name for codec in fitted.targets]}"
+        )
     j = 0 if column is None else _modelled(fitted, column)
     codec, levels = fitted.schema.codecs[j], np.ravel(checks.real_array("quantiles", quantiles))
     if not ((levels >= 0) & (levels <= 1)).all():
@@ -56,11 +58,15 @@ def predict(
 
     mean, *values = found.T
     plain = {"mean": codec.unrounded().decode(mean)}
-    plain |= {f"q{level:g}": codec.decode(own) for level, own in zip(levels, values, strict=True)}
+    plain |= {
+        f"q{level:g}": codec.decode(column) for level, column in zip(levels, values, strict=True)
+    }
     if isinstance(codec, Number):
-        return table.like({name: own.astype(float) for name, own in plain.items()})
+        return table.like({name: column.astype(float) for name, column in plain.items()})
     dtype = fitted.schema.dtype_in(table.library, j)
-    return table.like({name: make_column(table.library, own, dtype) for name, own in plain.items()})
+    return table.like(
+        {name: make_column(table.library, column, dtype) for name, column in plain.items()}
+    )
 
 
 @with_standard_promotion
@@ -89,7 +95,7 @@ def impute(
     with watched(progress, "Filling"):
         fills = _fill_gaps(key, fitted, table, draw, columns).items()
     codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
-    return table.filled({codecs[j].name: (*own, dtype(j)) for j, own in fills})
+    return table.filled({codecs[j].name: (*fill, dtype(j)) for j, fill in fills})
 
 
 def _fill_gaps(

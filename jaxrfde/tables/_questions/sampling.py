@@ -87,7 +87,7 @@ def _probability(key: Array, fitted: Questions, event: Where, where: Where) -> f
     frame = _as_frame(key, fitted, drawn)
     if callable(event):
         return float(_by_group(drawn, _mask(event, frame, len(drawn.columns[0]))).mean())
-    holds = [own.holds(_as_choices(asked, j, Frame(frame))) for j, own in wanted.items()]
+    holds = [choices.holds(_as_choices(asked, j, Frame(frame))) for j, choices in wanted.items()]
     return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
 
@@ -135,7 +135,7 @@ def _draw_and_keep(key: Array, model: Questions, n: int, where: Any) -> Drawn:
         )
         is_kept &= np.cumsum(is_kept) <= n - found
         rows = is_kept.repeat(drawn.sizes)
-        parts.append([drawn.lengths[is_kept], *(own[rows] for own in drawn.columns)])
+        parts.append([drawn.lengths[is_kept], *(column[rows] for column in drawn.columns)])
         found, tried = found + is_kept.sum(), tried + size
     lengths, *columns = map(np.concatenate, zip(*parts, strict=True))
     return Drawn(columns, lengths)
