@@ -60,6 +60,7 @@ def index():
             if callable(value := getattr(module, name)):
                 summary = " ".join(inspect.getdoc(value).split("\n\n")[0].split())
                 words = signature(value) if inspect.isfunction(value) else ""
+                words = words.replace("Ellipsis", "...")
                 yield f"| `{name}{words}` | {summary} |"
         yield ""
 

@@ -66,14 +66,14 @@ def test_another_table_compiles_nothing(compilations):
 
     use(2000, 8)
     with compilations() as seen:
-        use(1300, 5)
+        use(1300, 6)
     assert not seen
 
 
 @pytest.mark.slow
-def test_small_programs_agree_with_one_program(monkeypatch):
+def test_the_driver_agrees_with_one_program(monkeypatch):
     """With enough layers across columns to include rotations."""
-    monkeypatch.setattr("jaxrfde._chains.across._PATIENCE", 120)
+    monkeypatch.setattr("jaxrfde._chains.across.PATIENCE", 120)
     model = rf.fit(KEY, x := synthetic.circles(np.random.default_rng(0), 2000), effort=0.25)
     trees = model._chains.across
     trees = dataclasses.replace(trees, _n_layers=np.full_like(trees._n_layers, 110))

@@ -26,13 +26,21 @@ from jaxrfde._destructor.layers.boosting import grow_layer
 from jaxrfde._destructor.stack import Stack
 
 _LEARNING_RATE = 0.15
-_PATIENCE = 40  # layers
+PATIENCE = 40  # layers
 _BLOCK, _FEW = 2048, 32  # rows
 
 
-@program("sizes", light_below=SMALL)
+@program("sizes", "patience", light_below=SMALL)
 def fit_across(
-    seed: Array, u: Array, d: Array, weights: Array, held_out: Array, old: Any, *, sizes: Across
+    seed: Array,
+    u: Array,
+    d: Array,
+    weights: Array,
+    held_out: Array,
+    old: Any,
+    *,
+    sizes: Across,
+    patience: int,
 ) -> Stack:
     """`u` is padded past its d columns.
 
@@ -41,7 +49,7 @@ def fit_across(
 
     def grow() -> Stack:
         empty = no_layers(sizes.layers, sizes.depth, u.shape[1], u.dtype)
-        grown = boost(_grow, empty, u, (seed, weights, d), held_out, _PATIENCE)
+        grown = boost(_grow, empty, u, (seed, weights, d), held_out, patience)
         return Stack(*grown, _row=0 * u[0])
 
     u = jnp.clip(u, 0, 1)

@@ -14,13 +14,14 @@ from jaxrfde._chains.heads import Heads, stack_heads
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.ruled import Formulas, formulas_of
 from jaxrfde._conditional.conditional import Conditional
+from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import no_trends
 from jaxrfde._core.arrays import entry, numpy_of, pad_to
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree
 
-_LEAST_MEMBERS, _LEAST_CONDITIONALS = 8, 64  # to which a model is padded
+_LEAST_MEMBERS, _LEAST_CONDITIONALS, _LEAST_TREES = 8, 64, 128  # to which a model is padded
 _packed: weakref.WeakKeyDictionary[Chains, "Packed"] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 
@@ -71,13 +72,23 @@ def packed_on_device(chains: Chains) -> Packed:
     with _lock:
         if chains not in _packed:
             packed, count = pack(to_numpy(chains)), chains.members * chains.targets
-            count = 1 if count == 1 else max(padded_columns(count), _LEAST_CONDITIONALS)
+            if chains.targets > 1:  # a lone target's conditional is large
+                count = max(padded_columns(count), _LEAST_CONDITIONALS)
             members = power_of_two(chains.members, _LEAST_MEMBERS)
             by_member = ("entries", "orders", "positions")
             padded = {name: pad_to(getattr(packed, name), members) for name in by_member}
-            padded["conditionals"] = jax.tree.map(lambda a: pad_to(a, count), packed.conditionals)
+            padded["conditionals"] = _padded(packed.conditionals, count)
             _packed[chains] = jax.device_put(dataclasses.replace(packed, **padded))
         return _packed[chains]
+
+
+def _padded(stack: Conditional, count: int) -> Conditional:
+    if (trees := stack.trees) is not None:
+        room = lambda a: pad_to(a, count, max(a.shape[1], _LEAST_TREES))
+        stack = dataclasses.replace(
+            stack, trees=Trees(jax.tree.map(room, trees._layers), trees._n_layers)
+        )
+    return jax.tree.map(lambda a: pad_to(a, count), stack)
 
 
 def _flat(block: Block, network_blocks: int) -> Conditional:

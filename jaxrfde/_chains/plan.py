@@ -21,9 +21,6 @@ _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
 _GROWTH, _MOST_GROWTH = 0.25, 2  # of the steps, as a power of the rows that are past the sample
 _MEAN_STEPS = 1600
-_MEMBERS_A_PAIR = int(
-    __import__("os").environ.get("PAIR", 8)
-)  # of a plain fit, for each pair on a side
 _SMALL, _LARGE = 4096, 20_000  # rows
 
 
@@ -116,8 +113,8 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     most_steps = min(max(budget / max(least, 2 * root), 150 * min(1, root)), 5000 * root)
     steps = min(float(_wanted_steps(n, targets)) * min(1, root), most_steps)
     members = 1 if is_lone else max(least, round(min(budget / steps, 8 * root) / aim.fits))
-    if data.sides is not None:
-        members = 4 * max(1, round(members / _MEMBERS_A_PAIR))
+    if data.sides is not None:  # pairs for each side; more than one found odd cells no better
+        members = 4 * max(1, round(members / 8))
     has_across = not (aim.is_discrete or aim.is_smooth or is_lone)
     sizes = Sizes(
         inputs=inputs,

@@ -122,6 +122,7 @@ def fit_all_across(
     _: None, shared: Shared, chains: Chains, *, plan: Plan, shards: Shards
 ) -> Chains:
     earlier, done = shared.earlier, 2 * plan.members * plan.targets
+    sizes = {"sizes": plan.across, "patience": across.PATIENCE}
 
     def of_member(member: Array) -> Any:
         keep, old = lambda found: found.start, None
@@ -132,7 +133,7 @@ def fit_all_across(
             is_recent = is_mostly_old(earlier.chains.observations, chains.observations)
             old = pick(earlier.chains.across, member), is_recent
         seed, d = mix(shared.seed, 1 + done + member), np.int32(plan.targets)
-        layers = across.fit_across(seed, u, d, *weights, old, sizes=plan.across)
+        layers = across.fit_across(seed, u, d, *weights, old, **sizes)
         report(shared.meter, done + member, layers._n_layers)
         return layers
 
