@@ -73,7 +73,8 @@ def walk_members(
             block = pick(cells, slice(job[0], job[0] + size // k))
             return by_rows(run(block, pick(walkers, slice(job[1], job[1] + batch))), len(block.x))
 
-        parts = iter(in_threads(of_job, [(start, i) for start in starts for i in batches]))
+        jobs = [(start, i) for start in starts for i in batches]
+        parts = map(of_job, jobs) if size == _FEW else iter(in_threads(of_job, jobs))
         found = joined([joined([next(parts) for _ in batches], 1) for _ in starts])
     return jax.tree.map(lambda a: a.reshape(n, len(members), shares * k, *a.shape[3:]), found)
 

@@ -36,7 +36,7 @@ def run(network: Array, inputs: Array, outputs: int, precision: str | None = "hi
     return jnp.matmul(last, hidden_units(network, inputs, precision), precision=precision)
 
 
-def hidden_units(network: Array, inputs: Array, precision: str | None = "highest") -> Array:
+def hidden_units(network: Array, inputs: Array, precision: str | None = "highest") -> Any:
     """`(inputs, n)` to `(width, n)`."""
     dot, width = lambda a, b: jnp.matmul(a, b, precision=precision), network.shape[-1]
     first, bias = -(-len(inputs) // width), np.eye(width, 1, dtype=inputs.dtype)

@@ -136,7 +136,9 @@ def _forecast(
     rows = np.tile(np.flatnonzero(np.isin(sequences.groups, groups)), _PASTS)
     lengths = np.tile(sequences.lengths[groups], _PASTS)
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
-    pasts = copies._replace(x=fill(jax.random.key(0), model, copies, _unknown_cells(model, copies)))
+    is_wanted = _unknown_cells(model, copies)
+    is_wanted[model.layout.cells_of(copies.starts + (lengths - 1).clip(0))] = False  # nobody's past
+    pasts = copies._replace(x=fill(jax.random.key(0), model, copies, is_wanted))
     found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
     found = found.reshape(_PASTS, is_asked.sum(), -1)
     if isinstance(model.schema.codecs[j], Category):
@@ -148,11 +150,16 @@ def _forecast(
 def _of_next_row(
     model: GroupModel, sequences: Sequences, rows: np.ndarray, groups: np.ndarray, before: History
 ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """A next row that holds nothing but its order is yet to come, and tells nothing."""
     layout, places = model.layout, sequences.places[rows]
+    told = [j for j in layout.varying if j != layout.order] or layout.varying
+    is_told: Any = ~np.isnan(sequences.x[np.minimum(rows + 1, len(sequences.x) - 1)][:, told]).all(
+        1
+    )
 
     def evidence(at: np.ndarray, particles: Any) -> np.ndarray:
         n, k, _ = particles.shape
-        found, has_next = np.zeros((n, k)), places[at] + 1 < groups[at, -1]
+        found, has_next = np.zeros((n, k)), (places[at] + 1 < groups[at, -1]) & is_told[at]
         at = at[has_next].repeat(k)
         tried = particles[has_next, :, : len(layout.varying)]
         history = pick(before, at).after(tried.reshape(len(at), len(layout.varying)))
