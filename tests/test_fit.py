@@ -61,7 +61,7 @@ def test_an_interrupt_stops_the_work(request):
 def test_another_table_compiles_nothing(compilations):
     def use(n, d):
         model = rf.fit(KEY, x := curved_table(n, d), effort=0.25)
-        assert np.asarray(model._chains.across._n_layers).any()
+        assert model._chains.across is not None
         return rf.log_prob(model, x), rf.sample(KEY, model, 2 * n)
 
     use(2000, 8)

@@ -121,7 +121,7 @@ def test_times_come_back_as_the_same_instants_in_the_same_zone(zone, kind, dtype
     schema = schema_for(times, c=kind)
     x = schema.encode(Frame(times.to_frame("c")))[:, 0]
     for made in (
-        schema.frame([schema.codecs[0].decode(x)]).c,
+        schema.frame([schema.codecs[0].decode(x)], None).c,
         fill(schema, times.mask(times.index == 2).to_frame("c"), x[2]).c,
     ):
         assert [time.isoformat() for time in made] == [time.isoformat() for time in times]
@@ -153,7 +153,9 @@ def test_times_as_text_keep_their_offset():
 def test_samples_fit_a_decimal_dtype(convert):
     frame = convert(pa.table({"c": pa.array(map(Decimal, ["0.01", "99.99"]), pa.decimal128(4, 2))}))
     schema = encoded(frame).schema
-    made = pa.table(schema.frame([schema.codecs[0].decode(np.array([1 / 3, 104.2, -300]))]))[0]
+    made = pa.table(schema.frame([schema.codecs[0].decode(np.array([1 / 3, 104.2, -300]))], None))[
+        0
+    ]
     assert made.type == pa.decimal128(4, 2)
     assert list(map(str, made.to_pylist())) == ["0.33", "99.99", "-99.99"]
 
@@ -193,7 +195,7 @@ def test_other_frames_are_read_and_come_back_in_their_dtypes(name):
     frame, found = OTHER_FRAMES[name], encoded(OTHER_FRAMES[name], 1)
     np.testing.assert_array_equal(found.x, encoded(pa.table(PLAIN), 1).x)
     columns = [codec.decode(x) for codec, x in zip(found.schema.codecs, found.x.T, strict=True)]
-    made = found.schema.frame(columns)
+    made = found.schema.frame(columns, None)
     assert made.schema == nw.to_native(frame, pass_through=True).schema
     assert nw.from_native(made).to_dict(as_series=False) == PLAIN
 
