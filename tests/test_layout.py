@@ -50,7 +50,8 @@ def test_the_command_line_and_the_estimators_reach_models_by_public_names_alone(
     }  # for reading files
     for name, tree in SOURCES.items():
         if (front_end := name.split(".")[0]) in ("cli", "sklearn"):
-            assert {n for n in imports_of(tree) if not n.startswith(front_end)} <= plumbing, name
+            others = {n for n in imports_of(tree) if not n.startswith((front_end, "plot"))}
+            assert others <= plumbing, name
 
 
 def test_frames_and_front_ends_read_no_private_field_of_a_model():

@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import subprocess
+import sys
 import warnings
 import zipfile
 from pathlib import Path
@@ -78,6 +80,22 @@ def test_a_table_model_from_before_the_gate_warns_each_time_it_is_opened(path, t
     messages = [str(warning.message) for warning in caught]
     assert len(messages) == (0 if "format4" in path.parts else 2)
     assert all("fit it again before sharing" in message for message in messages)
+
+
+@pytest.mark.slow
+def test_without_its_extra_a_table_model_still_scores_encoded_rows(tmp_path):
+    model = rf.load(path := SAVED / "format4" / "tables" / "joint.npz")
+    np.save(
+        tmp_path / "x", x := tables.encode(model, pd.read_parquet(path.with_name("rows.parquet")))
+    )
+    script = """if True:
+        import sys, numpy as np, jaxrfde as rf
+        sys.modules["narwhals"] = None
+        print(rf.log_prob(rf.load(sys.argv[1]), np.load(sys.argv[2])).mean())
+    """
+    command = [sys.executable, "-c", script, path, tmp_path / "x.npy"]
+    printed = subprocess.check_output(command, cwd=SAVED.parents[1])
+    assert float(printed) == pytest.approx(float(rf.log_prob(model, x).mean()), abs=1e-4)
 
 
 @pytest.mark.slow

@@ -109,3 +109,15 @@ def test_arrays_are_filled_as_frames_are():
     np.testing.assert_allclose(filled, expected, atol=1e-5)
     with pytest.raises(TypeError, match="can't be traced"):
         jax.jit(rf.impute)(KEY, model(), np.zeros((1, 3)))
+
+
+def test_a_model_describes_its_table_and_draws_a_copy_in_parts():
+    frame = FRAME[:500].assign(patient_id=np.arange(500) // 2 + 1000, c=["x", "y"] * 250)
+    fitted = tables.fit(KEY, frame, kinds={"patient_id": "key"}, effort=0.01)
+    assert tables.describe(fitted) == ([*"abc"], [*"abc"], None, None, {"c": ["x", "y"]}, [])
+    holders = pd.Series(tables.holders(fitted, frame))
+    assert holders.nunique() == 250
+    assert (holders.groupby(frame.patient_id).nunique() == 1).all()
+    parts = pd.concat(tables.sample(KEY, fitted, 100, after=k, plain=True) for k in (0, 100))
+    assert parts.patient_id.tolist() == tables.sample(KEY, fitted, 200).patient_id.tolist()
+    assert not parts.duplicated([*"abc"]).iloc[100:].all()
