@@ -20,7 +20,7 @@ from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import count_columns
 
 # The survey is NumPy's. If it drew on the key, a `vmap` over keys would need a host callback.
-_SURVEY_SEED = np.uint32(0)
+_SURVEY_SEED = np.uint32(43720516)  # that of `jax.random.key(0)`
 
 
 @with_standard_promotion

@@ -73,7 +73,7 @@ def walk(chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | N
         if cells.is_hidden is not None:
             is_hidden, seeds = take(cells.is_hidden, j, rows) & is_used, take(cells.seeds, rows)
             if route.resamples is not False:
-                shifts = _fraction(uniform(seeds, ~j, dtype) + route.turn)
+                shifts = uniform(seeds, ~(route.member * chains.targets + j), dtype)
                 state = _resample(state, places, k, shifts, is_hidden & route.resamples)
             levels = _levels(state.is_first, places, route, mix(seeds, j), dtype)
         conditional = chains.conditional(route.member, j)
