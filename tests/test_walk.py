@@ -95,6 +95,14 @@ def test_an_interrupt_stops_a_question(threads, blocks, monkeypatch, request):
     assert sum(blocks) < 2 * len(FRAME)  # of 20
 
 
+def test_a_number_beside_a_time_is_drawn_as_it_is_scored(rng):
+    days = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(300, size=500), "D")
+    frame = pd.DataFrame({"day": days, "count": rng.integers(400, size=500), "size": FRAME.a[:500]})
+    drawn = tables.sample(KEY, tables.fit(KEY, frame, effort=0.01), 4000)
+    assert (drawn["count"] % 2).mean() == pytest.approx(0.5, abs=0.05)
+    assert (drawn["size"] % 1 == 0).sum() > 10
+
+
 def test_a_table_model_is_a_pytree_of_its_own():
     leaves, structure = jax.tree.flatten(model())
     again = structure.unflatten([np.array(leaf) for leaf in leaves])

@@ -276,5 +276,6 @@ class NumberMixture(NamedTuple):
             i = jnp.minimum(count_below(spikes, time), SPIKES - 1)
             is_spike = take(spikes, i) == time
             x = jnp.where(is_spike, take(head.spikes, i), head.clock.true_time(time, head.step))
+            x = jnp.where(is_true_time, time, x)
         inward = head.step / 4  # so that an end rounds to the step inside it
         return head.lattice.snap(clamp(x, least + inward, most - inward))
