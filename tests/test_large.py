@@ -300,4 +300,4 @@ def test_a_lazy_table_is_fitted_as_an_eager_one(monkeypatch):
     for model in models:
         assert set(pl.DataFrame(tables.sample(KEY, model, 200))["label"]) == {"c"}
     with pytest.raises(ValueError, match="frame has no rows"):
-        fit(frame.lazy().heads[0])
+        fit(frame.lazy().head(0))
