@@ -3,7 +3,7 @@
 import math
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import pandas as pd
@@ -15,30 +15,12 @@ from jaxrfde import tables
 from jaxrfde._core.names import printable
 from jaxrfde._core.writing import replacing
 from jaxrfde.cli import _answers
+from jaxrfde.cli import _options as flags
 from jaxrfde.cli._files import File
 from jaxrfde.cli._models import TableModel, is_table_model, open_density
-from jaxrfde.cli._options import (
-    Columns,
-    Data,
-    DropMissing,
-    Effort,
-    Group,
-    Kinds,
-    Layout,
-    MinCount,
-    ModelFile,
-    Order,
-    Output,
-    Seed,
-    command,
-)
+from jaxrfde.cli._options import Layout, command
 from jaxrfde.cli._output import check_output
-from jaxrfde.cli._reading import (
-    complete_rows,
-    find_columns,
-    read_grouped,
-    read_like,
-)
+from jaxrfde.cli._reading import complete_rows, find_columns, read_grouped, read_like
 from jaxrfde.cli._writing import console, tell
 from jaxrfde.tables._columns.lazy import share_to_keep
 
@@ -46,33 +28,27 @@ app = Typer(help="Density estimation on tables.", no_args_is_help=True, add_comp
 
 _MOST_HELD_OUT = 10_000
 _CORNER_COLUMNS = 12
+_HOLDOUT = "The share of rows, up to 10,000, that a second fit is scored on. 0 skips it."
+_TARGET = "A column to model given the others; repeat it for more."
+_PAGE = "An HTML file to write."
 
 
 @app.command()
 @command
 def fit(
-    data: Data,
-    output: Output,
+    data: flags.Data,
+    output: flags.Output,
     layout: Layout,
-    column: Columns = None,
-    drop_missing: DropMissing = False,
-    effort: Effort = 1.0,
-    holdout: Annotated[
-        float,
-        Option(
-            min=0,
-            max=0.5,
-            help="The share of rows, up to 10,000, that a second fit is scored on. 0 skips it.",
-        ),
-    ] = 0.1,
-    seed: Seed = 0,
-    target: Annotated[
-        list[str] | None, Option(help="A column to model given the others; repeat it for more.")
-    ] = None,
-    kind: Kinds = None,
-    min_count: MinCount = None,
-    group: Group = None,
-    order: Order = None,
+    column: flags.Columns = None,
+    drop_missing: flags.DropMissing = False,
+    effort: flags.Effort = 1.0,
+    holdout: float = Option(0.1, min=0, max=0.5, help=_HOLDOUT),
+    seed: flags.Seed = 0,
+    target: list[str] | None = Option(None, help=_TARGET),
+    kind: flags.Kinds = None,
+    min_count: flags.MinCount = None,
+    group: flags.Group = None,
+    order: flags.Order = None,
 ) -> None:
     """Fit a density to a table, and save it."""
     check_output(output, data)
@@ -81,11 +57,12 @@ def fit(
     if len(sheet.rows) < file.rows:
         tell(f"Took {len(sheet.rows):,} of its {file.rows:,} rows at random; --effort takes more")
     targets = find_columns(sheet.names, target or [])
-    frame, kinds, grouping = read_grouped(sheet, column, kind, targets, group, order)
+    frame, settings = read_grouped(sheet, column, kind, targets, group, order)
     if drop_missing:
-        frame = complete_rows(frame, kinds)
-    settings = {"target": targets or None, "kinds": kinds, "effort": effort} | grouping
-    settings |= _if_given(min_count=min_count)
+        frame = complete_rows(frame, settings["kinds"])
+    settings |= {"target": targets or None, "effort": effort}
+    if min_count is not None:
+        settings["min_count"] = min_count
     model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
     rf.save(output, model)
     fitted = TableModel(model)
@@ -106,33 +83,28 @@ for answer in _answers.COMMANDS:
 @app.command()
 @command
 def compare(
-    data: Data,
-    other: Annotated[Path, Argument(help="A synthetic copy of DATA, or later rows.")],
+    data: flags.Data,
     layout: Layout,
-    holdout: Annotated[
-        Path | None, Option(help="Real rows that the maker of OTHER never saw.")
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", dir_okay=False, help="An HTML file to write.")
-    ] = None,
-    column: Columns = None,
-    kind: Kinds = None,
-    min_count: MinCount = None,
-    seed: Seed = 0,
-    group: Group = None,
-    order: Order = None,
+    other: Path = Argument(help="A synthetic copy of DATA, or later rows."),
+    holdout: Path | None = Option(None, help="Real rows that the maker of OTHER never saw."),
+    output: Path | None = Option(None, "--output", "-o", dir_okay=False, help=_PAGE),
+    column: flags.Columns = None,
+    kind: flags.Kinds = None,
+    min_count: flags.MinCount = None,
+    seed: flags.Seed = 0,
+    group: flags.Group = None,
+    order: flags.Order = None,
 ) -> None:
     """Say how OTHER differs from DATA, and what it gives away."""
     paths = [other] if holdout is None else [other, holdout]
     check_output(output, data, *paths)
-    frame, kinds, grouping = read_grouped(
-        File(data, layout).sheet(), column, kind, [], group, order
-    )
+    frame, settings = read_grouped(File(data, layout).sheet(), column, kind, [], group, order)
     files = [File(path, layout, may_lack_dropped=True) for path in paths]
-    frames = [read_like(file.sheet(), frame, kinds) for file in files]
-    settings = {"holdout": frames[1] if holdout else None, "kinds": kinds}
-    settings |= _if_given(min_count=min_count)
-    report = tables.compare(jax.random.key(seed), frame, frames[0], **settings, **grouping)
+    frames = [read_like(file.sheet(), frame, settings["kinds"]) for file in files]
+    settings["holdout"] = frames[1] if holdout else None
+    if min_count is not None:
+        settings["min_count"] = min_count
+    report = tables.compare(jax.random.key(seed), frame, frames[0], **settings)
     print(report)
     if output is not None:
         report.save(output)
@@ -142,12 +114,12 @@ def compare(
 @app.command()
 @command
 def plot(
-    model: ModelFile,
-    output: Output,
+    model: flags.ModelFile,
+    output: flags.Output,
     layout: Layout,
-    data: Annotated[Path | None, Argument(help="Rows to compare with samples.")] = None,
-    column: Columns = None,
-    seed: Seed = 0,
+    data: Path | None = Argument(None, help="Rows to compare with samples."),
+    column: flags.Columns = None,
+    seed: flags.Seed = 0,
 ) -> None:
     """Draw the data against samples; or without data, a density of one or two numbers."""
     import matplotlib.pyplot as plt
@@ -160,9 +132,9 @@ def plot(
         frame = density.read(sheet := File(data, layout).sheet())
         drawn = density.like(jax.random.key(seed), frame, 5000)
         if not density.has_names:
-            frame, drawn = (own.rename(columns=density.match(sheet)) for own in (frame, drawn))
+            frame, drawn = (rows.rename(columns=density.match(sheet)) for rows in (frame, drawn))
         names = find_columns(drawn, column or drawn)
-        frame, drawn = (own.loc[:, names].rename(columns=printable) for own in (frame, drawn))
+        frame, drawn = (rows.loc[:, names].rename(columns=printable) for rows in (frame, drawn))
         if density.are_numbers(names) and len(names) <= _CORNER_COLUMNS:
             draw.corner(frame.to_numpy(float), drawn.to_numpy(float), names=list(frame))
         else:
@@ -181,7 +153,7 @@ def plot(
 
 @app.command()
 @command
-def info(model: ModelFile) -> None:
+def info(model: flags.ModelFile) -> None:
     """Describe a saved model."""
     fitted = rf.load(model)
     facts = {
@@ -202,11 +174,6 @@ def info(model: ModelFile) -> None:
         print(printable(f"{name}: {value}"))
     for rule in tables.rules(fitted) if is_table_model(fitted) else ():
         print(printable(f"rule: {rule}"))
-
-
-def _if_given(**settings: Any) -> dict[str, Any]:
-    """The library chooses the others."""
-    return {name: value for name, value in settings.items() if value is not None}
 
 
 def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:

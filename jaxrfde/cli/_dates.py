@@ -27,7 +27,8 @@ def formats(text: pd.Series, given: str | None) -> list[str]:
     # The given one may be meant for another column, but it still says if days come first.
     orders = {"%d": [True], "%m": [False]}.get((given or "")[:2], [False, True])
     guesses = dict.fromkeys(_guess(cell, is_day_first) for cell in some for is_day_first in orders)
-    fits = pd.DataFrame({own: _parse(some, own).notna() for own in [_ISO, *guesses, *_UNPROPOSED]})
+    forms = _ISO, *guesses, *_UNPROPOSED
+    fits = pd.DataFrame({form: _parse(some, form).notna() for form in forms})
     return list(fits.loc[:, fits.any()]) if 2 * fits.to_numpy().any(1).sum() > len(some) else []
 
 
@@ -44,17 +45,17 @@ def read(text: pd.Series, layout: Layout) -> tuple[pd.Series, Spelling | None]:
     best, times = max(readings.items(), key=lambda reading: reading[1].count())
     if times.hasnans:
         raise stray(text[times.isna()], "is no date or time like the rest or like --date-format")
-    for own, other in readings.items():
-        if "%d" in own and not other.hasnans and (other != times).any():
+    for form, other in readings.items():
+        if "%d" in form and not other.hasnans and (other != times).any():
             problem = "could have its day or its month first; use --date-format"
-            raise ValueError(about(text[other != times], f"{problem} {best!r} or {own!r}"))
+            raise ValueError(about(text[other != times], f"{problem} {best!r} or {form!r}"))
     if "%y" in best:  # pandas takes it for 1969 to 2068, so that a birth may lie ahead
         last = layout.last_year or pd.Timestamp.now().year
         if not layout.last_year and (is_ahead := times.dt.year > last).any():
             advice = f"say the latest year that it can be, as in --last-year {last}"
             raise ValueError(about(text[is_ahead], f"could be in either century; {advice}"))
         shifts = times.groupby((last - times.dt.year) // 100 * 100)
-        times = pd.Series(shifts.transform(lambda own: own + pd.DateOffset(years=own.name)))
+        times = pd.Series(shifts.transform(lambda part: part + pd.DateOffset(years=part.name)))
     return times, None if best in (_ISO, _DURATION) else Spelling(best)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import lzma
 import tarfile
 import zipfile
@@ -51,10 +52,7 @@ class File:
         self.names = list(names.drop(self._dropped))
 
     def sheets(self, title: str) -> Iterator[Sheet]:
-        done = 0
-        for batch in self._batches(title):
-            yield self._sheet(batch, done + np.arange(len(batch)))
-            done += len(batch)
+        return itertools.starmap(self._sheet, lazy.with_places(self._batches(title)))
 
     def sheet(self, share: float = 1, seed: int = 0, group: str | None = None) -> Sheet:
         """Of about that share of the rows, or of the groups."""
@@ -93,13 +91,14 @@ class _Grid:
         else:
             text = _parsing.Text(path, layout)
             self.source, self.sep, self._read = "text", text.sep, text.rows
-        self._has_header, self.witnesses = layout.header is not False, None
-        self._survey(may_have_title=not layout.skip_rows and self._has_header)
-        names = as_read(self._first.iloc[0])
+        self._has_header, self._columns = layout.header is not False, []
+        self._may_have_title = self._has_header and not layout.skip_rows
+        first, last = self._survey()
+        names = as_read(first)
         if layout.header is None and names.str.replace(",", ".").str.fullmatch(NUMBER).any():
             raise ValueError("its first row holds numbers; use --no-header, or for names, --header")
         self.header = list(names)
-        if self.rows > 2 and is_total(self._last, self.batches):
+        if self.rows > 2 and is_total(last, self.batches):
             tell("Skipped the last row, which is a total of the others")
             self.rows -= 1
             self.witnesses = None if self.witnesses is None else self.witnesses.loc[: self.rows]
@@ -115,43 +114,47 @@ class _Grid:
         return self._columns[j]
 
     def sheet(self, batch: pd.DataFrame, rows: pd.Index, names: list[str], layout: Layout) -> Sheet:
-        cells, others = batch.infer_objects().set_axis(names, axis=1).set_axis(rows), self.witnesses
-        if others is not None:
-            others = others.loc[~others.index.isin(rows)].set_axis(names, axis=1)
-        return Sheet(cells, dataclasses.replace(layout, sep=self.sep), self.source, others)
+        cells = batch.infer_objects().set_axis(names, axis=1).set_axis(rows)
+        sheet = Sheet(cells, dataclasses.replace(layout, sep=self.sep), self.source)
+        if (others := self.witnesses) is not None:
+            sheet.witnesses = others.loc[~others.index.isin(rows)].set_axis(names, axis=1)
+        return sheet
 
-    def _survey(self, may_have_title: bool) -> None:
-        """Counts the rows, finds the columns in use, and checks that all rows are as wide."""
-        self._may_have_title, self._columns, widths, done, some = may_have_title, [], {}, 0, []
+    def _survey(self) -> tuple[pd.Series, pd.Series]:
+        """Counts and checks the rows, and picks witnesses. Gives the first row and the last."""
+        ends, widths, done, some = [], {}, 0, []
         for rows in with_bar("Checking rows", self._filled_rows(is_first_time=True), None):
-            own = rows.notna().to_numpy().sum(1)
-            for width, row in zip(*np.unique(own, return_index=True), strict=True):
+            counts = rows.notna().to_numpy().sum(1)
+            for width, row in zip(*np.unique(counts, return_index=True), strict=True):
                 widths.setdefault(width, done + row)
-            if not done:
-                first = rows.iloc[:1]
             numbered = rows.set_axis(done + np.arange(len(rows)) + 1 - self._has_header)
             some = [_witnesses(pd.concat([*some, numbered.loc[1:]]))]
-            self._only, last, done = None if done else rows, rows.iloc[-1:], done + len(rows)
+            ends = [ends[0] if done else rows.iloc[:1], rows.iloc[-1:]]
+            self._only = None if done else rows  # a file of one batch is not read again
+            done += len(rows)
         if not done:
             raise ValueError("it is empty")
+        if self.source == "text":
+            self._check_widths(widths)
         self.rows = done - self._has_header
-        self._first, self._last = self._tidy(first), self._tidy(last).iloc[0]  # pyright: ignore[reportPossiblyUnboundVariable]
-        if self._only is None:
-            self.witnesses = self._tidy(some[0])
-        fields = sorted((row, sum(j < own for j in self._columns)) for own, row in widths.items())
-        for row, count in fields if self.source == "text" else ():
-            if count != fields[0][1]:
+        self.witnesses = self._tidy(some[0]) if self._only is None else None
+        return self._tidy(ends[0]).iloc[0], self._tidy(ends[1]).iloc[0]
+
+    def _check_widths(self, first_rows: dict[int, int]) -> None:
+        """From the first row that has each width. Columns that are wholly blank don't count."""
+        used = lambda width: sum(j < width for j in self._columns)
+        (_, wanted), *others = sorted((row, used(width)) for width, row in first_rows.items())
+        advice = "correct it, check --sep, or if a title is above the header, use --skip-rows"
+        for row, count in others:
+            if count != wanted:
                 place = f"row {row + 1 - self._has_header} has {count} field(s)"
-                advice = (
-                    "correct it, check --sep, or if a title is above the header, use --skip-rows"
-                )
-                raise ValueError(f"{place} where the first line has {fields[0][1]}; {advice}")
+                raise ValueError(f"{place} where the first line has {wanted}; {advice}")
 
     def _filled_rows(self, is_first_time: bool = False) -> Iterator[pd.DataFrame]:
         """The first time, it notes which columns they fill, and says what it skips."""
         blanks = 0
         for k, rows in enumerate(self._read()):
-            is_filled = np.asarray(rows.apply(lambda own: as_read(own).str.strip() != ""), bool)
+            is_filled = np.asarray(rows.apply(lambda x: as_read(x).str.strip() != ""), bool)
             title = _parsing.title_rows(is_filled) if k == 0 and self._may_have_title else 0
             if is_first_time and is_filled[:title].any():
                 tell(f"Skipped {title} row(s) above the header")
@@ -167,7 +170,7 @@ class _Grid:
     def _tidy(self, rows: pd.DataFrame) -> pd.DataFrame:
         rows = rows.reindex(columns=self._columns)
         rows = rows.astype(TEXT) if self.source == "text" else rows
-        return pd.DataFrame({j: from_text(own) for j, own in rows.items()})
+        return pd.DataFrame({j: from_text(cells) for j, cells in rows.items()})
 
 
 def _witnesses(rows: pd.DataFrame) -> pd.DataFrame:

@@ -18,27 +18,30 @@ from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import TEXT, tell
 
+A_TABLE_MODEL = "a model from `jaxrfde fit` or from tables.fit"
+
 
 class ArrayModel:
-    """One that was fitted on an array, so that its columns are numbers."""
+    """One that was fitted on an array, so that its columns are numbers, with no labels or keys."""
 
     def __init__(self, model: Any) -> None:
         self.model, self.has_names = model, model.columns is not None
         self.names = list(model.columns or _reading.default_names(math.prod(model.row_shape)))
         self.fitted_names = self.names  # with any keys
+        self.kinds, self.labels, self.numeric_dates = dict.fromkeys(self.names, "number"), {}, []
         self.group: str | None = None
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
         """The sheet's name for each of these columns of the model."""
-        names, own = self.names if names is None else names, sheet.names
+        names, header = self.names if names is None else names, sheet.names
         if self.has_names and sheet.layout.header is not False:
-            return dict(zip(names, _reading.find_columns(own, names), strict=True))
+            return dict(zip(names, _reading.find_columns(header, names), strict=True))
         choices = self.fitted_names, self.names
-        wanted = next((choice for choice in choices if len(choice) == len(own)), names)
-        if len(own) != len(wanted):
-            counts = f"the file has {len(own)} and the model {len(wanted)}"
+        wanted = next((choice for choice in choices if len(choice) == len(header)), names)
+        if len(header) != len(wanted):
+            counts = f"the file has {len(header)} and the model {len(wanted)}"
             raise ValueError(f"without names, columns match by position, but {counts}; use --drop")
-        return {name: own[wanted.index(name)] for name in names}
+        return {name: header[wanted.index(name)] for name in names}
 
     def sheets(self, file: File, title: str) -> Iterable[Sheet]:
         """A group's rows may lie anywhere in the file, which must then be read whole."""
@@ -47,12 +50,13 @@ class ArrayModel:
     def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
         """These columns, under the model's names."""
         matched = self.match(sheet, names).items()
-        return pd.DataFrame(
-            {name: self.column(sheet, name, own) for name, own in matched}, sheet.rows
-        )
+        columns = {name: self._column(sheet, name, heading) for name, heading in matched}
+        if self.group is not None:
+            columns[self.group] = sheet.column(self.match(sheet, [self.group])[self.group], "key")
+        return pd.DataFrame(columns, sheet.rows)
 
     def are_numbers(self, names: list[str]) -> bool:
-        return True
+        return all(self.kinds[name] in ("number", "integer") for name in names)
 
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
         return np.asarray(rf.log_prob(self.model, self._rows(frame)))
@@ -75,34 +79,33 @@ class ArrayModel:
     def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> dict[str, pd.Series]:
         """The new values, by the sheet's columns and rows."""
         if not draw or columns:
-            raise ValueError(
-                "--no-draw and --column need a model from `jaxrfde fit` or from tables.fit"
-            )
+            raise ValueError(f"--no-draw and --column need {A_TABLE_MODEL}")
         frame = self.read(sheet)
         frame = frame.loc[frame.isna().any(axis=1)]
         filled = self._filled(key, frame)
         if left := np.isnan(filled.to_numpy()).any(1).sum():
             tell(f"Could not fill {left} row(s), whose other values have no density")
         matched = self.match(sheet).items()
-        return {own: filled.loc[frame[name].isna(), name] for name, own in matched}
+        return {heading: filled.loc[frame[name].isna(), name] for name, heading in matched}
 
     def condition(self, name: str, texts: list[str]) -> Any:
         """From what follows the `=` of a column's `--where` flags."""
-        is_range = len(texts) == 1 and ".." in texts[0] and not self.is_label(name, texts[0])
+        is_label = texts[0] in map(str, self.labels.get(name, ()))
+        is_range = len(texts) == 1 and ".." in texts[0] and not is_label
         texts = texts[0].split("..", 1) if is_range else texts
         cells = pd.DataFrame({name: texts}, pd.RangeIndex(1, len(texts) + 1), dtype=TEXT)
-        values = self.column(Sheet(cells, Layout(sep=",")), name, name).tolist()
+        values = self._column(Sheet(cells, Layout(sep=",")), name, name).tolist()
         if is_range:
-            return slice(
-                *(value if text else None for value, text in zip(values, texts, strict=True))
-            )
+            return slice(values[0] if texts[0] else None, values[1] if texts[1] else None)
         return values if values[1:] else values[0]
 
-    def is_label(self, name: str, text: str) -> bool:
-        return False
-
-    def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
-        return sheet.column(own, "number").astype(float)
+    def _column(self, sheet: Sheet, name: str, heading: str) -> pd.Series:
+        """The sheet's column with this heading, read as the model's column of this name."""
+        if name in self.labels:
+            return sheet.column(heading, "category", self.labels[name])
+        if self.kinds.get(name) == "time" and name not in self.numeric_dates:
+            return sheet.column(heading, "time")
+        return sheet.column(heading, "number").astype(float)
 
     def _rows(self, frame: pd.DataFrame) -> np.ndarray:
         return frame.to_numpy(float).reshape(-1, *self.model.row_shape)
@@ -121,20 +124,10 @@ class TableModel(ArrayModel):
         self.model, self.has_names, facts = model, True, tables.describe(model)
         self.kinds = {str(name): kind for name, kind in tables.kinds(model).items()}
         self.labels = {str(name): labels for name, labels in facts.labels.items()}
-        self.names, self.targets, self.numeric_dates = (
-            list(map(str, names)) for names in (facts.columns, facts.targets, facts.numeric_dates)
-        )
+        self.names, self.targets = list(map(str, facts.columns)), list(map(str, facts.targets))
+        self.numeric_dates = list(map(str, facts.numeric_dates))
         self.fitted_names = [name for name, kind in self.kinds.items() if kind != "ignore"]
         self.group = None if facts.group is None else str(facts.group)
-
-    def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
-        frame = super().read(sheet, names)
-        if self.group is not None:
-            frame[self.group] = sheet.column(self.match(sheet, [self.group])[self.group], "key")
-        return frame
-
-    def are_numbers(self, names: list[str]) -> bool:
-        return all(self.kinds[name] in ("number", "integer") for name in names)
 
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
         return tables.log_prob(self.model, frame, progress=False)
@@ -151,26 +144,12 @@ class TableModel(ArrayModel):
         return tables.impute(key, self.model, rows, draw=True).loc[:, self.targets].infer_objects()
 
     def impute(self, key: Array, sheet: Sheet, draw: bool, columns: Any) -> dict[str, pd.Series]:
-        frame, names = self.read(sheet), self.match(sheet)
+        frame, header, fills = self.read(sheet), self.match(sheet), {}
         filled = tables.impute(key, self.model, frame, draw=draw, columns=columns, progress=False)
-        is_new = frame.isna() & filled.notna()
-        fills = {
-            name: filled.loc[is_new[name], name] for name in self.targets if is_new[name].any()
-        }
-        whole = lambda name, cells: (
-            cells.astype("Int64") if self.kinds[name] == "integer" else cells
-        )
-        return {names[name]: whole(name, cells) for name, cells in fills.items()}
-
-    def column(self, sheet: Sheet, name: str, own: str) -> pd.Series:
-        if name in self.labels:
-            return sheet.column(own, "category", self.labels[name])
-        if self.kinds.get(name) == "time" and name not in self.numeric_dates:
-            return sheet.column(own, "time")
-        return super().column(sheet, name, own)
-
-    def is_label(self, name: str, text: str) -> bool:
-        return text in map(str, self.labels.get(name, ()))
+        for name in self.targets:
+            if len(new := filled.loc[frame[name].isna(), name].dropna()):
+                fills[header[name]] = new.astype("Int64") if self.kinds[name] == "integer" else new
+        return fills
 
     def hold_out(self, frame: pd.DataFrame, count: int, seed: int) -> np.ndarray:
         """Marks at most so many random rows. No row that is left has their keys, or is a copy."""

@@ -7,6 +7,7 @@ from jaxrfde.cli._options import Layout
 from jaxrfde.cli._writing import SPACES, UNITS, Spelling, about, stray, tell
 
 _PLAIN = r"-?[0-9]+(\.[0-9]+)?"
+_DECIMAL_POINT = r"\.(?:[0-9]{1,2}|[0-9]{4,})$"  # one between thousands has three digits after it
 _CODE = r"(0[0-9]+|9[0-9]{15}|[0-9]{17,})"  # a number would lose its zeros, or its last digits
 _PHONE_OR_IP = r"(\+[1-9][0-9 ]{8,}|[0-9]{3}([ .][0-9]{3}){2,}|([12]?[0-9]{1,2}\.){3}[0-9]{1,3})"
 _LIST = r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))*"
@@ -36,12 +37,8 @@ def are_quantities(text: pd.Series, layout: Layout) -> bool:
     text = text.loc[~text.str.fullmatch(_NO_RESULT)]
     if text.str.fullmatch(_CODE).any() or text.str.fullmatch(_PHONE_OR_IP).all():
         return False
-    is_marked = text.str.fullmatch(r"\([0-9]+\)|[0-9]+-")
-    if (
-        is_marked.any()
-        and text.nunique() <= _FEW_VALUES
-        and not text.str.contains(f"[.,{UNITS}]").any()
-    ):
+    is_marked = text.str.fullmatch(r"\([0-9]+\)|[0-9]+-").any()
+    if is_marked and text.nunique() <= _FEW_VALUES and not text.str.contains(f"[.,{UNITS}]").any():
         return False  # such as the grades 2 and 2-
     if (by_point := parse(text, ".").notna()).all():
         return True
@@ -55,10 +52,7 @@ def are_quantities(text: pd.Series, layout: Layout) -> bool:
 
 
 def read(text: pd.Series, layout: Layout) -> tuple[pd.Series, Spelling]:
-    # A point that is not followed by just three digits is no thousands separator.
-    is_plain = (
-        text.str.fullmatch(_PLAIN).all() and text.str.contains(r"\.(?:[0-9]{1,2}|[0-9]{4,})$").any()
-    )
+    is_plain = text.str.fullmatch(_PLAIN).all() and text.str.contains(_DECIMAL_POINT).any()
     readings = {mark: parse(text, mark) for mark in layout.mark or ("." if is_plain else ".,")}
     mark = max(readings, key=lambda mark: readings[mark].count())
     x, rival = readings[mark], readings.get(",", readings[mark])

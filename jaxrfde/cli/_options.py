@@ -17,77 +17,44 @@ from typer import Argument, Option
 
 from jaxrfde.cli._writing import tell
 
-Data = Annotated[
-    Path,
-    Argument(
-        help="CSV or TSV, perhaps gzipped; Parquet or its folder; .xlsx; - for standard input."
-    ),
-]
+_DATA = "CSV or TSV, perhaps gzipped; Parquet or its folder; .xlsx; - for standard input."
+_TABLE_OUTPUT = "A .csv or .parquet file. By default, standard output."
+_COLUMN = "A column to use; repeat it for more. By default, all."
+_KIND = "Overrides what is inferred: number, integer, category, time, key, ignore."
+_MIN_COUNT = "How many holders a label or a value needs, to be kept. By default, 5."
+_DROP = "A column to leave out of the model and the output; repeat it for more."
+
+Data = Annotated[Path, Argument(help=_DATA)]
 ModelFile = Annotated[Path, Argument(help="Written by fit, or by jaxrfde.save.")]
 Output = Annotated[Path, Option("--output", "-o", dir_okay=False, help="The file to write.")]
-TableOutput = Annotated[
-    Path | None,
-    Option(
-        "--output",
-        "-o",
-        dir_okay=False,
-        help="A .csv or .parquet file. By default, standard output.",
-    ),
-]
+TableOutput = Annotated[Path | None, Option("--output", "-o", dir_okay=False, help=_TABLE_OUTPUT)]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The same seed gives the same result.")]
 Effort = Annotated[float, Option(min=0.01, max=100, help="Trades time for accuracy.")]
-Columns = Annotated[
-    list[str] | None, Option(help="A column to use; repeat it for more. By default, all.")
-]
-Kinds = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME=KIND",
-        help="Overrides what is inferred: number, integer, category, time, key, ignore.",
-    ),
-]
-MinCount = Annotated[
-    int | None,
-    Option(min=1, help="How many holders a label or a value needs, to be kept. By default, 5."),
-]
+Columns = Annotated[list[str] | None, Option(help=_COLUMN)]
+Kinds = Annotated[list[str] | None, Option(metavar="NAME=KIND", help=_KIND)]
+MinCount = Annotated[int | None, Option(min=1, help=_MIN_COUNT)]
 Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
 Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
-_PANEL: dict[str, Any] = {"rich_help_panel": "Reading DATA"}
+
+def _flag(help: str, *spellings: str, default: Any = None, **limits: Any) -> Any:
+    """A field of `Layout`, with the option by which `command` offers it."""
+    option = Option(default, *spellings, help=help, rich_help_panel="Reading DATA", **limits)
+    return dataclasses.field(default=default, metadata={"option": option})
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    sep: Annotated[
-        str | None,
-        Option(help="The field separator, or 'tab'. By default, it is detected.", **_PANEL),
-    ] = None
-    decimal: Annotated[str | None, Option(help="The decimal mark, if it is unclear.", **_PANEL)] = (
-        None
-    )
-    thousands: Annotated[
-        str | None, Option(help="What separates thousands, if it is unclear.", **_PANEL)
-    ] = None
-    date_format: Annotated[
-        str | None, Option(help="Such as %d/%m/%Y, if dates are unclear.", **_PANEL)
-    ] = None
-    last_year: Annotated[
-        int | None,
-        Option(min=1800, max=2200, help="The latest that a two-digit year can be.", **_PANEL),
-    ] = None
-    skip_rows: Annotated[int, Option(min=0, help="Lines above the header.", **_PANEL)] = 0
-    header: Annotated[
-        bool | None,
-        Option("--header/--no-header", help="Whether the first row holds names.", **_PANEL),
-    ] = None
-    encoding: Annotated[str, Option(help="Such as cp1252 or utf-16.", **_PANEL)] = "utf-8"
-    drop: Annotated[
-        list[str] | None,
-        Option(
-            help="A column to leave out of the model and the output; repeat it for more.", **_PANEL
-        ),
-    ] = None
+    sep: str | None = _flag("The field separator, or 'tab'. By default, it is detected.")
+    decimal: str | None = _flag("The decimal mark, if it is unclear.")
+    thousands: str | None = _flag("What separates thousands, if it is unclear.")
+    date_format: str | None = _flag("Such as %d/%m/%Y, if dates are unclear.")
+    last_year: int | None = _flag("The latest that a two-digit year can be.", min=1800, max=2200)
+    skip_rows: int = _flag("Lines above the header.", default=0, min=0)
+    header: bool | None = _flag("Whether the first row holds names.", "--header/--no-header")
+    encoding: str = _flag("Such as cp1252 or utf-16.", default="utf-8")
+    drop: list[str] | None = _flag(_DROP)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -105,14 +72,17 @@ class Layout:
 
 def command(f: Callable[..., None]) -> Callable[..., None]:
     """Spreads a `layout` parameter into its flags, and reports a user's mistake in one line."""
-    own = dict(inspect.signature(f).parameters)
-    flags = inspect.signature(Layout).parameters if own.pop("layout", None) else {}
+    parameters = dict(inspect.signature(f).parameters)
+    flags = dataclasses.fields(Layout) if parameters.pop("layout", None) else ()
+    for flag in flags:
+        parameter = inspect.signature(Layout).parameters[flag.name]
+        parameters[flag.name] = parameter.replace(default=flag.metadata["option"])
 
     @functools.wraps(f)
     def run(**values: Any) -> None:
         try:
             if flags:
-                values["layout"] = Layout(**{name: values.pop(name) for name in flags})
+                values["layout"] = Layout(**{flag.name: values.pop(flag.name) for flag in flags})
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: tell(_with_flags(message))
                 f(**values)
@@ -122,13 +92,13 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
             tell(f"Error: {_with_flags(error)}")
             raise typer.Exit(1) from None
 
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own.values(), *flags.values())]
-    run.__signature__ = inspect.Signature(parameters)  # pyright: ignore[reportAttributeAccessIssue]
-    run.__annotations__ = {p.name: p.annotation for p in parameters}
+    keywords = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters.values()]
+    run.__signature__ = inspect.Signature(keywords)  # pyright: ignore[reportAttributeAccessIssue]
+    run.__annotations__ = {p.name: p.annotation for p in keywords}
     return run
 
 
-def _with_flags(message: Any) -> str:
+def _with_flags(message: object) -> str:
     """The library's advice, in the command line's terms."""
     flag = lambda found: "use --kind " + shlex.quote(f"{ast.literal_eval(found[1])}={found[2]}")
     group = lambda found: "use --group " + shlex.quote(str(ast.literal_eval(found[1])))

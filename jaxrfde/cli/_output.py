@@ -4,7 +4,7 @@ import contextlib
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     """Some rows of any input; new columns; and new values for some of its cells."""
 
     sheet: Sheet | None
-    added: Mapping[Any, Any]
+    added: Mapping[Any, Any] | pd.DataFrame
     fills: Mapping[str, pd.Series] = {}
 
 
@@ -48,14 +48,13 @@ def write_table(output: Path | None, batches: Iterable[Batch]) -> None:
 
 def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> None:
     for k, (sheet, added, fills) in enumerate(batches):
-        table = pd.DataFrame(
-            {} if sheet is None else {name: as_read(sheet.cells(name)) for name in sheet.names}
-        )
-        for name, values in fills.items():
-            assert sheet is not None
-            table.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
-        for name, own in zip(_new_names(table, added, k == 0), added.values(), strict=True):
-            table[name] = spelled(own)
+        table = pd.DataFrame()
+        if sheet is not None:
+            table = pd.DataFrame({name: as_read(sheet.cells(name)) for name in sheet.names})
+            for name, values in fills.items():
+                table.loc[values.index, name] = spelled_like(values, sheet.spellings.get(name))
+        for name, values in _renamed(added.items(), table, k == 0):
+            table[name] = spelled(values)
         names, table = as_text(table.columns.to_series()), table.astype(TEXT).apply(as_text)
         if is_terminal:
             names, table = names.map(printable), table.map(printable)
@@ -99,8 +98,8 @@ def _common_schema(*schemas: pa.Schema) -> pa.Schema:
         if all(field == fields[0] for field in fields):
             return fields[0]
         try:
-            own = [pa.schema([field]) for field in fields]
-            return pa.unify_schemas(own, promote_options="permissive").field(0)
+            alone = [pa.schema([field]) for field in fields]
+            return pa.unify_schemas(alone, promote_options="permissive").field(0)
         except pa.ArrowTypeError:
             return fields[0].with_type(pa.large_string())
 
@@ -112,8 +111,7 @@ def _typed(batch: Batch, is_first: bool) -> pa.Table:
     if sheet is not None:
         column_of = _stored if sheet.source == "parquet" else _parsed
         columns = [column_of(sheet, name, fills.get(name)) for name in sheet.names]
-    names = _new_names([field.name for field, _ in columns], added, is_first)
-    for name, values in zip(names, added.values(), strict=True):
+    for name, values in _renamed(added.items(), [field.name for field, _ in columns], is_first):
         column = _arrow(pd.Series(values))
         columns.append((pa.field(name, column.type), column))
     fields, arrays = zip(*columns, strict=True)
@@ -156,17 +154,18 @@ def _arrow(cells: pd.Series) -> pa.Array:
         return pa.array(as_read(cells).mask(cells.isna()))
 
 
-def _new_names(old: Iterable[Any], added: Iterable[Any], is_told: bool) -> list[str]:
-    names = list(old)
-    for name in map(str, count := list(added)):
-        if name in names and name in _SCORES:
+def _renamed(added: Iterable[tuple], old: Iterable[Any], is_told: bool) -> Iterator[tuple]:
+    """The new columns, each under a name that no other has."""
+    taken = set(old)
+    for label, values in added:
+        if (name := str(label)) in taken and name in _SCORES:
             raise ValueError(f"there is a column {name!r} already; use --drop {name}")
-        while name in names:
+        while name in taken:
             if is_told:
                 tell(f"There is a column {name!r} already, so the new one gains an underscore")
             name += "_"
-        names.append(name)
-    return names[len(names) - len(count) :]
+        taken.add(name)
+        yield name, values
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
@@ -174,11 +173,11 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         return
     if not output.resolve().parent.is_dir():
         raise ValueError(f"there is no folder {output.parent} for --output")
-    if output.exists() and any(own and own.exists() and output.samefile(own) for own in inputs):
-        raise ValueError(f"--output would overwrite the input {output}")
-    for folder in (path for path in inputs if path and path.is_dir()):
-        if output.resolve().is_relative_to(folder.resolve()):
-            raise ValueError(f"--output would become a part of the input {folder}")
+    for path in filter(None, inputs):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ValueError(f"--output would overwrite the input {output}")
+        if path.is_dir() and output.resolve().is_relative_to(path.resolve()):
+            raise ValueError(f"--output would become a part of the input {path}")
 
 
 def check_table_output(output: Path | None, *inputs: Path | None) -> None:

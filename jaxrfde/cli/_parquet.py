@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset
@@ -45,18 +44,16 @@ class Parquet:
         self.header = [name for name, _ in self._sources]
 
     def batches(self) -> Iterator[pa.Table]:
-        done = 0
-        for batch in lazy.batches_of(self._all):
+        for batch, places in lazy.with_places(lazy.batches_of(self._all)):
             fields, columns = [], []
             for name, source in self._sources:
                 if isinstance(source, range):
                     fields.append(pa.field(name, pa.int64()))
-                    columns.append(source.start + source.step * (done + np.arange(len(batch))))
+                    columns.append(source.start + source.step * places)
                 else:
                     fields.append(batch.field(source).with_name(name))
                     columns.append(batch[source])
             yield pa.table(columns, schema=pa.schema(fields))
-            done += len(batch)
 
     def name_of(self, j: int) -> str:
         return self.header[j]
@@ -71,9 +68,7 @@ class Parquet:
 class ArrowSheet(Sheet):
     """`about` is what pandas noted of each column, if it wrote the file."""
 
-    def __init__(
-        self, table: pa.Table, rows: pd.Index, layout: Layout, about: dict[str, dict[str, Any]]
-    ) -> None:
+    def __init__(self, table: pa.Table, rows: pd.Index, layout: Layout, about: dict) -> None:
         super().__init__(pd.DataFrame(index=rows), layout, "parquet")
         self.table, self.names, self._about = table, table.column_names, about
 
@@ -87,9 +82,8 @@ class ArrowSheet(Sheet):
                 numbers = column.fill_null(0).to_numpy()
                 cells = pd.Series(pd.arrays.IntegerArray(numbers, column.is_null().to_numpy()))
             else:
-                cells = column.cast(lazy.without_views(column.type)).to_pandas(
-                    integer_object_nulls=True
-                )
+                plain = column.cast(lazy.without_views(column.type))
+                cells = plain.to_pandas(integer_object_nulls=True)
         except (pa.ArrowException, ValueError, OverflowError) as error:
             raise ValueError(f"cannot read column {name!r} ({error}); use --drop") from None
         if about.get("pandas_type") == "categorical":  # Arrow restores only those of text
@@ -116,10 +110,7 @@ def _open_folder(path: Path) -> tuple[dataset.Dataset, list[str]]:
     schemas = [fragment.physical_schema for fragment in found.get_fragments()]
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     in_all = set.intersection(*(set(one.names) for one in schemas))
-    fields = {
-        field.name: field.with_nullable(field.nullable or field.name not in in_all)
-        for field in schema
-    }
+    fields = {f.name: f if f.name in in_all else f.with_nullable(True) for f in schema}
     partitions = _partitions(path, found.files)
     labels = [name for name in partitions if name not in fields]
     for name in labels:

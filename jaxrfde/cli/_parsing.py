@@ -37,9 +37,8 @@ class Text:
         if str(path) == "-" or (path.exists() and not path.is_file()):  # a pipe is read only once
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-            shutil.copyfileobj(
-                sys.stdin.buffer if str(path) == "-" else path.open("rb"), self._file
-            )
+            pipe = sys.stdin.buffer if str(path) == "-" else path.open("rb")
+            shutil.copyfileobj(pipe, self._file)
         csv.field_size_limit(2**31 - 1)
         sep = {"tab": "\t", "\\t": "\t"}.get(layout.sep or "", layout.sep)
         self.sep = sep or _separator(list(itertools.islice(self._lines(), 500)))
@@ -54,20 +53,17 @@ class Text:
         try:
             yield from _in_frames(rows)
         except csv.Error:
-            line = rows.line_num + self._layout.skip_rows
-            raise ValueError(
-                f"a quotation mark is out of place, on or before line {line}"
-            ) from None
+            place = f"on or before line {rows.line_num + self._layout.skip_rows}"
+            raise ValueError(f"a quotation mark is out of place, {place}") from None
 
     def _lines(self) -> Iterator[str]:
         if not isinstance(self._file, Path):
             self._file.seek(0)
         settings = {"encoding": self._layout.encoding, "chunksize": _ROWS_AT_ONCE} | _UNCUT
         with pd.read_csv(self._file, names=[0], na_filter=False, **settings) as chunks:
-            lines = (io.StringIO("\n".join([*own[0], ""]), newline="") for own in chunks)
-            yield from itertools.islice(
-                itertools.chain.from_iterable(lines), self._layout.skip_rows, None
-            )
+            texts = (io.StringIO("\n".join([*chunk[0], ""]), newline="") for chunk in chunks)
+            lines = itertools.chain.from_iterable(texts)
+            yield from itertools.islice(lines, self._layout.skip_rows, None)
 
     def _has_loose_quote(self) -> bool:
         rest = ""

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from jaxrfde.cli._options import Columns, Group, Kinds, Order
 from jaxrfde.cli._values import Sheet
 from jaxrfde.cli._writing import tell
 
@@ -33,7 +34,7 @@ def find_columns(columns: Iterable[str], names: Iterable[str]) -> list[str]:
 
 
 def read_frame(
-    sheet: Sheet, column: list[str] | None, kind: list[str] | None, targets: list[str]
+    sheet: Sheet, column: Columns, kind: Kinds, targets: list[str]
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     """The columns to model, and the kinds that were declared for them."""
     kinds = read_pairs("--kind", kind or [], sheet.names)
@@ -44,21 +45,16 @@ def read_frame(
             advice = f"To model it, use --kind '{names[0]}=number'"
             tell(f"Column {names.pop(0)!r} is left out, since it looks like an index. {advice}")
     names = [name for name in [*names, *targets, *kinds] if kinds.get(name) != IGNORE]
-    frame = pd.DataFrame({own: sheet.column(own, kinds.get(own)) for own in dict.fromkeys(names)})
-    if frame.empty:
+    columns = {name: sheet.column(name, kinds.get(name)) for name in dict.fromkeys(names)}
+    if (frame := pd.DataFrame(columns)).empty:
         raise ValueError("--drop and --kind leave no columns")
     return frame, {name: kinds[name] for name in names if name in kinds}
 
 
 def read_grouped(
-    sheet: Sheet,
-    column: list[str] | None,
-    kind: list[str] | None,
-    targets: list[str],
-    group: str | None,
-    order: str | None,
-) -> tuple[pd.DataFrame, dict[str, str], dict[str, Any]]:
-    """As `read_frame`, and the sheet's own names for the group and the order.
+    sheet: Sheet, column: Columns, kind: Kinds, targets: list[str], group: Group, order: Order
+) -> tuple[pd.DataFrame, dict[str, Any]]:
+    """As `read_frame`, but gives the library's settings: `kinds`, and any `group` and `order`.
 
     The columns that are left out come too, as ignored ones, since a key still counts holders.
     """
@@ -69,35 +65,29 @@ def read_grouped(
     left = {name: sheet.as_key(name) for name in sheet.names + sheet.dropped if name not in frame}
     left = pd.DataFrame({name: cells for name, cells in left.items() if cells is not None})
     frame = frame if left.empty else pd.concat([frame, left], axis=1)
-    return frame, kinds | dict.fromkeys(left, IGNORE), grouping
+    return frame, {"kinds": kinds | dict.fromkeys(left, IGNORE), **grouping}
 
 
 def read_like(sheet: Sheet, frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
     """The frame's columns, each read as the same kind. Any others are there only to be named."""
     exact = {name: name for name in sheet.names + sheet.dropped}
-    found, plain, others = (
-        {},
-        {plain_name(name): name for name in exact},
-        dict.fromkeys(sheet.names),
-    )
+    plain = {plain_name(name): name for name in exact}
+    found, others = {}, dict.fromkeys(sheet.names)
     for name, cells in frame.items():
         if (label := exact.get(str(name), plain.get(plain_name(name)))) is None:
             continue
         others.pop(label, None)
-        is_number, is_time = cells.dtype.kind in "iuf", _are_times(cells)
-        kind = kinds.get(str(name)) or (
-            "number" if is_number else "time" if is_time else "category"
-        )
-        if kind == IGNORE:
-            found[name] = sheet.as_key(label)
-        else:
-            known = () if is_number or is_time else cells.dropna().unique()
-            found[name] = sheet.column(label, kind, known)
+        seen_as = _kind_of(cells)
+        kind = kinds.get(str(name)) or seen_as
+        known = cells.dropna().unique() if seen_as == "category" and kind != IGNORE else ()
+        found[name] = sheet.as_key(label) if kind == IGNORE else sheet.column(label, kind, known)
     return pd.DataFrame(others | found, sheet.rows)
 
 
-def _are_times(cells: pd.Series) -> bool:
-    return pd.api.types.infer_dtype(cells).startswith(("date", "time"))
+def _kind_of(cells: pd.Series) -> str:
+    if cells.dtype.kind in "iuf":
+        return "number"
+    return "time" if pd.api.types.infer_dtype(cells).startswith(("date", "time")) else "category"
 
 
 def complete_rows(frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
@@ -114,6 +104,6 @@ def read_pairs(flag: str, texts: list[str], names: list[str]) -> dict[str, str]:
     for text in texts:
         if "=" not in text:
             raise ValueError(f"{flag} takes a column's name, then =, then a value; got {text!r}")
-        name = next((own for own in names if text.startswith(own + "=")), text.partition("=")[0])
+        name = next((name for name in names if text.startswith(name + "=")), text.partition("=")[0])
         pairs[find_columns(names, [name])[0]] = text[len(name) + 1 :]
     return pairs

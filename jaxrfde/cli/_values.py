@@ -25,18 +25,12 @@ class Sheet:
     Witnesses are rows from elsewhere in the file, so that all its batches are understood alike.
     """
 
-    def __init__(
-        self,
-        table: pd.DataFrame,
-        layout: Layout,
-        source: str = "text",
-        witnesses: pd.DataFrame | None = None,
-    ) -> None:
+    def __init__(self, table: pd.DataFrame, layout: Layout, source: str = "text") -> None:
         self.table: Any = table
         self.rows, self.layout, self.source = table.index, layout, source
         self.names: list[str] = list(table)
         self.dropped: list[str] = []  # which are in the table, but not among the names
-        self._witnesses = witnesses
+        self.witnesses: pd.DataFrame | None = None
         self.values: dict[str, pd.Series] = {}  # of the columns that were read
         self.spellings: dict[str, Spelling | None] = {}
 
@@ -52,18 +46,16 @@ class Sheet:
         sheets, some = [*earlier, self], copy.copy(self)
         places = self.rows[:0].append([sheet.rows for sheet in sheets]).get_indexer(rows)
         some.table = lazy.rows_of(lazy.join([sheet.table for sheet in sheets]), places)
-        some.rows, some._witnesses = rows, None
-        some.values = {
-            name: pd.concat([sheet.values[name] for sheet in sheets]).loc[rows]
-            for name in self.values
-        }
+        some.rows, some.witnesses = rows, None
+        joined = lambda name: pd.concat([sheet.values[name] for sheet in sheets])
+        some.values = {name: joined(name).loc[rows] for name in self.values}
         return some
 
     def column(self, name: str, kind: str | None = None, known: Iterable[Any] = ()) -> pd.Series:
         """As this kind, or else as what it seems to be. A known label is never a gap."""
         cells = self.cells(name)
-        if self._witnesses is not None:
-            cells = pd.concat([cells, self._witnesses.loc[:, name]])
+        if self.witnesses is not None:
+            cells = pd.concat([cells, self.witnesses.loc[:, name]])
         self.values[name] = self._read(cells, kind, known).iloc[: len(self.rows)]
         return self.values[name]
 

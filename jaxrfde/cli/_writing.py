@@ -33,9 +33,7 @@ def tell(message: str) -> None:
     console.print(printable(message))
 
 
-def with_bar(
-    title: str, batches: Iterable[Any], total: int | None, size: Any = len
-) -> Iterator[Any]:
+def with_bar(title: str, batches: Iterable[Any], total: int | None) -> Iterator[Any]:
     """Shows how many rows are done, from the second batch on."""
     bar = Progress(console=console, transient=True, redirect_stdout=False)
     task, done = bar.add_task(title, total=total), 0
@@ -44,7 +42,7 @@ def with_bar(
             if done and console.is_terminal:
                 bar.start()
             yield batch
-            bar.update(task, completed=(done := done + size(batch)))
+            bar.update(task, completed=(done := done + len(batch)))
     finally:
         if bar.live.is_started:
             bar.stop()
@@ -94,7 +92,7 @@ def spelled_like(values: pd.Series, spelling: Spelling | None) -> np.ndarray:
         return spelled(values.map(write, na_action="ignore"))
     numbers = spelled((values.astype(float) * 100).round(10) if unit == "%" else values)
     before, after = ("", unit) if unit in ("€", "%") else (unit, "")
-    return np.array([own and before + own.replace(".", mark) + after for own in numbers])
+    return np.array([number and before + number.replace(".", mark) + after for number in numbers])
 
 
 def as_read(cells: pd.Series) -> pd.Series:

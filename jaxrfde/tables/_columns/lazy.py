@@ -71,7 +71,7 @@ def keep_some(
     if share == 1:
         return (whole := join(list(read()))), np.arange(len(whole))
     rng, kept, landmarks = np.random.default_rng(seed), [], {}
-    for batch, places in _with_places(read()):
+    for batch, places in with_places(read()):
         draws = rng.random(len(batch)) if group is None else _draws_of(batch, group, seed)
         is_kept = draws < share
         for name, rank, row in _landmarks(batch, is_kept.copy()):
@@ -80,13 +80,21 @@ def keep_some(
         if group is None:
             kept.append((rows_of(batch, is_kept), places[is_kept], draws[is_kept]))
     if group is not None:
-        kept = ((*part, _draws_of(part[0], group, seed)) for part in _with_places(read()))
+        kept = ((*part, _draws_of(part[0], group, seed)) for part in with_places(read()))
     marked, batches, all_places = [draw for _, draw in landmarks.values()], [], []
     for batch, places, draws in kept:
         is_kept = (draws < share) | np.isin(draws, marked)
         batches.append(rows_of(batch, is_kept))
         all_places.append(places[is_kept])
     return join(batches), np.concatenate(all_places)
+
+
+def with_places(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each batch, and its rows' places among those of them all."""
+    done = 0
+    for batch in batches:
+        yield batch, done + np.arange(len(batch))
+        done += len(batch)
 
 
 def join(tables: list[Any]) -> Any:
@@ -125,13 +133,6 @@ def without_views(dtype: Any) -> Any:
         return pa.large_list(plain(dtype.value_field))
     views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
     return views.get(str(dtype), dtype)
-
-
-def _with_places(batches: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
-    done = 0
-    for batch in batches:
-        yield batch, done + np.arange(len(batch))
-        done += len(batch)
 
 
 def _column(batch: Any, name: Any) -> Any:
