@@ -78,9 +78,8 @@ def _decoy(attack: Attack) -> Count:
 
 
 def _hits_on_holdout(attack: Attack) -> Count:
-    return Count(
-        (attack.is_hit & ~attack.is_member).sum(), attack.sizes.other * attack.sizes.holdout
-    )
+    hits = (attack.is_hit & ~attack.is_member).sum()
+    return Count(hits, attack.sizes.other * attack.sizes.holdout)
 
 
 def _against_real_pairs(attack: Attack, is_target: np.ndarray) -> Result:
@@ -93,12 +92,9 @@ def _against_real_pairs(attack: Attack, is_target: np.ndarray) -> Result:
     twins, unseen = _twins(attack), _hits_on_holdout(attack)
     controls = {Count(twins.hits + unseen.hits, twins.pairs + unseen.pairs): 1}
     # Real rows avoid each other in a calendar or a ranking, whose values anyone can guess.
-    suspects = (
-        each
-        for each in (unseen, _decoy(attack))
-        if each.hits >= _SUSPECT_HITS and each.p_value(twins, 1) < _SUSPECT
-    )
-    controls |= dict.fromkeys(suspects, _TOLERANCE)
+    for control in (unseen, _decoy(attack)):
+        if control.hits >= _SUSPECT_HITS and control.p_value(twins, 1) < _SUSPECT:
+            controls[control] = _TOLERANCE
     p_value = max(found.p_value(*each) for each in controls.items())
     by_chance = max(each.hits * found.pairs / max(each.pairs, 1) for each in controls)
     return Result(p_value if hits > _TOLERANCE * by_chance else 1.0, hits, by_chance)

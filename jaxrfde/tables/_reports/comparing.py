@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 
 from jaxrfde._core import checks
 from jaxrfde._core.extras import needs_extra
@@ -24,12 +25,13 @@ from jaxrfde.tables._reports import coverage, records
 from jaxrfde.tables._reports.broken_rules import BrokenRule, broken_rules
 from jaxrfde.tables._reports.profiles import histogram
 from jaxrfde.tables._reports.records import FRAME, OTHER, Evidence
-from jaxrfde.tables._reports.report import Details, Pair, Report
+from jaxrfde.tables._reports.report import Details, Report
 
 _LEAST_ROWS = 6
 _MOST_TESTED = 200_000  # rows of each table
 _SIGNIFICANT = 0.05
 _PLOTS, _PAIR_PLOTS, _BARS = 12, 6, 8
+Arrays = list[np.ndarray]  # one for each of frame, other and any holdout
 
 
 class Compared(NamedTuple):
@@ -37,8 +39,8 @@ class Compared(NamedTuple):
 
     names: Sequence[Hashable]  # of the frame's column that each of these measures
     codecs: Sequence[AnyCodec]
-    tables: list[np.ndarray]
-    strangers: list[np.ndarray]  # of each, one row for each holder, in a random order
+    tables: Arrays
+    strangers: Arrays  # of each, one row for each holder, in a random order
     rules: list[BrokenRule]
     unit: str  # what a row stands for
 
@@ -92,10 +94,8 @@ def compare(
     tables = [schema.encode(each, is_judged=True) for each in frames]
     keys = [each.name for each in schema.keys]
     owners = [_owners(each, counted, group) for each in frames]
-    holders, gate = (
-        [kinds[0] for kinds in owners],
-        Gate.of(owners[0], min_count, np.ones(len(frames[0]))),
-    )
+    holders = [of_each_kind[0] for of_each_kind in owners]
+    gate = Gate.of(owners[0], min_count, np.ones(len(frames[0])))
     columns = zip(schema.codecs, tables[0].T, strict=True)
     private = {codec.name for codec, x in columns if not gate.admits_column(x)}
     if isinstance(encoded, Encoded):
@@ -126,11 +126,8 @@ def _shared_kinds(
         raise ValueError(f"the tables have no column in common; frame's are {frame.names}")
     hidden = [name for name in frame.names if lacks(name) or kinds.get(name) == IGNORE]
     found = kinds | {name: IGNORE for name in hidden if kinds.get(name) != KEY}
-    doubtful = [
-        name
-        for name in hidden
-        if kinds.get(name, IGNORE) == IGNORE and coverage.could_be_a_key(frame.cells(name))
-    ]
+    ignored = [name for name in hidden if kinds.get(name, IGNORE) == IGNORE]
+    doubtful = [name for name in ignored if coverage.could_be_a_key(frame.cells(name))]
     if not doubtful:
         return found
     rest = {name: kind for name, kind in found.items() if name not in doubtful}
@@ -138,17 +135,13 @@ def _shared_kinds(
     return found | {key.name: KEY for key in keys if key.name in doubtful}
 
 
-def _owners(
-    frame: Frame, counted: Mapping[Hashable, list[Hashable]], group: Hashable
-) -> np.ndarray:
+def _owners(frame: Frame, counted: Mapping[Hashable, list], group: Hashable) -> np.ndarray:
     """`(kinds, n)`: for each row, the first that has the same holder."""
     owners = owners_in(frame, counted, group)
     return np.arange(len(frame))[None] if owners is None else owners
 
 
-def _by_rows(
-    encoded: Encoded, tables: list[np.ndarray], holders: list[np.ndarray], rng: np.random.Generator
-) -> Compared:
+def _by_rows(encoded: Encoded, tables: Arrays, holders: Arrays, rng: Generator) -> Compared:
     codecs, strangers = encoded.schema.codecs, []
     for x, holder_of in zip(tables, holders, strict=True):
         rows = rng.permutation(len(x))
@@ -159,7 +152,7 @@ def _by_rows(
 
 
 def _by_groups(
-    encoded: EncodedGroups, frames: list[Frame], tables: list[np.ndarray], rng: np.random.Generator
+    encoded: EncodedGroups, frames: list[Frame], tables: Arrays, rng: Generator
 ) -> Compared:
     layout = encoded.layout
     sequences = list(map(layout.read, frames, tables))
@@ -175,23 +168,19 @@ def _by_groups(
     return Compared(names, codecs, tables, [x[:_MOST_TESTED] for x in tables], rules, "groups")
 
 
-def _evidence(
-    schema: Schema, frames: list[Frame], tables: list[np.ndarray], holders: list[np.ndarray]
-) -> Evidence:
+def _evidence(schema: Schema, frames: list[Frame], tables: Arrays, holders: Arrays) -> Evidence:
     read = lambda name: [coverage.cells_or_gaps(each, name) for each in frames]
     rows = records.stacked(schema.codecs, tables)
-    columns = [
-        records.coded(codec.name, read(codec.name))
-        if isinstance(codec, Category)
-        else records.measured(codec.name, values, codec.step)
-        for codec, values in zip(schema.codecs, rows.x.T, strict=True)
-    ]
+    columns, identifiers = [], []
+    for codec, values in zip(schema.codecs, rows.x.T, strict=True):
+        if isinstance(codec, Category):
+            columns.append(records.coded(codec.name, read(codec.name)))
+        else:
+            columns.append(records.measured(codec.name, values, codec.step))
     rows = rows._replace(x=np.stack([column.values for column in columns], 1))
-    keys, identifiers = [key.name for key in schema.keys], []
+    keys, compared = [key.name for key in schema.keys], [codec.name for codec in schema.codecs]
     for name in frames[FRAME].names:
-        if name not in (codec.name for codec in schema.codecs) and coverage.has(
-            frames[OTHER], name
-        ):
+        if name not in compared and coverage.has(frames[OTHER], name):
             cells = read(name)
             is_telling = name in keys or coverage.is_text(cells[FRAME])
             if is_telling and not any(map(records.is_counter, cells[:2])):
@@ -208,7 +197,7 @@ def _report(
     private: set[Hashable],
     library: str,
     min_count: int,
-    rng: np.random.Generator,
+    rng: Generator,
 ) -> Report:
     """The `private` columns are not plotted, since a few holders have all their values."""
     with needs_extra("tables"):  # scikit-learn takes a second to import
@@ -220,63 +209,45 @@ def _report(
     columns = differences.column_changes(codecs, real, judged)
     pairs = differences.pair_changes(codecs, real, judged)
     # Each of the three kinds of test has a third of the chance of a false alarm.
-    least = lambda changes: min((own.p_value * len(changes) for own in changes), default=1)
-    p_value = min(1.0, 3 * min(p_detected, least(columns), least(pairs)))
-    pairs = [own._replace(p_value=min(1.0, own.p_value * len(pairs))) for own in pairs]
-
-    columns = [own._replace(p_value=min(1.0, own.p_value * len(columns))) for own in columns]
-    pairs = [own for own in pairs if own.p_value < _SIGNIFICANT]
-    alone = sorted(
-        range(len(codecs)), key=lambda j: (columns[j].p_value >= _SIGNIFICANT, -columns[j].distance)
-    )
-    nearer = membership = None
+    p_value = min(1.0, 3 * min(p_detected, *(change.p_value for change in columns + pairs)))
+    pairs = [pair for pair in pairs if pair.p_value < _SIGNIFICANT]
+    ranked = sorted(columns, key=lambda change: (change.p_value >= _SIGNIFICANT, -change.distance))
+    names, nearer, membership, unlike = [str(codec.name) for codec in codecs], None, None, ()
     if holdout:
         points = nearness.as_points(codecs, compared.tables)
         nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
-    unlike = differences.surely_changed(codecs, compared.strangers[0], real) if holdout else ()
-    findings, doubt = disclosure.judge(evidence, [str(codecs[j].name) for j in unlike], rng)
-    is_leak = any(finding.is_leak for finding in findings)
-    plotted = [
-        j for j in alone if isinstance(codecs[j], Category) or compared.names[j] not in private
-    ]
-    shown = lambda j: [real[:, j], judged[:, j]]
+        unlike = differences.surely_changed(codecs, compared.strangers[0], real)
+    findings, doubt = disclosure.judge(evidence, [names[j] for j in unlike], rng)
+    gives_away = True if any(finding.is_leak for finding in findings) else None if doubt else False
+    is_shown = lambda j: isinstance(codecs[j], Category) or compared.names[j] not in private
+    plotted = [j for change in ranked for j in change.columns if is_shown(j)][:_PLOTS]
+    plot = lambda j: histogram(codecs[j], [real[:, j], judged[:, j]], _BARS, min_count)
     details = Details(
         sizes=list(map(len, compared.tables)),
         unit=compared.unit,
-        changes=[(str(codecs[j].name), columns[j].distance, columns[j].p_value) for j in alone],
-        histograms=[histogram(codecs[j], shown(j), _BARS, min_count) for j in plotted[:_PLOTS]],
-        pairs=[
-            Pair([str(codecs[j].name) for j in own.columns], *own[1:])
-            for own in pairs[:_PAIR_PLOTS]
-        ],
+        names=names,
+        changes=ranked,
+        histograms=list(map(plot, plotted)),
+        pairs=pairs[:_PAIR_PLOTS],
         rules=compared.rules,
         copied_by_chance=nearness.copied_share(frame, *holdout or [None]),
         findings=findings,
         doubt=doubt,
         reasons=skipped,
     )
-    copied = nearness.copied_share(frame, other)
-    return Report(
-        detection,
-        p_value,
-        _column_frame(compared.names, columns, pairs, library),
-        nearer,
-        membership,
-        copied,
-        True if is_leak else None if doubt else False,
-        list(skipped),
-        details,
-    )
+    by_column = _column_frame(compared.names, columns, pairs, library)
+    closeness = nearer, membership, nearness.copied_share(frame, other)
+    return Report(detection, p_value, by_column, *closeness, gives_away, list(skipped), details)
 
 
 def _column_frame(names: Sequence[Hashable], columns: list, pairs: list, library: str) -> Any:
     """By a column's own change and its greatest with another. Of its measures, the first stays."""
     partners, paired = np.full(len(names), None), np.zeros(len(names))
-    names = [own if library == "pandas" else str(own) for own in names]
+    names = [name if library == "pandas" else str(name) for name in names]
     for pair in reversed(pairs):
         for j, k in (pair.columns, pair.columns[::-1]):
             partners[j], paired[j] = names[k], pair.distance
-    distances, p_values = np.array([(own.distance, own.p_value) for own in columns]).T
+    distances, p_values = np.array([(change.distance, change.p_value) for change in columns]).T
     firsts = {}
     for j in np.lexsort((p_values, -distances - paired)):
         firsts.setdefault(names[j], j)
@@ -287,4 +258,4 @@ def _column_frame(names: Sequence[Hashable], columns: list, pairs: list, library
         "paired_with": partners,
         "pair_distance": paired,
     }
-    return make_frame(library, {name: own[[*firsts.values()]] for name, own in fields.items()})
+    return make_frame(library, {name: x[[*firsts.values()]] for name, x in fields.items()})

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
-from jaxrfde.tables._reports.profiles import cut
+from jaxrfde.tables._reports.profiles import Change, cut
 
 FOLDS = 3
 _FINE = 0.01, *np.arange(1, 10) / 10, 0.99
@@ -22,34 +22,24 @@ _MOST_PAIRED = 200  # columns
 _MOST_CLASSIFIED = 20_000  # rows of each table
 
 
-class Change(NamedTuple):
-    columns: tuple[int, ...]
-    distance: float  # the share of rows that would have to move, less what chance would give
-    p_value: float
-    shares: np.ndarray  # of each table's rows, in each bin
-    bins: list[list[str]]
-
-
 def column_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> list[Change]:
     found = []
     for j, codec in enumerate(codecs):
         levels = [0] * _FINE_LABELS if isinstance(codec, Category) else _FINE
         codes, names = cut(codec, [a[:, j], b[:, j]], levels)
-        counts = np.array([np.bincount(own, minlength=len(names)) for own in codes])
+        counts = np.array([np.bincount(x, minlength=len(names)) for x in codes])
         expected = np.outer(counts.sum(1), counts.sum(0)) / counts.sum()
         found.append(_change((j,), counts, expected, counts.any(0).sum() - 1, [names]))
-    return found
+    return _corrected(found)
 
 
 def pair_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> list[Change]:
     """Beyond what the two columns' own changes explain. The greatest comes first."""
-    bins = [cut(own, [a[:, j], b[:, j]], _COARSE) for j, own in enumerate(codecs[:_MOST_PAIRED])]
+    bins = [cut(c, [a[:, j], b[:, j]], _COARSE) for j, c in enumerate(codecs[:_MOST_PAIRED])]
     pairs, size = list(itertools.combinations(range(len(bins)), 2)), len(_COARSE) + 3
-    tally = lambda i, j, k: np.bincount(
-        bins[i].codes[k] * size + bins[j].codes[k], minlength=size**2
-    )
-    counts = np.array([[tally(*pair, k) for k in (0, 1)] for pair in pairs])
-    counts = counts.reshape(-1, 2, size, size)
+    joint = lambda i, j, table: bins[i].codes[table] * size + bins[j].codes[table]
+    counts = [np.bincount(joint(*pair, k), minlength=size**2) for pair in pairs for k in (0, 1)]
+    counts = np.reshape(counts, (-1, 2, size, size))
     expected = np.ones(counts.shape)
     for axis in (2, 3, 1) * 30:  # iterative proportional fitting, to every margin of two
         expected *= counts.sum(axis, keepdims=True) / (expected.sum(axis, keepdims=True) + 1e-300)
@@ -58,17 +48,20 @@ def pair_changes(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> li
         _change(pair, counts[i], expected[i], freedom[i], [bins[j].names for j in pair])
         for i, pair in enumerate(pairs)
     ]
-    return sorted(found, key=lambda change: (-change.distance, change.p_value))
+    return _corrected(sorted(found, key=lambda change: (-change.distance, change.p_value)))
 
 
 def surely_changed(codecs: Sequence[AnyCodec], a: np.ndarray, b: np.ndarray) -> tuple[int, ...]:
     """The column that differs most, or else such a pair, if chance is far from explaining it."""
     for find in (column_changes, pair_changes):
-        changes = find(codecs, a, b)
-        sure = [c for c in changes if c.p_value * len(changes) < _SURE and c.distance > _NOTABLE]
-        if sure:
+        if sure := [c for c in find(codecs, a, b) if c.p_value < _SURE and c.distance > _NOTABLE]:
             return max(sure, key=lambda change: change.distance).columns
     return ()
+
+
+def _corrected(changes: list[Change]) -> list[Change]:
+    """By Bonferroni's rule, for their number."""
+    return [change._replace(p_value=min(1.0, change.p_value * len(changes))) for change in changes]
 
 
 def _change(columns: Any, counts: Any, expected: Any, freedom: int, bins: Any) -> Change:
@@ -85,15 +78,11 @@ def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[float
     """The cross-validated AUC of boosted trees, and its p-value. The rows are in a random order."""
     a, b = a[:_MOST_CLASSIFIED], b[:_MOST_CLASSIFIED]
     x, is_other = np.vstack([a, b]).clip(-1e300, 1e300), np.repeat([0, 1], [len(a), len(b)])
-    is_label = [isinstance(own, Category) for own in codecs]
+    is_label = [isinstance(codec, Category) for codec in codecs]
     for j in np.flatnonzero(is_label).tolist():
         x[:, j] = np.hstack(cut(codecs[j], [a[:, j], b[:, j]], [0] * _TREE_LABELS).codes)
-    folds, areas = np.hstack([np.arange(len(own)) % FOLDS for own in (a, b)]), []
-    settings: Any = {
-        "categorical_features": is_label,
-        "early_stopping": False,
-        "random_state": seed,
-    }
+    folds, areas = np.hstack([np.arange(len(rows)) % FOLDS for rows in (a, b)]), []
+    settings: Any = dict(categorical_features=is_label, early_stopping=False, random_state=seed)
     for is_held in folds == np.arange(FOLDS)[:, None]:
         trees = HistGradientBoostingClassifier(**settings)
         is_blank = np.isnan(x[~is_held]).all(0)  # which the trees refuse

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from jaxrfde.tables._reports import linkage, matches
 from jaxrfde.tables._reports.chance import FALSE_ALARMS, Attack, p_of_holdout, strongest, weigh
@@ -22,9 +23,7 @@ class Trial(NamedTuple):
     how: str  # they are singled out, in words
 
 
-def judge(
-    evidence: Evidence, unlike: Sequence[str], rng: np.random.Generator
-) -> tuple[list[Finding], str]:
+def judge(evidence: Evidence, unlike: Sequence[str], rng: Generator) -> tuple[list[Finding], str]:
     """Each family's strongest finding, and any reason why finding nothing would not clear the copy.
 
     `unlike` names the columns in which the holdout differs from frame.
@@ -46,7 +45,7 @@ def judge(
     return findings, doubt
 
 
-def _repeats_frame(rows: Records, rng: np.random.Generator) -> bool:
+def _repeats_frame(rows: Records, rng: Generator) -> bool:
     """Whether the holdout, taken for a copy, has most of its rows from frame."""
     rows = rows._replace(sources=np.where(rows.sources == FRAME, FRAME, OTHER))
     attack = matches.whole_rows(rows, rng)[0]
@@ -62,36 +61,21 @@ def _identified(column: Column, evidence: Evidence, is_new: np.ndarray) -> Trial
     return Trial(attack, "keys" if column.is_key else "texts", f"are in {column.name!r}")
 
 
-def _attack(
-    evidence: Evidence, is_new: np.ndarray, rng: np.random.Generator
-) -> tuple[list[Finding], bool]:
+def _attack(evidence: Evidence, is_new: np.ndarray, rng: Generator) -> tuple[list[Finding], bool]:
     """The findings; and whether the holdout's rows are copied."""
     identifiers = [_identified(column, evidence, is_new) for column in evidence.identifiers]
     evidence = evidence.at(is_new)
-    views = [("rows", evidence.rows)]
-    views += [] if evidence.groups is None else [("groups", evidence.groups)]
-    whole = [
-        Trial(attack, unit, "are copied whole")
-        for unit, view in views
-        for attack in matches.whole_rows(view, rng)
-    ]
-    near = [
-        Trial(attack, unit, "have a near match in it")
-        for unit, view in views + _one_row_each(evidence, rng)
-        for attack in linkage.near_rows(view, rng)
-    ]
-    parts = [
-        Trial(attack, "rows", "are matched in some columns that single them out")
-        for attack in matches.subsets(evidence.rows, rng)
-    ]
-    values = [
-        Trial(
-            matches.lone_values(column, evidence.rows.sources, evidence.holders),
-            "values",
-            f"of {column.name!r}, each of one holder, are in it",
-        )
-        for column in evidence.columns
-    ]
+    rows, whole, near, values = evidence.rows, [], [], []
+    views = [("rows", rows)] + ([] if evidence.groups is None else [("groups", evidence.groups)])
+    for unit, view in views:
+        whole += [Trial(a, unit, "are copied whole") for a in matches.whole_rows(view, rng)]
+    for unit, view in views + _one_row_each(evidence, rng):
+        near += [Trial(a, unit, "have a near match in it") for a in linkage.near_rows(view, rng)]
+    how = "are matched in some columns that single them out"
+    parts = [Trial(attack, "rows", how) for attack in matches.subsets(rows, rng)]
+    for column in evidence.columns:
+        attack = matches.lone_values(column, rows.sources, evidence.holders)
+        values.append(Trial(attack, "values", f"of {column.name!r}, each of one holder, are in it"))
     findings = [
         _finding("Whole rows", whole, _WHOLE_SHARE),
         _finding("Near matches", near),
@@ -103,7 +87,7 @@ def _attack(
     return [each for each in findings if each], p_of_holdout(whole[0].attack) < _SURE
 
 
-def _one_row_each(evidence: Evidence, rng: np.random.Generator) -> list[tuple[str, Records]]:
+def _one_row_each(evidence: Evidence, rng: Generator) -> list[tuple[str, Records]]:
     """A holder's rows hide each other, so one row of each real holder is linked too."""
     records, rows = evidence.rows, rng.permutation(len(evidence.holders))
     is_kept = records.sources == OTHER

@@ -7,9 +7,10 @@ that agree closely make a link, whatever has been done to the rest.
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.random import Generator
 
 from jaxrfde.tables._reports.chance import Attack
-from jaxrfde.tables._reports.records import FRAME, OTHER, Records, sizes_of
+from jaxrfde.tables._reports.records import FRAME, OTHER, Records, Sizes
 
 _MARGINS = 0, 1, 2, 3, 4, 6, 8, 12, 16, 24  # in nats
 _VAGUE = 0.25  # of the rows: cells with more between them count for little, either way
@@ -17,7 +18,7 @@ _COMPARED_CELLS = 5e8  # in all; a larger table is compared in blocks of like ro
 _LEAST_BLOCK, _CACHED = 128, 2**16
 
 
-def near_rows(records: Records, rng: np.random.Generator) -> list[Attack]:
+def near_rows(records: Records, rng: Generator) -> list[Attack]:
     """One for each margin by which a link may beat the next best of both its rows."""
     places, widths = _ranks(records)
     is_real, (n, d) = records.sources != OTHER, records.x.shape
@@ -34,7 +35,7 @@ def near_rows(records: Records, rng: np.random.Generator) -> list[Attack]:
         mutual = mutual[mutual < partners[mutual]]
         twins += [*best[mutual] - np.maximum(second[mutual], second[partners[mutual]])]
     is_member, is_extreme = records.sources[is_real] == FRAME, records.is_extreme[is_real]
-    sizes, twins = sizes_of(records.sources), np.array(twins)
+    sizes, twins = Sizes.of(records.sources), np.array(twins)
     return [
         Attack(margins[is_real] > least, is_member, is_extreme, sizes, int((twins > least).sum()))
         for least in _MARGINS
@@ -52,7 +53,7 @@ def _ranks(records: Records) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _blocks(
-    places: np.ndarray, rows: np.ndarray, size: int, rng: np.random.Generator
+    places: np.ndarray, rows: np.ndarray, size: int, rng: Generator
 ) -> Iterator[np.ndarray]:
     """Cuts between the values of random columns. Which table a row is from plays no part."""
     if len(rows) <= size:

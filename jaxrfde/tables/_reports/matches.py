@@ -5,24 +5,17 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.random import Generator
 
 from jaxrfde.tables._reports.chance import Attack
-from jaxrfde.tables._reports.records import (
-    FRAME,
-    HOLDOUT,
-    OTHER,
-    Column,
-    Records,
-    in_tails,
-    sizes_of,
-)
+from jaxrfde.tables._reports.records import FRAME, HOLDOUT, OTHER, Column, Records, Sizes, in_tails
 
 _RAREST = 1, 0.75, 0.5  # shares of the real rows
 _SORTED_ROWS = 3_000_000  # in all, over the subsets of columns
 _MOST_SUBSETS, _LEAST_SUBSETS = 100, 3  # of each size
 
 
-def whole_rows(records: Records, rng: np.random.Generator) -> list[Attack]:
+def whole_rows(records: Records, rng: Generator) -> list[Attack]:
     """On all rows, and on the less usual ones, which chance repeats less often.
 
     The decoy has each of the copy's columns shuffled.
@@ -35,11 +28,11 @@ def whole_rows(records: Records, rng: np.random.Generator) -> list[Attack]:
     for most in np.quantile(usualness[~is_other], _RAREST):
         is_kept = usualness <= most
         attack = _match(rows[is_kept], records.sources[is_kept], is_extreme[is_kept], decoy)
-        found.append(attack._replace(sizes=sizes_of(records.sources)))
+        found.append(attack._replace(sizes=Sizes.of(records.sources)))
     return found
 
 
-def are_new(x: np.ndarray, holders: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def are_new(x: np.ndarray, holders: np.ndarray, rng: Generator) -> np.ndarray:
     """False for a table's rows that repeat their holder's, or that a join has repeated.
 
     Where it is chance that repeats whole rows, it makes many more that differ in one cell.
@@ -54,7 +47,7 @@ def are_new(x: np.ndarray, holders: np.ndarray, rng: np.random.Generator) -> np.
     return np.isin(np.arange(len(x)), firsts)
 
 
-def subsets(records: Records, rng: np.random.Generator) -> Iterator[Attack]:
+def subsets(records: Records, rng: Generator) -> Iterator[Attack]:
     """Of two or three columns, and of all but one or two; or some of those, if they are many."""
     hashes, is_extreme, (n, d) = _hashes(records.x, rng), records.is_extreme, records.x.shape
     sizes = [size for size in sorted({2, 3, d - 2, d - 1}) if 1 < size < d]
@@ -102,7 +95,7 @@ def _frequencies(words: np.ndarray) -> np.ndarray:
     return counts[codes]
 
 
-def _hashes(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _hashes(x: np.ndarray, rng: Generator) -> np.ndarray:
     """`(d, n)`: a random word for each value, so that a sum of them stands for several cells."""
     hashes = np.empty(x.T.shape, np.uint64)
     for j, values in enumerate(x.T):
@@ -129,7 +122,7 @@ def _match(
         is_hit=_are_among(lone, values[sources == OTHER]),
         is_member=is_member,
         is_extreme=is_extreme[rows],
-        sizes=sizes_of(sources),
+        sizes=Sizes.of(sources),
         twins=int((counts == 2).sum()),
         decoy_hits=0 if decoy is None else int(_are_among(lone[is_member], decoy).sum()),
     )

@@ -38,12 +38,12 @@ def as_points(codecs: Sequence[AnyCodec], tables: Sequence[np.ndarray]) -> list[
             axes.append(np.where(is_gap, 0.5, ranks))
         axes += [is_gap / 2] * bool(is_gap.any())
     points = np.stack(axes, 1, dtype=np.float32, casting="same_kind")
-    return np.split(points, np.cumsum([len(own) for own in tables[:-1]]))
+    return np.split(points, np.cumsum([len(table) for table in tables[:-1]]))
 
 
 def nearer_share(frame: np.ndarray, other: np.ndarray, holdout: np.ndarray) -> float:
     """As if `frame` and `holdout` were of one size. A tie is shared between them."""
-    to_frame, to_holdout = (_distances(own, other, 1)[:, 0] for own in (frame, holdout))
+    to_frame, to_holdout = (_distances(real, other, 1)[:, 0] for real in (frame, holdout))
     chance = len(frame) / (len(frame) + len(holdout))
     share = np.where(abs(to_frame - to_holdout) < _TIE, chance, to_frame < to_holdout).mean()
     return float(share / chance / (share / chance + (1 - share) / (1 - chance)))
@@ -51,10 +51,10 @@ def nearer_share(frame: np.ndarray, other: np.ndarray, holdout: np.ndarray) -> f
 
 def membership_auc(frame: np.ndarray, other: np.ndarray, holdout: np.ndarray) -> float:
     """Of the better of two attacks: a row's distance to `other`, as it is and over the next few."""
-    real = [_distances(other, own, _NEIGHBOURS) for own in (frame, holdout)]
+    real = [_distances(other, rows, _NEIGHBOURS) for rows in (frame, holdout)]
     distances, is_stranger = np.vstack(real) + _TIE, np.repeat([0, 1], list(map(len, real)))
     attacks = distances[:, 0], distances[:, 0] / distances.mean(1)
-    return max(float(roc_auc_score(is_stranger, own.round(3))) for own in attacks)
+    return max(float(roc_auc_score(is_stranger, attack.round(3))) for attack in attacks)
 
 
 def _distances(points: np.ndarray, asked: np.ndarray, k: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxrfde.tables._reports.plots import OTHER, REAL, column_plot, escaped, pair_plot
 
+_RULES_HEADER = "Rule", "Real rows that break it", "Other rows"
 _STYLE = """
 .jaxrfde {font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff;
   max-width: 1000px; margin: auto; padding: 16px; overflow-wrap: anywhere}
@@ -32,38 +33,29 @@ def whole(content: str) -> str:
 def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str:
     sizes = zip(details.sizes, ("real", "other", "held-out"), strict=False)
     real = "held-out real" if details.sizes[2:] else "real"
-    colour = lambda name, own: f'<b style="color: {own}">{name}</b>'
-    both = f"{colour(real, REAL)} and the {colour('other', OTHER)} {details.unit}"
-    changes = {name: (size, p) for name, size, p in details.changes}
+    coloured = lambda name, colour: f'<b style="color: {colour}">{name}</b>'
+    both = f"{coloured(real, REAL)} and the {coloured('other', OTHER)} {details.unit}"
+    changes = {details.names[change.columns[0]]: change for change in details.changes}
+    outcome = lambda finding: finding.words if finding.is_leak else "Within chance"
+    findings = [(each.name, spell_p(each.p_value), outcome(each)) for each in details.findings]
+    skipped = [(str(name), why) for name, why in details.reasons.items()]
     rules = sorted(details.rules, key=lambda rule: -rule.in_other)
+    rules = [(rule.words, f"{rule.in_frame:.2%}", f"{rule.in_other:.2%}") for rule in rules]
     parts = [
         f"<h1>{escaped(verdict)}</h1>",
         f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.</p>",
         "<h2>What is given away</h2>",
-        _table(
-            ("Attack", "p-value", "Found"),
-            (
-                (each.name, spell_p(each.p_value), each.words if each.is_leak else "Within chance")
-                for each in details.findings
-            ),
-        ),
+        _table(("Attack", "p-value", "Found"), findings),
         "<h2>Columns that were not compared</h2>",
-        _table(("Column", "Why"), ((str(name), why) for name, why in details.reasons.items()))
-        if details.reasons
-        else "<p>None.</p>",
+        _table(("Column", "Why"), skipped) if skipped else "<p>None.</p>",
         "<h2>Columns, the most changed first</h2>",
         f"<p>The {both}. A distance is the share of them that would have to move, beyond chance.",
-        *(column_plot(own, *changes[own.name]) for own in details.histograms),
+        *(column_plot(histogram, changes[histogram.name]) for histogram in details.histograms),
         "<h2>Pairs that go together differently</h2>",
         f"<p>The colour shows which is commoner, of the {both}." if details.pairs else "<p>None.",
-        *map(pair_plot, details.pairs),
+        *(pair_plot(pair, details.names) for pair in details.pairs),
         "<h2>Rules of the real table</h2>",
-        _table(
-            ("Rule", "Real rows that break it", "Other rows"),
-            ((own.words, f"{own.in_frame:.2%}", f"{own.in_other:.2%}") for own in rules),
-        )
-        if rules
-        else "<p>None was found.</p>",
+        _table(_RULES_HEADER, rules) if rules else "<p>None was found.</p>",
         "<h2>Detection and nearness</h2>",
         _table(("Test", "Result", "Meaning"), figures),
         "<p><small>Keys and rare labels are not shown. No test can prove that a copy is private."
@@ -80,7 +72,6 @@ def spell_p(p_value: float) -> str:
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
-    row = lambda tag, cells: (
-        f"<tr>{''.join(f'<{tag}>{escaped(own)}</{tag}>' for own in cells)}</tr>"
-    )
-    return f"<table>{row('th', header)}{''.join(row('td', own) for own in rows)}</table>"
+    row = lambda tag, cells: "".join(f"<{tag}>{escaped(cell)}</{tag}>" for cell in cells)
+    lines = [row("th", header), *(row("td", cells) for cells in rows)]
+    return f"<table><tr>{'</tr><tr>'.join(lines)}</tr></table>"

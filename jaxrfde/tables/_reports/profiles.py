@@ -1,7 +1,7 @@
 """Cuts the columns of several tables into common bins, which name nobody."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,16 @@ class Histogram(NamedTuple):
     gaps: list[float]
 
 
+class Change(NamedTuple):
+    """Between two tables: in one column, or in how two columns go together."""
+
+    columns: tuple[int, ...]
+    distance: float  # the share of rows that would have to move, less what chance would give
+    p_value: float  # corrected for the number of columns, or of pairs
+    shares: np.ndarray  # of each table's rows, in each bin
+    bins: list[list[str]]  # the names of each column's
+
+
 class Bins(NamedTuple):
     codes: list[np.ndarray]  # of each table's rows; 0 is a gap
     names: list[str]
@@ -33,21 +43,19 @@ class Bins(NamedTuple):
 def cut(codec: AnyCodec, columns: Sequence[np.ndarray], levels: Sequence[float]) -> Bins:
     """A number at its quantiles in the first table; or as many labels, the commonest."""
     if isinstance(codec, Category):
-        counts = sum(_label_counts(codec, own) / len(own) for own in columns)
+        counts = sum(_label_counts(codec, x) / len(x) for x in columns)
         named = len(codec.labels) - codec.pooled
         kept = np.argsort(-np.asarray(counts)[:named], kind="stable")[: len(levels)]
         places = np.full(int(codec.core_kind) + 2, len(kept) + 1)
         places[kept], places[-1] = np.arange(1, len(kept) + 1), 0
-        codes = [places[np.nan_to_num(own, nan=-1).astype(int)] for own in columns]
+        codes = [places[np.nan_to_num(x, nan=-1).astype(int)] for x in columns]
         return Bins(codes, [GAPS, *map(str, codec.labels[kept]), OTHERS])
     values = _finite(columns)
     cuts = np.unique(np.quantile(values, levels, method="lower"))
     # A value that many share gets a bin to itself.
-    cuts = np.union1d(
-        cuts, np.nextafter(cuts[[np.mean(values == own) > 0.1 for own in cuts]], -np.inf)
-    )
-    cuts = cuts[: len(levels) + 1]
-    codes = [np.where(np.isnan(own), 0, 1 + cuts.searchsorted(own)) for own in columns]
+    common = cuts[[np.mean(values == value) > 0.1 for value in cuts]]
+    cuts = np.union1d(cuts, np.nextafter(common, -np.inf))[: len(levels) + 1]
+    codes = [np.where(np.isnan(x), 0, 1 + cuts.searchsorted(x)) for x in columns]
     return Bins(codes, [GAPS, "low", *[""] * (len(cuts) - 1), "high"])
 
 
@@ -55,10 +63,10 @@ def histogram(
     codec: AnyCodec, columns: Sequence[np.ndarray], most_labels: int, min_count: int
 ) -> Histogram:
     """A number's range is round, and leaves out the few most extreme rows."""
-    gaps = [float(np.isnan(own).mean()) for own in columns]
+    gaps = [float(np.isnan(x).mean()) for x in columns]
     if isinstance(codec, Category):
         codes, names = cut(codec, columns, [0] * most_labels)
-        shares = np.array([np.bincount(own, minlength=len(names)) / len(own) for own in codes])
+        shares = np.array([np.bincount(x, minlength=len(names)) / len(x) for x in codes])
         shown = 1 + np.flatnonzero(shares[:, 1:].any(0))
         return Histogram(str(codec.name), [names[i] for i in shown], [*shares[:, shown]], gaps)
     ends = [end for values in columns for end in _ends(values, min_count)]
@@ -68,9 +76,8 @@ def histogram(
     lo, hi = min(ends), max(ends)
     width = roundest(*((hi - lo or abs(lo) or 1) / _BINS * np.array([0.8, 1.25])))
     width = max(round(width / codec.step), 1) * codec.step if codec.step else width
-    edges = (
-        width * np.arange(np.floor(lo / width), np.floor(hi / width + 1e-9) + 2) - codec.step / 2
-    )
+    multiples = np.arange(np.floor(lo / width), np.floor(hi / width + 1e-9) + 2)
+    edges = width * multiples - codec.step / 2
     counts = [np.histogram(values.clip(edges[0], edges[-1]), edges)[0] for values in columns]
     least = min_count if width == codec.step else 0  # such a bar is one exact value
     shares = [np.where(k < least, 0, k) / len(x) for k, x in zip(counts, columns, strict=True)]
@@ -80,25 +87,22 @@ def histogram(
     return Histogram(str(codec.name), edges, shares, gaps)
 
 
-def histograms_of(frame: Any, samples: Any, most_columns: int, most_labels: int) -> list[Histogram]:
-    """Of the columns of `samples`, apart from keys and free text."""
+def histograms_of(frame: Any, samples: Any, most: int, most_labels: int) -> list[Histogram]:
+    """Of the columns of `samples`, apart from keys and free text. It may have `most` columns."""
     real, drawn = Frame(frame), Frame(samples, "samples")
-    if not 0 < len(drawn.names) <= most_columns or not (len(real) and len(drawn)):
-        raise ValueError(
-            f"frame and samples need rows, and samples from 1 to {most_columns} columns"
-        )
-    kinds: dict[Hashable, str] = dict.fromkeys(real.names, IGNORE)
-    # A column that shares values with the samples was modelled, whatever it looks like.
-    shared = lambda own: not set(real.cells(own).known).isdisjoint(drawn.cells(own).known)
+    if not 0 < len(drawn.names) <= most or not (len(real) and len(drawn)):
+        raise ValueError(f"frame and samples need rows, and samples from 1 to {most} columns")
     names = list(map(real.find, drawn.names))
+    ignored = {name: IGNORE for name in real.names if name not in names}
+    # A column that shares values with the samples was modelled, whatever it looks like.
+    shared = lambda name: not set(real.cells(name).known).isdisjoint(drawn.cells(name).known)
     with warnings.catch_warnings(action="ignore"):
-        kinds = {name: kind for name, kind in kinds.items() if name not in names}
-        found = infer_columns(real, Request(kinds, 1, wanted=tuple(filter(shared, names))))
-    both = lambda codec, x: [x, codec.encode(drawn.cells(codec.name))]
-    pairs = sorted(
-        zip(found.codecs, found.x.T, strict=True), key=lambda own: names.index(own[0].name)
-    )
-    return [histogram(codec, both(codec, x), most_labels, 1) for codec, x in pairs]
+        found = infer_columns(real, Request(ignored, 1, wanted=tuple(filter(shared, names))))
+    plots = {}
+    for codec, x in zip(found.codecs, found.x.T, strict=True):
+        both = [x, codec.encode(drawn.cells(codec.name))]
+        plots[codec.name] = histogram(codec, both, most_labels, 1)
+    return [plots[name] for name in names if name in plots]
 
 
 def _ends(column: np.ndarray, min_count: int) -> list[float]:
@@ -120,5 +124,5 @@ def _label_counts(codec: Category, codes: np.ndarray) -> np.ndarray:
 
 def _finite(columns: Sequence[np.ndarray]) -> np.ndarray:
     """The values of the first column that has any."""
-    found = (own[np.isfinite(own)] for own in columns)
-    return next((own for own in found if len(own)), np.zeros(1))
+    found = (x[np.isfinite(x)] for x in columns)
+    return next((x for x in found if len(x)), np.zeros(1))

@@ -20,6 +20,10 @@ class Sizes(NamedTuple):
     other: int
     holdout: int
 
+    @classmethod
+    def of(cls, sources: np.ndarray) -> Self:
+        return cls(*np.bincount(sources, minlength=3).tolist())
+
 
 class Records(NamedTuple):
     x: np.ndarray  # NaN is a gap. Even the rarest label has a code of its own
@@ -80,10 +84,6 @@ def measured(name: Hashable, values: np.ndarray, step: float) -> Column:
     following = distinct[distinct.searchsorted(values + step / 2).clip(max=len(distinct) - 1)]
     is_next = (values < following) & (following < values + 1.5 * step)
     return Column(name, values, np.where(is_next, following, np.nan), False)
-
-
-def sizes_of(sources: np.ndarray) -> Sizes:
-    return Sizes(*np.bincount(sources, minlength=3).tolist())
 
 
 def in_tails(values: np.ndarray, sources: np.ndarray) -> np.ndarray:

@@ -5,13 +5,11 @@ import os
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jaxrfde._core.names import printable
 from jaxrfde._core.writing import replacing
 from jaxrfde.tables._reports import page
 from jaxrfde.tables._reports.broken_rules import BrokenRule
-from jaxrfde.tables._reports.profiles import Histogram
+from jaxrfde.tables._reports.profiles import Change, Histogram
 
 _SURE = 0.01  # a p-value
 _SLIGHT = 0.6  # an AUC
@@ -23,14 +21,6 @@ _MEANINGS = {
     "Nearer": "The share of it that is nearer to the real than to the held-out. Chance is 0.5.",
     "Membership": "The AUC with which it shows who was in the real table. Chance is 0.5.",
 }
-
-
-class Pair(NamedTuple):
-    names: list[str]
-    distance: float
-    p_value: float
-    shares: np.ndarray  # (2, bins, bins)
-    bins: list[list[str]]
 
 
 class Finding(NamedTuple):
@@ -46,9 +36,10 @@ class Finding(NamedTuple):
 class Details(NamedTuple):
     sizes: list[int]  # of frame, other and any holdout
     unit: str
-    changes: list[tuple[str, float, float]]  # each column's name, distance and p-value
+    names: list[str]  # of the compared columns, to which a change refers by number
+    changes: list[Change]  # of each column, the most changed first
     histograms: list[Histogram]
-    pairs: list[Pair]
+    pairs: list[Change]
     rules: list[BrokenRule]
     copied_by_chance: float
     findings: list[Finding]
@@ -85,8 +76,9 @@ class Report:
     @property
     def verdict(self) -> str:
         """In words."""
-        own, real = self._details, "the real rows" if self.nearer is None else "unseen real rows"
-        is_slight = self.detection < _SLIGHT and max(size for _, size, _ in own.changes) < 0.1
+        details = self._details
+        real = "the real rows" if self.nearer is None else "unseen real rows"
+        is_slight = self.detection < _SLIGHT and max(c.distance for c in details.changes) < 0.1
         likeness = f"The other table differs {'slightly' if is_slight else 'clearly'} from {real}."
         if self.p_value >= _SURE:
             likeness = f"No test tells the other table from {real}."
@@ -95,8 +87,8 @@ class Report:
             first = self._leaks[0]
             return f"The other table gives real {first.unit} away: {first.words}. {likeness}"
         if self.gives_away is None:
-            return f"{likeness} These tests can't say what it gives away: {own.doubt}."
-        return f"{likeness} These tests find little sign that it gives {own.unit} away."
+            return f"{likeness} These tests can't say what it gives away: {details.doubt}."
+        return f"{likeness} These tests find little sign that it gives {details.unit} away."
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML file, which needs no network and runs no script."""
@@ -104,16 +96,17 @@ class Report:
             partial.write_text(page.whole(self._repr_html_()), "utf-8", "backslashreplace")
 
     def __repr__(self) -> str:
-        own = self._details
-        columns = [f"{name} ({size:.1%})" for name, size, p in own.changes if p < 0.05]
-        pairs = [f"{' with '.join(pair.names)} ({pair.distance:.1%})" for pair in own.pairs]
+        details = self._details
+        spell = lambda c: f"{' with '.join(details.names[j] for j in c.columns)} ({c.distance:.1%})"
+        columns = [spell(change) for change in details.changes if change.p_value < 0.05]
+        pairs = list(map(spell, details.pairs))
         rules = [f"{rule.words} ({rule.in_other:.1%})" for rule in self._broken]
         lists = {"Columns that differ": columns, "Pairs that differ": pairs, "Broken rules": rules}
         listed = lambda items: "; ".join(items[:_NAMED]) + "; and more" * bool(items[_NAMED:])
         lines = [self.verdict, *(f"{name}: {value}" for name, value, _ in self._figures)]
         lines += [f"{title}: {listed(items) or 'none'}" for title, items in lists.items()]
         lines += [f"Given away: {finding.words}" for finding in self._leaks]
-        skipped = [f"{name} ({reason})" for name, reason in own.reasons.items()]
+        skipped = [f"{name} ({reason})" for name, reason in details.reasons.items()]
         lines.append(f"Not compared: {', '.join(skipped) or 'none'}")
         return "\n".join(map(printable, lines))
 
@@ -123,9 +116,9 @@ class Report:
     @property
     def _figures(self) -> list[tuple[str, str, str]]:
         """Each one's name, value and meaning."""
-        own, unit = self._details, self._details.unit
+        by_chance, unit = self._details.copied_by_chance, self._details.unit
         p_value = page.spell_p(self.p_value)
-        copied = f"{self.copied:.1%}, against {own.copied_by_chance:.1%} among real {unit}"
+        copied = f"{self.copied:.1%}, against {by_chance:.1%} among real {unit}"
         values = {"Detection": f"{self.detection:.3f}", "p-value": p_value, "Copied whole": copied}
         if self.nearer is not None:
             values |= {"Nearer": f"{self.nearer:.3f}", "Membership": f"{self.membership:.3f}"}
