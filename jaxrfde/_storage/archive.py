@@ -65,10 +65,8 @@ def load(path: str | os.PathLike[str]) -> Any:
                 arrays = _read(archive, os.fstat(file.fileno()).st_size)
             version, description = int(arrays["format_version"]), arrays["structure"].item()
             description = migrate(version, json.loads(description), arrays)
-            model, is_unsafe = (
-                build(_with_known_type(description), arrays),
-                predates_the_gate(description),
-            )
+            model = build(_with_known_type(description), arrays)
+            is_unsafe = predates_the_gate(description)
             model = model._named(tuple(arrays["columns"].tolist()) if "columns" in arrays else None)
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from None
@@ -77,9 +75,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise ValueError(message) from error
     if is_unsafe:
         problem = "holds a table model of an earlier version, which may keep what only a few hold"
-        warnings.warn(
-            f"{path} {problem}; fit it again before sharing it or its samples", stacklevel=3
-        )
+        advice = "fit it again before sharing it or its samples"
+        warnings.warn(f"{path} {problem}; {advice}", stacklevel=3)
     return model
 
 

@@ -1,6 +1,7 @@
 """Rewrites what an older format describes, one version at a time, as today's format would."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -10,38 +11,17 @@ from jaxrfde._storage.format import Arrays
 
 FORMAT_VERSION = 4
 
-# Format 1 named each node by its class, and each part by its attribute.
+# Format 1 named each node by its class, and each part by its attribute. A class's tag is its name
+# in snake case, but for these.
 _FORMAT_1_TAGS = {
-    "Chain": "chain",
-    "ColumnCdfs": "column_cdfs",
     "CountingTree": "detector_tree",
-    "CubeViews": "cube_views",
-    "Curves": "curves",
     "Cuts": "detector_cuts",
-    "DataViews": "data_views",
-    "DeepDestructor": "deep_destructor",
     "Dense": "dense_counts",
-    "Detector": "detector",
     "Domain": "column_maps",
-    "Ensemble": "ensemble",
     "Features": "detector_features",
-    "Forest": "forest",
     "Frame": "centring",
-    "LeafCdfs": "leaf_cdfs",
-    "NormalCdfs": "normal_cdfs",
-    "PairRotations": "pair_rotations",
-    "Partition": "partition",
-    "Regression": "regression",
-    "Rotation": "rotation",
     "Sparse": "sparse_counts",
-    "SphericalMixture": "spherical_mixture",
-    "Stack": "stack",
-    "Start": "start",
-    "Steps": "steps",
-    "TreeDestructor": "tree_destructor",
     "Trees": "forest_trees",
-    "Triangular": "triangular",
-    "Wiring": "wiring",
 }
 _FORMAT_3_FIELDS = {
     "category": {"unnamed": 0, "unnamed_share": 0.0},
@@ -64,7 +44,7 @@ def _from_format_1(node: Any, arrays: Arrays) -> Any:
     if not isinstance(node, dict):
         return node
     rename = lambda name: "centring" if name == "_frame" else name.lstrip("_")
-    tag = _FORMAT_1_TAGS[node["class"]]
+    tag = _FORMAT_1_TAGS.get(node["class"]) or re.sub(r"\B(?=[A-Z])", "_", node["class"]).lower()
     settings = {rename(name): value for name, value in node["static"].items()}
     parts = {rename(name): _from_format_1(part, arrays) for name, part in node["fields"].items()}
     if tag == "sparse_counts":  # its words were one array
@@ -77,8 +57,8 @@ def _from_format_1(node: Any, arrays: Arrays) -> Any:
     elif tag == "stack":  # it held its unused layers too
         settings["room"] = None
     elif tag == "triangular":
-        own = {name: parts[name] for name in ("order", "wiring", "networks")}
-        parts["conditionals"] = _node("conditionals", **own)
+        moved = {name: parts[name] for name in ("order", "wiring", "networks")}
+        parts["conditionals"] = _node("conditionals", **moved)
     elif tag == "ensemble":
         parts |= _format_1_members(parts, arrays)
     return {"type": tag, "settings": settings, "parts": parts}
@@ -136,11 +116,10 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
     elif node["type"] == "block":
         del parts["fillers"]
     elif node["type"] == "chains":
-        own = {name: parts.pop(name) for name in ("blocks", "orders", "unseen", "is_valid")}
-        parts["members"] = _node(
-            "members", **own, across=None, calibration=None, doubts=None, seed=None
-        )
-        parts["members"]["settings"] = settings | {"rules": NO_RULES.to_json()}
+        moved = {name: parts.pop(name) for name in ("blocks", "orders", "unseen", "is_valid")}
+        absent = dict.fromkeys(("across", "calibration", "doubts", "seed"))
+        rules = {"rules": NO_RULES.to_json()}
+        parts["members"] = _node("members", settings | rules, **moved, **absent)
         parts["groups"], settings = None, settings | {"grouping": None}
         if settings["schema"] is not None:
             schema = json.loads(settings["schema"]) | {"keys": []}
@@ -164,9 +143,7 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
     groups, firsts = (_from_format_3(part, arrays) for part in node["parts"]["groups"])
     layout = json.loads(settings["grouping"])
     layout = json.dumps(layout | {"schema": unset(layout["schema"])})
-    return _node("groups", groups=groups, firsts=firsts, rows=table) | {
-        "settings": {"layout": layout}
-    }
+    return _node("groups", {"layout": layout}, groups=groups, firsts=firsts, rows=table)
 
 
 def predates_the_gate(description: Any) -> bool:
@@ -176,5 +153,5 @@ def predates_the_gate(description: Any) -> bool:
     return schema is not None and json.loads(schema)["settings"] is None
 
 
-def _node(tag: str, **parts: Any) -> dict[str, Any]:
-    return {"type": tag, "settings": {}, "parts": parts}
+def _node(tag: str, settings: dict[str, Any] | None = None, **parts: Any) -> dict[str, Any]:
+    return {"type": tag, "settings": settings or {}, "parts": parts}

@@ -19,13 +19,9 @@ _SMOOTH, _RANKED = 5, 4  # a column's logistics, on each scale
 _IS_RANKED = (np.arange(_SMOOTH + _RANKED) >= _SMOOTH)[:, None]
 _RANK_SPREAD = 0.29
 # The logits, centres and log scales when the output block is zero.
-_GAUSSIAN = np.stack(
-    [
-        np.r_[-1.38, 0, 0.4, 0, -1.38, [-3.0] * _RANKED],
-        np.r_[-1.58, -0.76, 0, 0.76, 1.58, np.linspace(-1.3, 1.3, _RANKED)],
-        np.where(_IS_RANKED[:, 0], -0.7, -1.06),
-    ]
-)[..., None]
+_LOGITS = np.r_[-1.38, 0, 0.4, 0, -1.38, [-3.0] * _RANKED]
+_CENTRES = np.r_[-1.58, -0.76, 0, 0.76, 1.58, np.linspace(-1.3, 1.3, _RANKED)]
+_GAUSSIAN = np.stack([_LOGITS, _CENTRES, np.where(_IS_RANKED[:, 0], -0.7, -1.06)])[..., None]
 
 
 class Seen(NamedTuple):
@@ -51,14 +47,14 @@ class _Mixture(NamedTuple):
         return (value - self.centre) * jnp.exp(-self.log_scale)
 
     def cdf(self, seen: Seen) -> Array:
-        own = (jax.nn.sigmoid(self.standardise(seen)) - self.below) / self.within
-        return (jnp.exp(self.log_share) * own).sum(0)
+        cdfs = (jax.nn.sigmoid(self.standardise(seen)) - self.below) / self.within
+        return (jnp.exp(self.log_share) * cdfs).sum(0)
 
     def log_density(self, seen: Seen) -> Array:
         distance = abs(self.standardise(seen))
         log_slope = jnp.where(_IS_RANKED, seen.log_rank_slope, seen.log_score_slope)
-        own = -distance - 2 * jnp.log1p(jnp.exp(-distance)) - self.log_scale - jnp.log(self.within)
-        return jax.nn.logsumexp(self.log_share + own + log_slope, 0)
+        logs = -distance - 2 * jnp.log1p(jnp.exp(-distance)) - self.log_scale - jnp.log(self.within)
+        return jax.nn.logsumexp(self.log_share + logs + log_slope, 0)
 
 
 @saved_as("regression", slopes="slopes", intercept="intercept", spread="spread")
@@ -88,8 +84,8 @@ class Wiring:
     def mixture(self, network: Array, features: Array, prediction: Array) -> _Mixture:
         """For one column's slice, from the `(d, 2, n)` features of all the columns."""
         known = features.at[self.parents].get(mode="fill", fill_value=0)
-        own = jnp.clip(prediction, -6, 6)[None]
-        inputs = jnp.concatenate([jnp.ones_like(own), own, known.reshape(-1, len(prediction))])
+        guess = jnp.clip(prediction, -6, 6)[None]
+        inputs = jnp.concatenate([jnp.ones_like(guess), guess, known.reshape(-1, len(prediction))])
         logit, centre, log_scale = _run(network, inputs)
         spread = jnp.where(_IS_RANKED, _RANK_SPREAD, self.regression.spread)
         centre = jnp.where(_IS_RANKED, 0.5, prediction) + spread * centre
@@ -126,9 +122,10 @@ class Conditionals:
         predictions = regression.predict(seen.score)
         features = regression.features(seen.score, predictions)
 
-        def column(own: tuple[Wiring, Array, Seen, Array]) -> tuple[Array, Array]:
-            mixture = own[0].mixture(own[1], features, own[3])
-            return jnp.clip(mixture.cdf(own[2]), 0, 1), mixture.log_density(own[2])
+        def column(parts: tuple[Wiring, Array, Seen, Array]) -> tuple[Array, Array]:
+            wiring, network, values, prediction = parts
+            mixture = wiring.mixture(network, features, prediction)
+            return jnp.clip(mixture.cdf(values), 0, 1), mixture.log_density(values)
 
         found = lax.map(column, (self.wiring, self.networks, seen, predictions))
         return jax.tree.map(lambda a: a[jnp.argsort(self.order)].T, found)
@@ -142,12 +139,9 @@ class Conditionals:
             prediction = wiring.regression.predict(scores)
             mixture = wiring.mixture(network, features, prediction)
             values = invert_cdf(lambda x: mixture.cdf(see(j, x)), u[:, j], lo[j], hi[j])
-            own = wiring.regression.features(score := see(j, values).score, prediction)
-            return (
-                scores.at[position].set(score),
-                features.at[position].set(own),
-                x.at[j].set(values),
-            )
+            score = see(j, values).score
+            features = features.at[position].set(wiring.regression.features(score, prediction))
+            return scores.at[position].set(score), features, x.at[j].set(values)
 
         zeros = jnp.zeros_like(u.T)
         return lax.fori_loop(0, len(zeros), column, (zeros, jnp.stack([zeros] * 2, 1), zeros))[2].T
