@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.typing import ArrayLike
 
 import jaxrfde as rf
@@ -93,9 +93,8 @@ def columns(frame: Any, samples: Any, *, axes: Any = None) -> np.ndarray:
     if axes is None:
         across = min(len(summaries), 4)
         down = -(-len(summaries) // across)
-        axes = plt.subplots(
-            down, across, figsize=(3.2 * across, 2.4 * down), squeeze=False, layout="constrained"
-        )[1]
+        size = 3.2 * across, 2.4 * down
+        axes = plt.subplots(down, across, figsize=size, squeeze=False, layout="constrained")[1]
     panels = np.ravel(axes)
     if len(panels) < len(summaries):
         raise ValueError(f"axes has {len(panels)} panels, for {len(summaries)} columns")
@@ -146,9 +145,8 @@ def layers(
         axes = plt.subplots(1, 5, figsize=(11, 2.5), layout="constrained")[1]
     counts = np.round(np.linspace(0, 1, np.size(axes)) ** 2 * int(deep.n_layers)).astype(np.int32)
     rows = _thin(np.asarray(x))
-    stages = np.asarray(
-        lax.map(lambda n: rf.forward(rf.truncate(deep, n_layers=n), rows)[0], counts)
-    )
+    after = lambda count: rf.forward(rf.truncate(deep, n_layers=count), rows)[0]
+    stages = np.asarray(lax.map(after, counts))
     for ax, count, u in zip(np.ravel(axes), counts, stages[..., columns], strict=True):
         ax.scatter(*u.T, c=stages[0, :, columns[0]], s=2)
         ax.set(title=f"Layers: {count}", xlim=(0, 1), ylim=(0, 1), xticks=[], yticks=[], aspect=1)
@@ -165,10 +163,7 @@ def likelihood(
         setting, label, most = "n_layers", "Layers", int(model.n_layers)
     else:
         raise TypeError(f"model must be a forest or a deep destructor; got {type(model).__name__}")
-
-    def score(size: Array) -> Array:
-        return rf.log_prob(rf.truncate(model, **{setting: size}), x).mean()
-
+    score = lambda size: rf.log_prob(rf.truncate(model, **{setting: size}), x).mean()
     sizes = np.unique(np.linspace(0, most, 65).round().astype(np.int32))
     ax = ax or plt.subplots()[1]
     ax.plot(sizes, lax.map(score, sizes), ".-")

@@ -36,7 +36,7 @@ def fit_paces(
     more = (SIGNS * (tails.at(LIMIT_SCALES + 1) - near)).clip(0, (most * tick - span) / 2)
     lowest = np.floor((near[0] - more[0]) / tick) - 2
     ticks = (lowest + np.arange(int((span + more.sum()) / tick) + 4)) * tick
-    own = np.floor((days + step / 2) / tick - lowest).astype(int)
+    ticks_of_days = np.floor((days + step / 2) / tick - lowest).astype(int)
     nearest = np.searchsorted((days[1:] + days[:-1]) / 2, ticks)
     local = ticks + leads[first][nearest] + origin + tick / 100
     dates = np.floor(local).astype("M8[D]")
@@ -44,12 +44,10 @@ def fit_paces(
     is_last = (dates + np.timedelta64(1, "D")).astype("M8[M]") > dates.astype("M8[M]")
     slots = [(local % 1 / tick).astype(int), np.where(is_last, 31, day), dates.astype(int) % 7]
 
-    paces, is_inside = (
-        np.ones(len(ticks)),
-        (np.arange(len(ticks)) >= own[0]) & (np.arange(len(ticks)) <= own[-1]),
-    )
+    paces, is_inside = np.ones(len(ticks)), np.zeros(len(ticks), bool)
+    is_inside[ticks_of_days[0] : ticks_of_days[-1] + 1] = True
     for slot in slots:
-        paces *= _rates(slot, own, places, gate.at(is_near), paces * is_inside)[slot]
+        paces *= _rates(slot, ticks_of_days, places, gate.at(is_near), paces * is_inside)[slot]
     paces /= paces[is_inside].mean()
     paces[[0, -1]] = 1
     return lowest * tick - step / 2, tick, paces
@@ -58,7 +56,7 @@ def fit_paces(
 def stack_clocks(clocks: list[tuple[float, float, np.ndarray]], dtype: np.dtype) -> Clock:
     starts, ticks, paces = zip(*clocks, strict=True)
     size = next(size for size in _SIZES if size >= max(map(len, paces)))
-    paces = np.stack([np.pad(own, (0, size - len(own)), constant_values=1) for own in paces])
+    paces = np.stack([np.pad(row, (0, size - len(row)), constant_values=1) for row in paces])
     leads = np.cumsum(paces - 1, 1) - (paces - 1)
     return Clock(*(np.asarray(a, dtype) for a in (starts, ticks, paces, leads)))  # pyright: ignore[reportArgumentType]
 

@@ -98,7 +98,7 @@ def _wider(dtype: Any, known: np.ndarray) -> Any:
     if not len(known) or isinstance(dtype, nw.Categorical | nw.Enum):
         return dtype
     types = set(map(type, known)) if known.dtype == object else {known.dtype.type}
-    are = lambda wanted: all(issubclass(own, wanted) for own in types)
+    are = lambda wanted: all(issubclass(cls, wanted) for cls in types)
     if dtype.is_numeric():
         is_number = are(numbers.Real | decimal.Decimal) and not are(bool | np.timedelta64)
         return _wider_number(dtype, known) if is_number else None
@@ -119,13 +119,13 @@ def _wider(dtype: Any, known: np.ndarray) -> Any:
         nw.Duration: datetime.timedelta,
         nw.Time: datetime.time,
     }
-    wanted = next((cls for own, cls in cells.items() if dtype == own), object)
+    wanted = next((cls for kind, cls in cells.items() if dtype == kind), object)
     return dtype if known.dtype == object and are(wanted) else None
 
 
 def _wider_number(dtype: Any, known: np.ndarray) -> Any:
     least, most = known.min(), known.max()
-    holds = lambda own: room_in(own)[0] <= least and most <= room_in(own)[1]
+    holds = lambda kind: room_in(kind)[0] <= least and most <= room_in(kind)[1]
     if isinstance(dtype, nw.Decimal):
         places = lambda value: -int(decimal.Decimal(str(value)).normalize().as_tuple().exponent)
         scale = max(dtype.scale, *map(places, set(known)))
@@ -158,9 +158,8 @@ def _arrow_column(pa: Any, values: np.ndarray, dtype: Any) -> Any:
     wanted = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))).types[0]
     if pa.types.is_decimal(wanted) and pa.types.is_integer(column.type):
         column = column.cast(pa.decimal128(38, 0))  # Arrow would judge by the type, not the values
-    if pa.types.is_fixed_size_binary(wanted) and any(
-        cell and len(cell) != wanted.byte_width for cell in values
-    ):
+    is_fixed = pa.types.is_fixed_size_binary(wanted)
+    if is_fixed and any(cell and len(cell) != wanted.byte_width for cell in values):
         return column
     if not pa.types.is_dictionary(wanted):
         is_exact = not pa.types.is_floating(wanted)
@@ -214,14 +213,10 @@ def _coded(values: np.ndarray, listed: Sequence[Any]) -> tuple[np.ndarray, np.nd
 
 def _zone_name(zone: datetime.tzinfo) -> str:
     """As pandas parses it. Fixed offsets and dateutil's zones print as objects."""
-    offset, path = (
-        zone.utcoffset(None),
-        re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", str(zone)),
-    )
-    if path:
+    if path := re.fullmatch(r"tzfile\('(?:.*zoneinfo/)?(.*)'\)", str(zone)):
         return path[1]
     if "(" not in str(zone):
         return str(zone)
-    if offset is None:
+    if (offset := zone.utcoffset(None)) is None:
         raise ValueError(f"the time zone {zone} has no name; use tz_convert to give it one")
     return str(datetime.timezone(offset))

@@ -56,9 +56,8 @@ class Frame:
         self._labels: dict[str, Hashable] = {}
         for label in self.names:
             if str(label) in self._labels:
-                raise ValueError(
-                    f"{name} has more than one column named {label!r}; rename or drop one"
-                )
+                problem = f"{name} has more than one column named {label!r}"
+                raise ValueError(f"{problem}; rename or drop one")
             self._labels[str(label)] = label
         self.native: Any = native
         self._name, self._frame = name, nw.from_native(self.native, eager_only=True)
@@ -86,11 +85,8 @@ class Frame:
             unit = f"{'M' if isinstance(dtype, nw.Datetime) else 'm'}8[{dtype.time_unit}]"
             if not getattr(dtype, "time_zone", None):
                 return Cells(np.asarray(series.to_numpy(), unit), is_gap)
-            utc, local = (
-                np.asarray(own.dt.replace_time_zone(None).to_numpy(), unit)
-                for own in (series.dt.convert_time_zone("UTC"), series)
-            )
-            return Cells(utc, is_gap, False, local)
+            clock = lambda times: np.asarray(times.dt.replace_time_zone(None).to_numpy(), unit)
+            return Cells(clock(series.dt.convert_time_zone("UTC")), is_gap, local=clock(series))
         values = np.fromiter(series.to_list(), object, len(series))
         values[is_gap] = None
         return Cells(values, is_gap, isinstance(dtype, nw.Categorical | nw.Enum))
@@ -142,9 +138,7 @@ class Frame:
         # Narwhals knows a zone only by its name.
         return nw.from_native(column.astype(describe_dtype(column)), series_only=True)
 
-    def _filled_column(
-        self, name: Hashable, rows: np.ndarray, values: np.ndarray, spare: Any
-    ) -> Any:
+    def _filled_column(self, name: Hashable, rows: Any, values: np.ndarray, spare: Any) -> Any:
         cells, dtype = self.cells(name), self.dtype(name, lambda _: True)
         merged = _merged(cells, values)
         merged[rows] = values
@@ -171,19 +165,16 @@ def check_width(name: str, columns: int) -> None:
 
 def make_frame(library: str, columns: dict[Hashable, Any]) -> Any:
     module = importlib.import_module(library)
-    columns = {
-        name: make_column(library, own) if isinstance(own, np.ndarray) else own
-        for name, own in columns.items()
-    }
+    native = lambda x: make_column(library, x) if isinstance(x, np.ndarray) else x
+    columns = {name: native(column) for name, column in columns.items()}
     return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
 
 
 def _merged(cells: Cells, values: np.ndarray) -> np.ndarray:
     """A copy of the cells, in an array that can hold the values too, and the gaps that stay."""
     if cells.is_gap.all():
-        return np.full(
-            len(cells.values), np.nan if values.dtype.kind == "f" else None, values.dtype
-        )
+        gap = np.nan if values.dtype.kind == "f" else None
+        return np.full(len(cells.values), gap, values.dtype)
     if values.dtype.kind == "M" and isinstance(cells.example, datetime.date):
         return cells.values.astype(values.dtype)
     if object in (values.dtype, cells.values.dtype):
