@@ -87,16 +87,26 @@ def _after_scan(density: Density) -> Density:
     return promoted
 
 
-def _over_steps(
-    score: Callable[..., Array], size: int, axis: int, rank: int
-) -> Callable[..., Array]:
+def _over_steps(score: Callable, size: int, axis: int, rank: int) -> Callable:
     """Pairs a stack of models with an axis of the scores. A stack of one serves the whole axis."""
     if size > 1:
         return jax.vmap(score, (0, 0, axis - rank), axis)
     return lambda model, given, x: score(*jax.tree.map(lambda a: a[0], (model, given)), x)
 
 
-class DestructorTransform(Transform):
+class _ByValue:
+    def eq(self, other: object, static: bool = False) -> Any:
+        """By value, as NumPyro's classes do. With `static`, traced arrays must be the same ones."""
+        (ours, structure), (theirs, their_structure) = map(jax.tree.flatten, (self, other))
+        if structure != their_structure:
+            return False
+        pairs = [(a, b) for a, b in zip(ours, theirs, strict=True) if a is not b]
+        if not is_traced(pairs):
+            return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+        return not static and jnp.stack([jnp.array_equal(*pair, True) for pair in pairs]).all()
+
+
+class DestructorTransform(_ByValue, Transform):
     """Maps rows to the unit cube, as `forward` does. Its `inv` turns uniform rows into data."""
 
     def __init__(self, destructor: rf.Destructor) -> None:
@@ -125,9 +135,6 @@ class DestructorTransform(Transform):
     def tree_flatten(self) -> tuple:
         return (self.destructor,), (("destructor",), {})
 
-    def eq(self, other: object, static: bool = False) -> Any:
-        return _are_equal(self, other, static)
-
 
 def _support(model: rf.Model, lo: Array, hi: Array) -> constraints.Constraint:
     if is_traced(lo):
@@ -142,7 +149,7 @@ def _for_rows(each_cell: Any, model: rf.Model) -> constraints.Constraint:
     return constraints.independent(each_cell, 1) if model.row_shape else each_cell
 
 
-class _Between(constraints.Constraint):
+class _Between(_ByValue, constraints.Constraint):
     """An interval with some infinite ends, for which NumPyro's own has no bijection."""
 
     def __init__(self, lo: Array, hi: Array) -> None:
@@ -157,9 +164,6 @@ class _Between(constraints.Constraint):
 
     def tree_flatten(self) -> tuple:
         return (self.lo, self.hi), (("lo", "hi"), {})
-
-    def eq(self, other: object, static: bool = False) -> Any:
-        return _are_equal(self, other, static)
 
 
 class _Discrete(_Between):
@@ -177,7 +181,7 @@ def _refuse_latent(_: _Discrete) -> Transform:
     )
 
 
-class _Squash(Transform):
+class _Squash(_ByValue, Transform):
     """From the reals: a sigmoid, an exponential or the identity, as each column's ends need."""
 
     def __init__(self, between: _Between) -> None:
@@ -189,35 +193,34 @@ class _Squash(Transform):
 
     @with_standard_promotion
     def __call__(self, x: Any) -> Array:
-        lo, hi, kinds = self._ends()
-        step = jnp.exp(jnp.where(kinds[0] | kinds[3], 0, x))
+        lo, hi = self._ends()
+        step = jnp.exp(self._by_ends(0, x, x, 0))
         share = jnp.clip(jax.nn.sigmoid(x), jnp.finfo(step.dtype).tiny, below_one(step.dtype))
         inside = jnp.clip(lo + (hi - lo) * share, _next(lo, hi), _next(hi, lo))
-        return jnp.select(kinds, [inside, lo + step, hi - step, x])
+        return self._by_ends(inside, lo + step, hi - step, x)
 
     @with_standard_promotion
     def _inverse(self, y: Any) -> Array:
-        lo, hi, kinds = self._ends()
+        lo, hi = self._ends()
         # The log of an end that isn't there would give a NaN gradient, though it isn't selected.
-        above = jnp.log(jnp.where(kinds[0] | kinds[1], y - lo, 1))
-        below = jnp.log(jnp.where(kinds[0] | kinds[2], hi - y, 1))
-        return jnp.select(kinds, [above - below, above, below, y])
+        above = jnp.log(self._by_ends(y - lo, y - lo, 1, 1))
+        below = jnp.log(self._by_ends(hi - y, 1, hi - y, 1))
+        return self._by_ends(above - below, above, below, y)
 
     @with_standard_promotion
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
-        lo, hi, kinds = self._ends()
-        log_width = jnp.log(jnp.where(kinds[0], hi - lo, 1))
-        two_sided = log_width + jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
-        return jnp.select(kinds, [two_sided, x, x, jnp.zeros_like(x)])
+        lo, hi = self._ends()
+        log_width = jnp.log(self._by_ends(hi - lo, 1, 1, 1))
+        return self._by_ends(log_width + jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x), x, x, 0)
 
-    def eq(self, other: object, static: bool = False) -> Any:
-        return _are_equal(self, other, static)
+    def _ends(self) -> list[Array]:
+        """With 0 for an infinite one."""
+        return [jnp.where(jnp.isfinite(end), end, 0) for end in (self.between.lo, self.between.hi)]
 
-    def _ends(self) -> tuple[Array, Array, list[Array]]:
-        """The finite ends, and whether a column has both, the lower, the upper or neither."""
+    def _by_ends(self, both: Any, lower: Any, upper: Any, neither: Any) -> Array:
+        """Chooses for each column, by which of its ends are finite."""
         has_lo, has_hi = jnp.isfinite(self.between.lo), jnp.isfinite(self.between.hi)
-        kinds = [has_lo & has_hi, has_lo & ~has_hi, ~has_lo & has_hi, ~has_lo & ~has_hi]
-        return jnp.where(has_lo, self.between.lo, 0), jnp.where(has_hi, self.between.hi, 0), kinds
+        return jnp.select([has_lo & has_hi, has_lo, has_hi], [both, lower, upper], neither)
 
     def tree_flatten(self) -> tuple:
         return (self.between,), (("between",), {})
@@ -225,19 +228,6 @@ class _Squash(Transform):
 
 def _next(end: Array, towards: Array) -> Array:
     return jnp.nextafter(*jax.lax.stop_gradient((end, towards)))
-
-
-def _are_equal(ours: Any, theirs: Any, static: bool) -> Any:
-    """As NumPyro's own compare: by value. With `static`, traced arrays must be the same ones."""
-    if type(ours) is not type(theirs):
-        return False
-    (a, structure), (b, other) = jax.tree.flatten(ours), jax.tree.flatten(theirs)
-    if structure != other:
-        return False
-    pairs = [(one, two) for one, two in zip(a, b, strict=True) if one is not two]
-    if not is_traced(pairs):
-        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
-    return not static and jnp.stack([jnp.array_equal(*pair, True) for pair in pairs]).all()
 
 
 biject_to.register(_Between, _Squash)
