@@ -2,6 +2,7 @@
 
 import gc
 import io
+from unittest import mock
 
 import jax
 import narwhals as nw
@@ -31,24 +32,35 @@ KEY, SURVEYED = jax.random.key(0), 12_288
 slow = pytest.mark.slow
 
 
+class Noted(Exception):
+    """Ends a fit, once the tasks of its networks are known."""
+
+
 @pytest.fixture
-def tasks(monkeypatch):
-    """Those of a fit, which then trains nothing."""
-    found = []
+def tasks_of(monkeypatch):
+    """Each network's rows and first chunks. The fit trains nothing, and compiles no walk."""
+    found, chunk = [], jax.jit(lambda chunk, c: chunk(c))
 
     def note(task, head, sizes):
-        chunk = jax.jit(lambda chunk, c: chunk(c))
         found.append((task.rows, jax.device_get([chunk(task.chunk, c) for c in range(5)])))
         blank = training.untrained(task.start.parents, len(head.prior), sizes)
         return training.Trained(blank, np.False_, None)
 
+    def until_the_trees(fit, data, **settings):
+        with pytest.raises(Noted):
+            fit(KEY, data, effort=0.01, **settings)
+        assert found
+        return found
+
     monkeypatch.setattr(trainer, "train_conditional", note)
-    return found
+    monkeypatch.setattr(trainer, "walk_members", mock.Mock())
+    monkeypatch.setattr("jaxrfde._chains.fit.grow_all_trees", mock.Mock(side_effect=Noted))
+    return until_the_trees
 
 
-def test_each_row_is_in_one_chunk_and_each_chunk_stands_for_the_table(tasks):
+def test_each_row_is_in_one_chunk_and_each_chunk_stands_for_the_table(tasks_of):
     n = 5 * SURVEYED
-    rf.fit(KEY, np.c_[np.arange(n), np.arange(n) % 5], kinds=["integer", 5], effort=0.01)
+    tasks = tasks_of(rf.fit, np.c_[np.arange(n), np.arange(n) % 5], kinds=["integer", 5])
     for rows, chunks in tasks:
         numbers = [own.features[VALUE][own.training > 0] for own in chunks]
         held = rows.features[VALUE][rows.held_out > 0]
@@ -66,24 +78,25 @@ def test_a_long_run_of_values_has_its_own_step(count):
     assert round_step(np.append(np.arange(count) * 10.0, 15), True) == 5
 
 
-def test_chunks_follow_the_weights(tasks, rng):
+def test_chunks_follow_the_weights(tasks_of, rng):
     labels = rng.integers(3, size=5 * SURVEYED)
     x, weights = np.c_[labels, rng.normal(size=len(labels))], np.array([0, 1, 9.0])[labels]
-    rf.fit(KEY, x, weights=weights, kinds=[3, "number"], effort=0.01)
+    tasks = tasks_of(rf.fit, x, weights=weights, kinds=[3, "number"])
     for own in tasks[0][1]:
         shares = np.bincount(own.features[VALUE].astype(int), own.training) / own.training.sum()
         np.testing.assert_allclose(shares, [0, 0.1, 0.9], atol=0.01)
 
 
 @pytest.mark.parametrize("has_key", [False, True])
-def test_no_chunk_trains_on_a_held_out_rows_copies_or_its_holders_other_rows(tasks, rng, has_key):
+def test_no_chunk_trains_on_a_held_out_rows_copies_or_its_holders_other_rows(
+    tasks_of, rng, has_key
+):
     person = rng.integers(3000, size=5 * SURVEYED)
     frame = pd.DataFrame({"person": person, "a": rng.normal(size=3000)[person]})
     if has_key:
         frame = frame.assign(a=rng.normal(size=len(frame)), id=person)
     kinds = {"person": "integer"} | ({"id": "key"} if has_key else {})
-    tables.fit(KEY, frame, kinds=kinds, effort=0.01)
-    for rows, chunks in tasks:
+    for rows, chunks in tasks_of(tables.fit, frame, kinds=kinds):
         held = set(rows.features[VALUE][rows.held_out > 0])
         trained = set(np.hstack([own.features[VALUE][own.training > 0] for own in chunks]))
         assert len(held) > 200 and len(trained) > 2000
@@ -147,6 +160,15 @@ def test_a_late_fault_is_named_and_leaves_the_old_output(tmp_path, small_batches
     )
 
 
+@pytest.fixture
+def quick_collections():
+    """Each would otherwise search all the objects that earlier tests have left."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+@pytest.mark.usefixtures("quick_collections")
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_what_is_held_of_a_file_does_not_grow_with_it(tmp_path, monkeypatch, rng, suffix):
     """A slice of an Arrow array keeps all of it alive, so a few rows can hold a whole batch."""

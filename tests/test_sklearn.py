@@ -8,6 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+from jaxrfde._chains import entry
 from jaxrfde.sklearn import (
     DensityEstimator,
     DestructorDensity,
@@ -25,6 +26,18 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.fixture
+def few_inputs(monkeypatch):
+    """The checks fit tables of 1 to 30 columns, whose networks then share their programs."""
+    make_plan = entry.make_plan
+
+    def narrowed(*arguments):
+        plan = make_plan(*arguments)
+        return plan._replace(sizes=plan.sizes._replace(inputs=64))
+
+    monkeypatch.setattr(entry, "make_plan", narrowed)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
@@ -39,7 +52,7 @@ EXPECTED_FAILURES = {
     ids=repr,
 )
 @pytest.mark.unoptimised
-def test_check_estimator(estimator):
+def test_check_estimator(estimator, few_inputs):
     expected = EXPECTED_FAILURES.get(type(estimator), {})
     results = check_estimator(
         estimator, expected_failed_checks=expected, on_fail=None, on_skip=None
@@ -59,6 +72,7 @@ def test_a_density_scores_and_samples_a_column_of_timestamps():
     assert np.corrcoef(rows.T)[0, 1] == pytest.approx(0.8, abs=0.1)
 
 
+@pytest.mark.unoptimised
 def test_a_search_over_a_pipeline_finds_the_better_setting_and_survives_joblib(tmp_path):
     pipeline = make_pipeline(StandardScaler(), ForestDensity(depth=6, random_state=0))
     search = GridSearchCV(pipeline, {"forestdensity__smoothing": [1e4, 1.0]}, cv=2).fit(X)
@@ -67,6 +81,7 @@ def test_a_search_over_a_pipeline_finds_the_better_setting_and_survives_joblib(t
     assert joblib.load(tmp_path / "m").score(NEW) == search.score(NEW)
 
 
+@pytest.mark.unoptimised
 def test_a_destructor_transforms_and_keeps_its_column_names():
     table = pd.DataFrame(X, columns=["a", "b"])
     estimator = DestructorDensity(n_layers=5, random_state=0).set_output(transform="pandas")
@@ -78,6 +93,7 @@ def test_a_destructor_transforms_and_keeps_its_column_names():
         estimator.transform(table[["b", "a"]])
 
 
+@pytest.mark.unoptimised
 def test_the_detector_flags_its_share_and_the_strange_row():
     detector = OutlierDetector(contamination=0.1, random_state=0)
     assert (detector.fit_predict(X) == -1).sum() == 25

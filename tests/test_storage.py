@@ -28,6 +28,7 @@ DENSE = SAVED / "format1" / "dense.npz"
     "x64", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["float32", "float64"]
 )
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.unoptimised
 def test_files_of_every_format_score_as_they_did(path, x64):
     expected = json.loads(path.with_name("scores.json").read_text())
     with jax.enable_x64(x64):
@@ -127,6 +128,7 @@ def test_a_float32_model_draws_float64_rows_in_float64_mode(name, x64):
     assert [(part.shape, part.dtype) for part in rows] == [((5, 2), np.float64)] * 2
 
 
+@pytest.mark.unoptimised
 def test_float64_digits_are_kept_or_their_loss_is_refused(tmp_path):
     stamps = 1.7e9 + 60 * X
     with jax.enable_x64():
