@@ -1,4 +1,7 @@
-"""What the estimators share."""
+"""What the estimators share.
+
+Each is a dataclass, since scikit-learn wants an `__init__` that only stores its parameters.
+"""
 
 import abc
 from collections.abc import Callable
@@ -25,9 +28,8 @@ class Estimator(base.BaseEstimator, abc.ABC):
         x = self._rows(X, reset=True)
         weights = check_sample_weight(sample_weight, X, len(x))
         if len(x) < self._least_rows:
-            weights = np.pad(
-                np.ones(len(x)) if weights is None else weights, (0, self._least_rows - len(x))
-            )
+            weights = np.ones(len(x)) if weights is None else weights
+            weights = np.pad(weights, (0, self._least_rows - len(x)))
             x = np.resize(x, (self._least_rows, x.shape[1]))
         settings = self.get_params(deep=False)
         key = key_of(settings.pop("random_state"))
@@ -57,9 +59,8 @@ class TakesGaps(base.BaseEstimator):
 
     def _rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
-        return np.asarray(
-            validate_data(self, X, dtype=np.float64, reset=False, ensure_all_finite="allow-nan")
-        )
+        x = validate_data(self, X, dtype=np.float64, reset=False, ensure_all_finite="allow-nan")
+        return np.asarray(x)
 
 
 def key_of(random_state: Any) -> jax.Array:

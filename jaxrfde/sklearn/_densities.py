@@ -1,6 +1,7 @@
 """The three densities."""
 
 import numbers
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import jax
@@ -30,80 +31,52 @@ class _Density(base.DensityMixin, Estimator):
             return np.array(rf.sample(key_of(random_state), self.model_, n_samples))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DensityEstimator(_Density):
     """The best density that the library can find: `jaxrfde.fit`."""
 
     _least_rows = 0  # it pads its own
 
-    def __init__(
-        self,
-        *,
-        effort: float = 1.0,
-        bounds: Any = None,
-        resolution: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.effort = effort
-        self.bounds = bounds
-        self.resolution = resolution
-        self.random_state = random_state
+    effort: float = 1.0
+    bounds: Any = None
+    resolution: Any = None
+    random_state: Any = None
 
     def _fit_model(self, key: jax.Array, x: np.ndarray, **settings: Any) -> rf.Model:
         return rf.fit(key, x, **settings)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class ForestDensity(_Density):
     """A random forest density: `jaxrfde.fit_forest`."""
 
-    def __init__(
-        self,
-        *,
-        depth: int | None = None,
-        n_trees: int = 100,
-        smoothing: float | None = None,
-        bounds: Any = None,
-        resolution: Any = None,
-        cuts: Literal["midpoint", "random"] = "midpoint",
-        splits: Literal["node", "level"] = "node",
-        max_depth: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.depth = depth
-        self.n_trees = n_trees
-        self.smoothing = smoothing
-        self.bounds = bounds
-        self.resolution = resolution
-        self.cuts = cuts
-        self.splits = splits
-        self.max_depth = max_depth
-        self.random_state = random_state
+    depth: int | None = None
+    n_trees: int = 100
+    smoothing: float | None = None
+    bounds: Any = None
+    resolution: Any = None
+    cuts: Literal["midpoint", "random"] = "midpoint"
+    splits: Literal["node", "level"] = "node"
+    max_depth: int | None = None
+    random_state: Any = None
 
     def _fit_model(self, key: jax.Array, x: np.ndarray, **settings: Any) -> rf.Forest:
         return rf.fit_forest(key, x, **settings)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DestructorDensity(base.OneToOneFeatureMixin, base.TransformerMixin, _Density):
     """A deep destructor, which also maps rows to uniform ones: `jaxrfde.fit_destructor`.
 
     `layer=None` means `layers.boosted_tree()`.
     """
 
-    def __init__(
-        self,
-        *,
-        layer: rf.layers.Recipe | None = None,
-        n_layers: int | None = None,
-        max_layers: int | None = None,
-        bounds: Any = None,
-        resolution: Any = None,
-        random_state: Any = None,
-    ) -> None:
-        self.layer = layer
-        self.n_layers = n_layers
-        self.max_layers = max_layers
-        self.bounds = bounds
-        self.resolution = resolution
-        self.random_state = random_state
+    layer: rf.layers.Recipe | None = None
+    n_layers: int | None = None
+    max_layers: int | None = None
+    bounds: Any = None
+    resolution: Any = None
+    random_state: Any = None
 
     def _fit_model(self, key: jax.Array, x: np.ndarray, **settings: Any) -> rf.DeepDestructor:
         layer = settings.pop("layer") or rf.layers.boosted_tree()

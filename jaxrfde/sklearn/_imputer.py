@@ -1,6 +1,7 @@
 """Fills gaps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import jaxrfde as rf
 from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
     """Fills each NaN with its median given the rest of its row, or with the likeliest code.
 
@@ -18,18 +20,10 @@ class Imputer(base.OneToOneFeatureMixin, base.TransformerMixin, TakesGaps):
     gaps are drawn jointly at random. A column that had no values is filled with 0.
     """
 
-    def __init__(
-        self,
-        *,
-        kinds: Sequence[str | int] | None = None,
-        draw: bool = False,
-        effort: float = 1.0,
-        random_state: Any = None,
-    ) -> None:
-        self.kinds = kinds
-        self.draw = draw
-        self.effort = effort
-        self.random_state = random_state
+    kinds: Sequence[str | int] | None = None
+    draw: bool = False
+    effort: float = 1.0
+    random_state: Any = None
 
     def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Weights are frequencies; `y` is ignored."""

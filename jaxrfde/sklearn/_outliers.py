@@ -1,6 +1,7 @@
 """The anomaly detector."""
 
 import numbers
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import jax
@@ -14,6 +15,7 @@ from jaxrfde.sklearn._base import Estimator
 _AUTO_CONTAMINATION = 0.05
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class OutlierDetector(base.OutlierMixin, Estimator):
     """An anomaly detector: `jaxrfde.fit_detector`.
 
@@ -21,16 +23,9 @@ class OutlierDetector(base.OutlierMixin, Estimator):
     "auto" means 0.05.
     """
 
-    def __init__(
-        self,
-        *,
-        n_trees: int = 100,
-        contamination: float | Literal["auto"] = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.n_trees = n_trees
-        self.contamination = contamination
-        self.random_state = random_state
+    n_trees: int = 100
+    contamination: float | Literal["auto"] = "auto"
+    random_state: Any = None
 
     def _fit_model(self, key: jax.Array, x: np.ndarray, **settings: Any) -> rf.Detector:
         share = settings.pop("contamination")

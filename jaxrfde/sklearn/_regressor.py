@@ -1,6 +1,7 @@
 """The whole distribution of a target."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,36 +14,27 @@ from jaxrfde.sklearn._base import TakesGaps, check_sample_weight, key_of
 _TALLIED_ROWS = 4096  # a weighted fit has room for so many, so their tally loses none
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class DistributionRegressor(base.RegressorMixin, TakesGaps):
     """`jaxrfde.fit` of y, given X. X may have gaps.
 
     `kinds` has an entry for each column of X, and by default all are numbers. `bounds` are y's.
     """
 
-    def __init__(
-        self,
-        *,
-        kinds: Sequence[str | int] | None = None,
-        bounds: tuple[float, float] | None = None,
-        effort: float = 1.0,
-        random_state: Any = None,
-    ) -> None:
-        self.kinds = kinds
-        self.bounds = bounds
-        self.effort = effort
-        self.random_state = random_state
+    kinds: Sequence[str | int] | None = None
+    bounds: tuple[float, float] | None = None
+    effort: float = 1.0
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Weights are frequencies."""
-        x, y = validate_data(
-            self, X, y, dtype=np.float64, ensure_all_finite="allow-nan", y_numeric=True
-        )
+        wanted = {"dtype": np.float64, "ensure_all_finite": "allow-nan", "y_numeric": True}
+        x, y = validate_data(self, X, y, **wanted)
         x, y = np.asarray(x), np.asarray(y, float)
         kinds, weights = ["number", *self._kinds(x)], check_sample_weight(sample_weight, X, len(x))
-        key, settings = key_of(self.random_state), {"bounds": self.bounds, "effort": self.effort}
-        fit = lambda x, y, weights: rf.fit(
-            key, y, given=x, kinds=kinds, weights=weights, **settings
-        )
+        key = key_of(self.random_state)
+        settings = {"kinds": kinds, "bounds": self.bounds, "effort": self.effort}
+        fit = lambda x, y, weights: rf.fit(key, y, given=x, weights=weights, **settings)
         rows = _tally(x, y, weights) if len(x) <= _TALLIED_ROWS else (x, y, weights)
         try:
             self.model_ = fit(*rows)
