@@ -20,7 +20,7 @@ class Rows:
     is_centred: bool = static()
 
 
-@saved_as("centring", offset="offset", scalar_rows="scalar_rows")
+@saved_as("centring", "offset scalar_rows")
 @pytree
 class Centring:
     """The shape of a row, and the offset that is taken from it before anything else.

@@ -29,16 +29,20 @@ class SavedType(NamedTuple):
 SAVED_TYPES: dict[type, SavedType] = {}
 
 
-def saved_as(tag: str, /, **attributes: str) -> Callable[[type[T]], type[T]]:
-    """Lets a pytree be saved. Each keyword is a name in the file, and its value is the attribute.
+def saved_as(tag: str, parts: str = "", /, **renamed: str) -> Callable[[type[T]], type[T]]:
+    """Lets a pytree be saved. `parts` lists the names in the file, with spaces between them.
 
-    Tags and keywords belong to the format, so they never change; classes and attributes may. An
+    Each is the attribute of that name, public or private. A keyword is one more name in the file,
+    and its value is the attribute.
+
+    Tags and names belong to the format, so they never change; classes and attributes may. An
     attribute that is left out takes its default when loaded. To store less than it holds, a class
     defines `_before_saving` and `_after_loading`, each of which returns a changed copy.
     """
 
-    def register(cls: type[T]) -> type[T]:
-        SAVED_TYPES[cls] = SavedType(tag, attributes)
+    def register(cls: Any) -> type[T]:
+        fields = {field.name.lstrip("_"): field.name for field in dataclasses.fields(cls)}
+        SAVED_TYPES[cls] = SavedType(tag, {name: fields[name] for name in parts.split()} | renamed)
         return cls
 
     return register

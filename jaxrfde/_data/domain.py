@@ -13,7 +13,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 TAIL_POWER = 3
 
 
-@saved_as("column_maps", knots="knots", cdf="cdf", slope="slope", tail_scale="tail_scale")
+@saved_as("column_maps", "knots cdf slope tail_scale")
 @pytree
 class Domain:
     """Piecewise-linear CDFs, with power-law tails on the sides that have no bound.

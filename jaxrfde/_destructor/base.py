@@ -71,7 +71,7 @@ class CubeDestructor(Destructor):
         return no_centring(self._like_a_row())
 
 
-@saved_as("chain", parts="_parts")
+@saved_as("chain", "parts")
 @pytree
 class Chain(Destructor):
     """Destructors applied one after another, made by `compose`."""

@@ -26,14 +26,7 @@ from jaxrfde._destructor.stack import Stack, fit_stack
 from jaxrfde._destructor.start import Start, fit_start
 
 
-@saved_as(
-    "deep_destructor",
-    centring="_centring",
-    start="_start",
-    stack="_stack",
-    is_valid="_is_valid",
-    validation_scores="validation_scores",
-)
+@saved_as("deep_destructor", "centring start stack is_valid validation_scores")
 @pytree
 class DeepDestructor(Destructor):
     """Made by `fit_destructor`.

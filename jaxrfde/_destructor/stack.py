@@ -47,7 +47,7 @@ class Layers:
         return dataclasses.replace(self, _layers=jax.tree.map(spread, self._layers), _room=None)
 
 
-@saved_as("stack", layers="_layers", n_layers="_n_layers", row="_row", room="_room")
+@saved_as("stack", "layers n_layers row room")
 @pytree
 class Stack(Layers, CubeDestructor):
     _row: Array

@@ -21,7 +21,7 @@ StartKind = Literal["quantiles", "normal", "smooth"]
 _LINEAR_SCORES = 1024  # how far past an end the curve stays nearly a line
 
 
-@saved_as("curves", centre="centre", width="width", mean="mean", scale="scale", fences="ends")
+@saved_as("curves", "centre width mean scale", fences="ends")
 @pytree
 class Curves:
     """z = (asinh((x − centre) / width) − mean) / scale: anything from a line to a logarithm.
@@ -72,7 +72,7 @@ class Curves:
         return z, -jnp.log(self.width * self.scale) - 0.5 * jnp.log1p(r**2) - excess
 
 
-@saved_as("start", domain="domain", curves="curves", is_smooth="is_smooth")
+@saved_as("start", "domain curves is_smooth")
 @pytree
 class Start:
     """Each column has a piecewise-linear CDF, or if it has no bounds, perhaps a smooth curve."""

@@ -12,9 +12,7 @@ from jaxrfde._destructor.start import Curves
 _RIDGE = 0.01  # keeps the whitening from blowing up rounding errors
 
 
-@saved_as(
-    "detector_features", middle="middle", unit="unit", whitening="whitening", lo="lo", span="span"
-)
+@saved_as("detector_features", "middle unit whitening lo span")
 @pytree
 class Features:
     middle: Array  # (d,)

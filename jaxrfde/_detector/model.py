@@ -29,16 +29,7 @@ _MOST_COLUMNS = 2**12  # the whitening is a d × d matrix
 _ROUNDING = 1e-5  # scores closer than this are tied
 
 
-@saved_as(
-    "detector",
-    centring="_centring",
-    features="_features",
-    trees="_trees",
-    fingerprints="_fingerprints",
-    own="_own",
-    scores="_scores",
-    pvalues="_pvalues",
-)
+@saved_as("detector", "centring features trees fingerprints own scores pvalues")
 @pytree
 class Detector(Fitted):
     """An anomaly detector, made by `fit_detector`."""

@@ -12,7 +12,7 @@ _DEPTH = 32
 _COUNTED_DEPTHS = range(4, _DEPTH + 1, 4)
 
 
-@saved_as("detector_cuts", view="view", columns="columns", shares="shares")
+@saved_as("detector_cuts", "view columns shares")
 @pytree
 class LevelCuts:
     view: Array  # 0 for the plain columns, or 1 for the whitened ones
@@ -37,7 +37,7 @@ class LevelCuts:
         return lax.scan(level, start, cuts)[0][1]
 
 
-@saved_as("detector_tree", cuts="cuts", codes="codes", counts="counts")
+@saved_as("detector_tree", "cuts codes counts")
 @pytree
 class CountingTree:
     cuts: LevelCuts

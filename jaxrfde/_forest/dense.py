@@ -30,7 +30,7 @@ class Heap:
         return DenseNode(take(self.totals, slot, self.tree), slot)
 
 
-@saved_as("dense_counts", counts="counts")
+@saved_as("dense_counts", "counts")
 @pytree
 class Dense:
     counts: Array  # (2^max_depth,)

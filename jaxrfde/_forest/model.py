@@ -31,14 +31,7 @@ from jaxrfde._forest.trees import Trees, bare, ready_to_score, ready_to_walk
 from jaxrfde._forest.trie import Trie
 
 
-@saved_as(
-    "forest",
-    centring="_centring",
-    domain="_domain",
-    trees="_trees",
-    is_valid="_is_valid",
-    capacity="_capacity",
-)
+@saved_as("forest", "centring domain trees is_valid capacity")
 @pytree
 class Forest(Model):
     """A random forest density estimate, made by `fit_forest`."""

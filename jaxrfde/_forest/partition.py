@@ -31,7 +31,7 @@ WALK_BLOCK = 2**11  # rows that descend together, a level at a time
 _LEFT, _RIGHT, _SALT = np.uint32(0x85EBCA77), np.uint32(0x9E3779B1), np.uint32(0x27D4EB2F)
 
 
-@saved_as("partition", seed="_seed", depth="depth", d="d", cuts="cuts", splits="splits")
+@saved_as("partition", "seed depth d cuts splits")
 @pytree
 class Partition:
     """A random binary tree over the unit cube, or a stack of them."""

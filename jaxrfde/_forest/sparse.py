@@ -11,7 +11,7 @@ from jaxrfde._forest.codes import Codes
 _PADDING = np.uint32(2**32 - 1)
 
 
-@saved_as("sparse_counts", codes="codes", counts="counts")
+@saved_as("sparse_counts", "codes counts")
 @pytree
 class Sparse:
     codes: Codes  # each word is (capacity,); padding sorts last

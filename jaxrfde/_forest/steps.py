@@ -20,7 +20,7 @@ _BIN_BITS = 12
 _SHIFT = GRID_BITS - _BIN_BITS
 
 
-@saved_as("steps", edges="edges", is_stepped="is_stepped")
+@saved_as("steps", "edges is_stepped")
 @pytree
 class Steps:
     edges: Array  # (d, 4097), in the cube; a bin that holds no step has no width

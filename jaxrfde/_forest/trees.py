@@ -22,16 +22,7 @@ Bare = Dense | Sparse  # counts as they are made, added and saved
 Counts = Dense | Trie  # and with what is derived from them
 
 
-@saved_as(
-    "forest_trees",
-    partitions="partitions",
-    tables="tables",
-    steps="steps",
-    depth="depth",
-    smoothing="smoothing",
-    n_trees="n_trees",
-    max_depth="max_depth",
-)
+@saved_as("forest_trees", "partitions tables steps depth smoothing n_trees max_depth")
 @pytree
 class Trees:
     partitions: Partition  # stacked

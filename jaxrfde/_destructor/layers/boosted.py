@@ -14,13 +14,7 @@ from jaxrfde._destructor.layers.rotation import PairRotations
 from jaxrfde._destructor.layers.tree import apply_maps
 
 
-@saved_as(
-    "boosted_layer",
-    feature="_feature",
-    threshold="_threshold",
-    left_prob="_left_prob",
-    turn="_turn",
-)
+@saved_as("boosted_layer", "feature threshold left_prob turn")
 @pytree
 class BoostedLayer(CubeDestructor):
     """A tree, as the heaps that `tree_destructor` takes, and then perhaps a rotation."""

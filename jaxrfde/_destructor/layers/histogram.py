@@ -12,7 +12,7 @@ from jaxrfde._destructor.base import CubeDestructor
 from jaxrfde._destructor.layers.tree import TreeDestructor, find_leaf, node_maps
 
 
-@saved_as("column_cdfs", cdf="_cdf")
+@saved_as("column_cdfs", "cdf")
 @pytree
 class ColumnCdfs(CubeDestructor):
     """The destructor of independent columns, each a histogram with equal bins."""
@@ -29,7 +29,7 @@ class ColumnCdfs(CubeDestructor):
         return _undo(self._cdf, jnp.arange(u.shape[1]), u)
 
 
-@saved_as("leaf_cdfs", tree="_tree", cdf="_cdf")
+@saved_as("leaf_cdfs", "tree cdf")
 @pytree
 class LeafCdfs(CubeDestructor):
     """Column CDFs that map the box of each of a tree's leaves onto itself."""

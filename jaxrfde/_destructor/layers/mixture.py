@@ -15,7 +15,7 @@ from jaxrfde._destructor.layers.normal import OnNormalScores, invert_cdf, log_no
 _EM_STEPS = 50
 
 
-@saved_as("spherical_mixture", log_weight="_log_weight", mean="_mean", scale="_scale")
+@saved_as("spherical_mixture", "log_weight mean scale")
 @pytree
 class SphericalMixture(OnNormalScores):
     """Maps each column by its conditional CDF, given the columns before it."""

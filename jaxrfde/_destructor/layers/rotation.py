@@ -25,7 +25,7 @@ def _radius(d: int) -> float:
     return math.sqrt(d) + 3.3
 
 
-@saved_as("rotation", matrix="_matrix")
+@saved_as("rotation", "matrix")
 @pytree
 class Rotation(CubeDestructor):
     _matrix: Array
@@ -59,7 +59,7 @@ def rotation(matrix: ArrayLike) -> Rotation:
         return Rotation(checks.require(error < 1e-4, q, "matrix must be orthogonal"))
 
 
-@saved_as("pair_rotations", partner="_partner", angle="_angle")
+@saved_as("pair_rotations", "partner angle")
 @pytree
 class PairRotations(CubeDestructor):
     """Turns pairs of columns in their own planes, at a cost that is linear in d."""
@@ -97,7 +97,7 @@ def random_pair_rotations(key: Array, row: Array, d: Array | int, active: Array)
     return PairRotations(partner, jnp.where(active, 2 * jnp.pi * (draws[1] - draws[1, partner]), 0))
 
 
-@saved_as("normal_cdfs", mean="_mean", scale="_scale")
+@saved_as("normal_cdfs", "mean scale")
 @pytree
 class NormalCdfs(OnNormalScores):
     """The paper's G: a normal CDF for each column."""

@@ -29,15 +29,7 @@ class NodeMaps(NamedTuple):
     beta: Array
 
 
-@saved_as(
-    "tree_destructor",
-    feature="_feature",
-    threshold="_threshold",
-    left_prob="_left_prob",
-    left="_left",
-    depth="_depth",
-    d="_d",
-)
+@saved_as("tree_destructor", "feature threshold left_prob left depth d")
 @pytree
 class TreeDestructor(CubeDestructor):
     """Maps each leaf's box linearly onto a box whose volume is the leaf's probability."""
