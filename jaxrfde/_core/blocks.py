@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, export, lax
 
-from jaxrfde._core.arrays import unfused
+from jaxrfde._core.arrays import pick, unfused
 
 T = TypeVar("T")
 
@@ -45,7 +45,8 @@ def _block_size(n: int, most: int) -> int:
     return -(-n // (max(2, -(-n // most)) * ALIGNMENT)) * ALIGNMENT
 
 
-def _loop_rows(step: Callable[[T, Any, Array, Array], T], init: T, rows: Any, most: int) -> T:
+def fold_rows(step: Callable[[T, Any, Array, Array], T], init: T, rows: Any, most: int) -> T:
+    """Folds `step(carry, block, start, is_new)` over blocks. A row seen before is not new."""
     n = _length(rows)
     size = _block_size(n, most)
     n_blocks = -(-n // size)
@@ -57,11 +58,6 @@ def _loop_rows(step: Callable[[T, Any, Array, Array], T], init: T, rows: Any, mo
         return step(carry, block, start, start + jnp.arange(size) >= i * size)
 
     return lax.fori_loop(0, n_blocks, body, init)
-
-
-def fold_rows(step: Callable[[T, Any, Array], T], init: T, rows: Any, most: int) -> T:
-    """Folds `step(carry, block, is_new)` over blocks. `is_new` is false for a row seen before."""
-    return _loop_rows(lambda carry, block, _, new: step(carry, block, new), init, rows, most)
 
 
 def map_rows(f: Callable[[Any], T], rows: Any, most: int) -> T:
@@ -80,7 +76,7 @@ def map_rows(f: Callable[[Any], T], rows: Any, most: int) -> T:
     f = jax.jit(f)  # traced once, for its shapes and for the loop
     shapes = jax.eval_shape(f, jax.tree.map(lambda a: a[:size], rows))
     out = jax.tree.map(lambda s: jnp.zeros((n, *s.shape[1:]), s.dtype), shapes)
-    return _loop_rows(step, out, rows, most)
+    return fold_rows(step, out, rows, most)
 
 
 def is_symbolic(rows: Any) -> bool:
@@ -123,7 +119,7 @@ def map_on_any_device(f: Callable[[Any], T], stack: Any, work: int = 1) -> T:
     batches = -(-count // most)
     # The last entry fills up the last batch, since a shorter one would compile apart.
     index = np.minimum(np.arange(batches * -(-count // batches)), count - 1).reshape(batches, -1)
-    found = lax.map(jax.vmap(f), jax.tree.map(lambda a: a[index], stack))
+    found = lax.map(jax.vmap(f), pick(stack, index))
     return jax.tree.map(lambda a: a.reshape(-1, *a.shape[2:])[:count], found)
 
 
@@ -137,35 +133,28 @@ def map_first(f: Callable[[Any], T], stack: Any, count: Array | None, work: int)
     if count is None:
         return map_stack(f, stack, work)
     f, size = jax.jit(f), _length(stack)
-    pick = lambda i: jax.tree.map(lambda a: a[i], stack)
 
     def one_by_one() -> T:
-        zeros = jax.tree.map(
-            lambda s: jnp.zeros((size, *s.shape), s.dtype), jax.eval_shape(f, pick(0))
-        )
-        write = lambda i, out: jax.tree.map(lambda a, b: a.at[i].set(b), out, unfused(f(pick(i))))
+        shapes = jax.eval_shape(f, pick(stack, 0))
+        zeros = jax.tree.map(lambda s: jnp.zeros((size, *s.shape), s.dtype), shapes)
+        result = lambda i: unfused(f(pick(stack, i)))
+        write = lambda i, out: jax.tree.map(lambda a, b: a.at[i].set(b), out, result(i))
         return lax.fori_loop(0, count, write, zeros)
 
     def many_at_once() -> T:
         masked = lambda each: jax.tree.map(lambda a: jnp.where(each[1], a, 0), f(each[0]))
-        return lax.map(
-            masked, (stack, jnp.arange(size) < count), batch_size=_trees_at_once(stack, work)
-        )
+        is_used = jnp.arange(size) < count
+        return lax.map(masked, (stack, is_used), batch_size=_trees_at_once(stack, work))
 
     return lax.platform_dependent(cpu=one_by_one, default=many_at_once)
 
 
 def sum_stack(add: Callable[[Array, Any], Array], zeros: Array, stack: Any) -> Array:
     """The sum of `add(zeros, tree)` over trees. On a CPU, `add` updates one total in place."""
-    add = jax.jit(add)
+    add, n = jax.jit(add), _length(stack)
     return lax.platform_dependent(
         cpu=lambda: lax.scan(lambda total, tree: (add(total, tree), None), zeros, stack)[0],
-        default=lambda: (
-            _length(stack)
-            * mean_trees(
-                lambda tree: add(zeros, tree), stack, jnp.int32(_length(stack)), zeros.size
-            )
-        ),
+        default=lambda: n * mean_trees(lambda t: add(zeros, t), stack, jnp.int32(n), zeros.size),
     )
 
 
@@ -174,13 +163,12 @@ def mean_trees(
 ) -> Array:
     """The mean of `f(tree)` over the first `n_trees`. With `log`, values and mean are logs."""
     f = jax.jit(f)
-    shape = jax.eval_shape(f, jax.tree.map(lambda a: a[0], trees))
+    shape = jax.eval_shape(f, pick(trees, 0))
     zero, add, total = (-jnp.inf, jnp.logaddexp, jax.nn.logsumexp) if log else (0, jnp.add, jnp.sum)
     init = jnp.full(shape.shape, zero, shape.dtype)
 
     def one_by_one() -> Array:
-        pick = lambda t: jax.tree.map(lambda a: a[t], trees)
-        return lax.fori_loop(0, n_trees, lambda t, so_far: add(so_far, f(pick(t))), init)
+        return lax.fori_loop(0, n_trees, lambda t, so_far: add(so_far, f(pick(trees, t))), init)
 
     def many_at_once() -> Array:
         size = _trees_at_once(trees, work)

@@ -83,7 +83,7 @@ def cell_codes(partition: Partition, packed: Array, depth: int) -> Codes:
         return map_rows(lambda points: _looped(partition, points, depth), packed, WALK_BLOCK)
     if partition.splits == "level":
         return unfused((_unrolled(partition, _column_reader(packed), depth)[0] << (32 - depth),))
-    descend = lambda own: _unrolled(partition, _plane_reader(own, partition.d, depth), depth)[0]
+    descend = lambda rows: _unrolled(partition, _plane_reader(rows, partition.d, depth), depth)[0]
     if depth > 16 or packed.shape[-1] % ALIGNMENT or packed[..., 0].size > _MOST_PAIRED:
         return unfused((descend(packed) << (32 - depth),))
     # A level waits for the one above, so two halves of the rows take turns, and share a word.

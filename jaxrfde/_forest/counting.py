@@ -4,19 +4,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrfde._core.arrays import add_at
 from jaxrfde._core.blocks import ALIGNMENT, fold_rows, map_rows, map_stack, rows_per_block
-from jaxrfde._core.shards import Shards
+from jaxrfde._core.shards import on_any_mesh
+from jaxrfde._data.training import TrainingRows
 from jaxrfde._forest.codes import cell_codes, first_below, n_words, pack
 from jaxrfde._forest.dense import Dense, leaf_codes, leaf_index
 from jaxrfde._forest.partition import GRID_BITS, Partition
 from jaxrfde._forest.sparse import Sparse, tabulate
 from jaxrfde._forest.steps import ToGrid
-from jaxrfde._forest.trees import Bare
+from jaxrfde._forest.trees import Bare, Trees
 
+_Rows = tuple[Array, Array | None]  # and their weights
 _ALWAYS_DENSE = 12
 _FLOAT_BLOCK = 2**12  # a longer run of float32 additions into one cell would drift
 
@@ -26,17 +29,14 @@ def is_dense(depth: int, capacity: int) -> bool:
     return depth <= _ALWAYS_DENSE or (depth <= GRID_BITS and 2**depth <= 2 * capacity)
 
 
+@functools.partial(jax.jit, static_argnames=("capacity", "finish"))
+@on_any_mesh
 def count(
-    partitions: Partition,
-    to_grid: ToGrid,
-    x: Array,
-    weights: Array | None,
-    depth: int,
-    capacity: int,
-    shards: Shards,
-    finish: Callable[[Sparse], Any] = lambda same: same,
+    trees: Trees, to_grid: ToGrid, data: TrainingRows, capacity: int, finish: Callable | None
 ) -> tuple[Any, Array]:
     """The stacked tables, and whether the cells fit. `finish` converts each sparse one."""
+    partitions, depth, shards = trees.partitions, trees.max_depth, data.shards
+    x, weights = data.x, None if data.weights is None else jnp.asarray(data.weights)
     if is_dense(depth, capacity):
         total = lambda *arguments: shards.total(_count_dense(*arguments, depth=depth))
         return Dense(shards.reduce(total, (x, weights), partitions, to_grid)), jnp.asarray(True)
@@ -44,13 +44,13 @@ def count(
     to_points = lambda x, f: map_rows(f, x, rows_per_block(x.shape[1]))
     points, weights = shards.whole((shards.map(to_points, x, to_grid), weights))
 
-    def some_trees(trees: Partition, packed: Array, weights: Array | None) -> tuple[Sparse, Array]:
+    def some_trees(stack: Partition, packed: Array, weights: Array | None) -> tuple[Sparse, Array]:
         def one_tree(tree: Partition) -> tuple[Sparse, Array]:
             codes = tuple(word[: len(x)] for word in cell_codes(tree, packed, depth))
             table, fits = tabulate(codes, weights, capacity)
-            return finish(table), fits
+            return table if finish is None else finish(table), fits
 
-        return map_stack(one_tree, trees, 8 * len(x))
+        return map_stack(one_tree, stack, 8 * len(x))
 
     packed = pack(partitions, jnp.pad(points, ((0, -len(x) % ALIGNMENT), (0, 0))), depth)
     tables, fits = shards.whole(shards.map(some_trees, partitions, packed, weights))
@@ -93,17 +93,13 @@ def _every_count(table: Bare, depth: int) -> Array:
     return add_at(zeros, leaf_index(table.codes, depth), table.counts)
 
 
-def _count_dense(
-    rows: tuple[Array, Array | None], partitions: Partition, to_grid: ToGrid, *, depth: int
-) -> Array:
-    weights = rows[1]
-    dtype = jnp.int32 if weights is None else weights.dtype
+def _count_dense(rows: _Rows, partitions: Partition, to_grid: ToGrid, *, depth: int) -> Array:
+    dtype = jnp.int32 if rows[1] is None else rows[1].dtype
 
-    def add_block(
-        sums: tuple[Array, ...], block: tuple[Array, Array | None], is_new: Array
-    ) -> tuple[Array, ...]:
-        packed = pack(partitions, to_grid(block[0]), depth)
-        added = is_new.astype(dtype) if block[1] is None else jnp.where(is_new, block[1], 0)
+    def add_block(sums: tuple, block: _Rows, _: Array, is_new: Array) -> tuple[Array, ...]:
+        x, weights = block
+        packed = pack(partitions, to_grid(x), depth)
+        added = is_new.astype(dtype) if weights is None else jnp.where(is_new, weights, 0)
 
         def one_tree(tree: Partition) -> Array:
             leaves = leaf_index(cell_codes(tree, packed, depth), depth)

@@ -24,14 +24,17 @@ from jaxrfde._forest.counting import count
 from jaxrfde._forest.model import Forest, clamp_settings
 from jaxrfde._forest.partition import MAX_DEPTH, Cuts, Partition, Splits, random_partition
 from jaxrfde._forest.steps import ToGrid, fit_steps
-from jaxrfde._forest.trees import Counts, Trees, ready_to_score
+from jaxrfde._forest.trees import Trees, ready_to_score
 from jaxrfde._forest.trie import make_trie
 
 _DEFAULT_MAX_DEPTH = 32
 
 
-class _Layout(NamedTuple):
+class _Plan(NamedTuple):
+    """What is static in a fit."""
+
     n_trees: int
+    n_groups: int  # of equally many trees
     cuts: Cuts
     splits: Splits
     max_depth: int
@@ -102,28 +105,20 @@ def fit_forest(
         has_steps = not (data.is_box and depth is not None)
     else:
         has_steps = checks.is_traced(data.resolution) or bool(np.any(data.resolution))
-    layout = _Layout(n_trees, cuts, splits, max_depth, has_steps)
-    forest, fits = _fit(key, data, depth, smoothing, layout, capacity)
-    if capacity is not None and not checks.is_traced(fits) and not fits:
-        raise ValueError(f"a tree has more occupied cells than capacity, {capacity}; raise it")
-    return forest._named(names_of(x))
+    # Sorts and scatters run on one core, so on a CPU each core takes a group of the trees.
+    most = cores() if on_cpu(key, data, depth, smoothing) else 1
+    n_groups = max(k for k in range(1, most + 1) if n_trees % k == 0)
+    plan = _Plan(n_trees, n_groups, cuts, splits, max_depth, has_steps)
+    return _fit(key, data, depth, smoothing, plan, capacity)._named(names_of(x))
 
 
 def _fit(
-    key: Array,
-    data: TrainingRows,
-    depth: Any,
-    smoothing: Any,
-    layout: _Layout,
-    capacity: int | None,
-) -> tuple[Forest, Array]:
-    """Sorts and scatters run on one core, so on a CPU each core takes a group of the trees."""
-    most = cores() if on_cpu(key, data, depth, smoothing) else 1
-    n_groups = max(k for k in range(1, most + 1) if layout.n_trees % k == 0)
-    groups, to_grid, trial, is_valid = _prepare(key, data, depth, smoothing, layout, n_groups)
+    key: Array, data: TrainingRows, depth: Any, smoothing: Any, plan: _Plan, capacity: int | None
+) -> Forest:
+    groups, to_grid, trial, is_valid = _prepare(key, data, depth, smoothing, plan)
 
     def count_group(trees: Trees) -> tuple[Trees, Array]:
-        tables, fits = _count(trees, to_grid, data, capacity or len(data.rows.values))
+        tables, fits = count(trees, to_grid, data, capacity or len(data.rows.values), make_trie)
         return dataclasses.replace(trees, tables=tables), fits
 
     groups, fits = zip(*in_threads(count_group, groups), strict=True)
@@ -133,21 +128,18 @@ def _fit(
         depth, smoothing = selection.best_settings(densities, trial, given)
         groups = [dataclasses.replace(trees, depth=depth, smoothing=smoothing) for trees in groups]
     trees, fits, is_valid = _join(in_threads(ready_to_score, groups), fits, is_valid)
-    return Forest(data.centring, to_grid.domain, trees, is_valid, capacity), fits
+    if capacity is not None and not checks.is_traced(fits) and not fits:
+        raise ValueError(f"a tree has more occupied cells than capacity, {capacity}; raise it")
+    return Forest(data.centring, to_grid.domain, trees, is_valid, capacity)
 
 
-@functools.partial(jax.jit, static_argnames=("layout", "n_groups"))
+@functools.partial(jax.jit, static_argnames="plan")
 @on_any_mesh
 def _prepare(
-    key: Array,
-    data: TrainingRows,
-    depth: Array | None,
-    smoothing: Array | None,
-    layout: _Layout,
-    n_groups: int,
+    key: Array, data: TrainingRows, depth: Array | None, smoothing: Array | None, plan: _Plan
 ) -> tuple[list[Trees], ToGrid, selection.Trial | None, Array]:
     """Groups of trees that have no counts yet, and all that they share."""
-    x, (n_trees, cuts, splits, max_depth, has_steps) = data.x, layout
+    x, (n_trees, n_groups, cuts, splits, max_depth, has_steps) = data.x, plan
     if data.is_box and not has_steps and depth is not None and smoothing is not None:
         found, domain, steps = None, box(jnp.asarray(data.lo), jnp.asarray(data.hi)), None
     else:
@@ -164,32 +156,16 @@ def _prepare(
         return random_partition(tree_key, max_depth, x.shape[1], cuts=cuts, splits=splits)
 
     partitions = jax.vmap(draw)(jnp.arange(n_trees, dtype=jnp.uint32))
-    trees = Trees(
-        partitions,
-        None,  # pyright: ignore[reportArgumentType]
-        steps,
-        jnp.int32(max_depth) if depth is None else depth,
-        jnp.zeros((), x.dtype) if smoothing is None else smoothing,
-        jnp.int32(n_trees),
-        max_depth,
-    )
-    trees, is_valid = clamp_settings(trees)
+    depth_so_far = jnp.int32(max_depth) if depth is None else depth
+    smoothing_so_far = jnp.zeros((), x.dtype) if smoothing is None else smoothing
+    settings = depth_so_far, smoothing_so_far, jnp.int32(n_trees), max_depth
+    trees, is_valid = clamp_settings(Trees(partitions, None, steps, *settings))  # pyright: ignore[reportArgumentType]
     trial = None
     if found is not None and (depth is None or smoothing is None):
         trial = selection.make_trial(data, found, to_grid, smoothing)
     group = lambda i: jax.tree.map(lambda a: a.reshape(n_groups, -1)[i], partitions)
     groups = [dataclasses.replace(trees, partitions=group(i)) for i in range(n_groups)]
     return groups, to_grid, trial, is_valid & data.is_valid()
-
-
-@functools.partial(jax.jit, static_argnames="capacity")
-@on_any_mesh
-def _count(
-    trees: Trees, to_grid: ToGrid, data: TrainingRows, capacity: int
-) -> tuple[Counts, Array]:
-    weights = None if data.weights is None else jnp.asarray(data.weights)
-    sizes = trees.max_depth, capacity, data.shards
-    return count(trees.partitions, to_grid, data.x, weights, *sizes, make_trie)
 
 
 @jax.jit

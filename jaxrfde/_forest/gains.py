@@ -38,9 +38,8 @@ def log_density(tree: Tree, trie: Trie, codes: Codes, depth: Array, smoothing: A
         return general()
 
     def as_in_the_paper() -> Array:
-        count, total = (
-            own.astype(smoothing.dtype) for own in (trie.count_of(codes), trie.root().total)
-        )
+        count = trie.count_of(codes).astype(smoothing.dtype)
+        total = trie.root().total.astype(smoothing.dtype)
         return jnp.log(count / jnp.where(total > 0, total, 1)) + tree.max_depth * math.log(2)
 
     return lax.cond((smoothing == 0) & (depth == tree.max_depth), as_in_the_paper, general)
@@ -55,14 +54,14 @@ def _always_halves(tree: Tree) -> bool:
 def _summed_stems(tree: Tree, trie: Trie, smoothing: Array) -> Array:
     """Sums the stems above each fork, doubling at each step how many are summed."""
     stems = unfused(trie.stems())
-    own = _stem_gain(tree, trie.codes, stems, smoothing)
+    last_stems = _stem_gain(tree, trie.codes, stems, smoothing), stems.fork
 
     def double(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         gains, above = carry
         look = lambda values, none: jnp.where(above < 0, none, take(values, jnp.maximum(above, 0)))
         return gains + look(gains, 0), look(above, -1)
 
-    gains = lax.fori_loop(0, (tree.max_depth - 1).bit_length(), double, (own, stems.fork))[0]
+    gains = lax.fori_loop(0, (tree.max_depth - 1).bit_length(), double, last_stems)[0]
     return gains[: len(trie.forks)]
 
 

@@ -81,11 +81,8 @@ class Forest(Model):
     def _facts(self) -> dict[str, Any]:
         return {"n_trees": self.n_trees, "depth": self.depth, "smoothing": self.smoothing}
 
-    def _log_prob(self, x: Array) -> Array:
-        return self._score(x)
-
     @jax.jit
-    def _score(self, x: Array) -> Array:
+    def _log_prob(self, x: Array) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
         def block(x: Array) -> Array:
             points, log_slope = self._locate(x)
             return density.log_density(lax.stop_gradient(self._trees), points) + log_slope
@@ -104,65 +101,58 @@ class Forest(Model):
         """By quadrature in the cube, which is exact for mid-point cuts to depth 16."""
         edges = jnp.linspace(0, 1, 2**16 + 1, dtype=x.dtype)
         middles = self._domain.from_cube(edges[:-1, None] + 2.0**-17)
-        masses = jnp.exp(self._score(middles) - self._domain.to_cube(middles)[1][:, 0])
+        masses = jnp.exp(self._log_prob(middles) - self._domain.to_cube(middles)[1][:, 0])
         running = jnp.pad(jnp.cumsum(masses), (1, 0))
         return jnp.interp(self._domain.to_cube(x)[0][:, 0], edges, running / running[-1])
 
+    @jax.jit
     def _log_marginal(self, x: Array, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
         return marginals.log_marginal(lax.stop_gradient(self._trees), points, observed) + log_det
 
-    def _draw_hidden(self, keys: Array, x: Array, observed: Array) -> Array:
+    @jax.jit
+    def _draw_hidden(self, x: Array, keys: RowKeys, observed: Array) -> Array:
         points, log_det = self._locate(x, observed)
-        u = marginals.draw_hidden(keys, self._trees, points, observed)
+        u = marginals.draw_hidden(keys.keys, self._trees, points, observed)
         is_possible = (log_det > -jnp.inf)[:, None] & ~jnp.isnan(u)
         return jnp.where(is_possible, self._domain.from_cube(u), jnp.nan)
 
     def _locate(self, x: Array, observed: Array | None = None) -> tuple[Array, Array]:
         """Each row's point on the grid, and the log-determinant of the map to the cube."""
-        u, log_slope = self._domain.to_cube(x)
+        u, log_slope = self._domain.to_cube(x if observed is None else jnp.where(observed, x, 0))
         log_det = jnp.where(self._is_valid, log_slope.sum(1, where=observed), jnp.nan)
         return grid_points(self._trees.steps, lax.stop_gradient(u)), log_det
 
-    def _truncate(
-        self, depth: Any = None, n_trees: Any = None, smoothing: Any = None, **other: Any
-    ) -> Self:
-        if other:
+    def _truncate(self, **sizes: Any) -> Self:
+        if other := [name for name in sizes if name not in ("depth", "n_trees", "smoothing")]:
             raise TypeError(f"a forest has no {', '.join(other)}; give depth, n_trees or smoothing")
-        trees = self._trees
-        new_depth, new_size = trees.max_depth, len(trees.partitions.depth)
-        if depth is not None:
-            depth = checks.traceable_int("depth", depth, 0, trees.max_depth)
-            new_depth = new_depth if checks.is_traced(depth) else int(depth)
-        if n_trees is not None:
-            n_trees = checks.traceable_int("n_trees", n_trees, 1, new_size)
-            new_size = new_size if checks.is_traced(n_trees) else int(n_trees)
-        if smoothing is not None:
-            smoothing = checks.non_negative("smoothing", smoothing)
+        max_depth, size = self.max_depth, len(self._trees.partitions.depth)
+        if "depth" in sizes:
+            depth = sizes["depth"] = checks.traceable_int("depth", sizes["depth"], 0, max_depth)
+            max_depth = max_depth if checks.is_traced(depth) else int(depth)
+        if "n_trees" in sizes:
+            n_trees = sizes["n_trees"] = checks.traceable_int("n_trees", sizes["n_trees"], 1, size)
+            size = size if checks.is_traced(n_trees) else int(n_trees)
+        if "smoothing" in sizes:
+            sizes["smoothing"] = checks.non_negative("smoothing", sizes["smoothing"])
         # A grid of smoothings would otherwise hold a copy of the gains for each one.
-        walks = isinstance(trees.tables, Trie) and checks.is_traced(smoothing)
-        return _truncate(self, depth, n_trees, smoothing, new_depth, new_size, walks)
+        walks = isinstance(self._trees.tables, Trie) and checks.is_traced(sizes.get("smoothing"))
+        return _truncate(self, sizes, max_depth, size, walks)
 
 
 @functools.partial(jax.jit, static_argnames=("max_depth", "size", "walks"))
-def _truncate(
-    forest: Forest, depth: Any, n_trees: Any, smoothing: Any, max_depth: int, size: int, walks: bool
-) -> Forest:
+def _truncate(forest: Forest, settings: dict, max_depth: int, size: int, walks: bool) -> Forest:
     old = forest._trees
     partitions, tables = jax.tree.map(lambda a: a[:size], old.each)
     if max_depth < old.max_depth:
         tables = ready_to_walk(coarsen(bare(tables), max_depth))
-    given = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing}
-    settings = {name: value for name, value in given.items() if value is not None}
-    trees = dataclasses.replace(
-        old, partitions=partitions, tables=tables, max_depth=max_depth, **settings
-    )
-    trees, is_valid = clamp_settings(trees)
+    trees = dataclasses.replace(old, partitions=partitions, tables=tables, max_depth=max_depth)
+    trees, is_valid = clamp_settings(dataclasses.replace(trees, **settings))
     if max_depth < old.max_depth:
         trees = ready_to_score(trees)
     elif walks:
         trees = dataclasses.replace(trees, has_old_gains=True)
-    elif smoothing is not None or (depth is not None and isinstance(tables, Dense)):
+    elif "smoothing" in settings or ("depth" in settings and isinstance(tables, Dense)):
         trees = ready_to_score(trees)
     return dataclasses.replace(forest, _trees=trees, _is_valid=forest._is_valid & is_valid)
 

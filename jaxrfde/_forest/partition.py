@@ -6,7 +6,7 @@ the cells the same on every back end and exact in float32.
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -138,7 +138,7 @@ def drawn_column(draw: Array, d: int) -> Array:
     return ((draw >> spare) * np.uint32(d)) >> (32 - spare)
 
 
-def child_draw(draw: Array, right: Any, splits: Splits) -> Array:
+def child_draw(draw: Array, right: Array, splits: Splits) -> Array:
     """Each step is a bijection, so every node's draw is exactly uniform."""
     mixed = draw ^ (draw >> 15) ^ _SALT
     if splits == "level":
@@ -169,9 +169,9 @@ def corners(partition: Partition, cell: Cell) -> tuple[Array, Array]:
 
 def next_cut(partition: Partition, cell: Cell) -> Cut:
     column = drawn_column(cell.draw, partition.d).astype(jnp.int32)
-    is_own = (_slot_numbers(cell) if cell.columns is None else cell.columns) == column
+    is_of_column = (_slot_numbers(cell) if cell.columns is None else cell.columns) == column
     # A masked sum vectorises, where a gather would not.
-    read = lambda slots: jnp.where(is_own, slots, 0).sum(0, dtype=jnp.int32)
+    read = lambda slots: jnp.where(is_of_column, slots, 0).sum(0, dtype=jnp.int32)
     start, margin = jax.tree.map(read, (cell.start, cell.margin))
     lo, hi = _ends(start, margin)
     if partition.cuts == "midpoint":
@@ -184,16 +184,11 @@ def next_cut(partition: Partition, cell: Cell) -> Cut:
 
 def child(partition: Partition, cell: Cell, level: Array, cut: Cut, right: Array) -> Cell:
     is_slot = _slot_numbers(cell) == (cut.column if cell.columns is None else level)
-    added = (
-        jnp.where(cut.at < cut.hi, jnp.where(right, cut.at - cut.lo, 0) + GRID, 0),
-        jnp.where(right, 0, cut.hi - cut.at),
-        cut.column,
-    )
-    start, margin, columns = (
-        None if slots is None else slots + jnp.where(is_slot, more, 0)
-        for slots, more in zip(cell[1:], added, strict=True)
-    )
-    assert start is not None
+    to_start = jnp.where(cut.at < cut.hi, jnp.where(right, cut.at - cut.lo, 0) + GRID, 0)
+    to_margin = jnp.where(right, 0, cut.hi - cut.at)
+    start = cell.start + jnp.where(is_slot, to_start, 0)
+    add = lambda slots, more: None if slots is None else slots + jnp.where(is_slot, more, 0)
+    margin, columns = add(cell.margin, to_margin), add(cell.columns, cut.column)
     return Cell(child_draw(cell.draw, right, partition.splits), start, margin, columns)
 
 

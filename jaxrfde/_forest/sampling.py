@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrfde._core.arrays import unfused
+from jaxrfde._core.arrays import pick, unfused
 from jaxrfde._core.blocks import map_rows, rows_per_block
 from jaxrfde._forest.partition import WALK_BLOCK, corners
 from jaxrfde._forest.steps import in_cube
@@ -21,11 +21,9 @@ def sample_cube(keys: Array, trees: Trees) -> Array:
 
     def draw(key: Array) -> tuple[Array, Array, Array]:
         tree_key, leaf_key, point_key = jax.random.split(key, 3)
-        return (
-            jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32),
-            jax.random.uniform(leaf_key, (max(1, trees.max_depth),), dtype),
-            jax.random.uniform(point_key, (d,), dtype),
-        )
+        t = jax.random.randint(tree_key, (), 0, trees.n_trees, jnp.int32)
+        turns = jax.random.uniform(leaf_key, (max(1, trees.max_depth),), dtype)
+        return t, turns, jax.random.uniform(point_key, (d,), dtype)
 
     def block(keys: Array) -> Array:
         t, turns, place = jax.vmap(draw, out_axes=-1)(keys)
@@ -39,11 +37,11 @@ def tree_picker(trees: Trees) -> Callable[[Array], Tree]:
     """Gives each row a tree of its own, without a copy of that tree's counts."""
     walkers = jax.vmap(lambda table: table.walker())(trees.tables)
 
-    def pick(t: Array) -> Tree:
-        partition = jax.tree.map(lambda a: a[t], trees.partitions)
-        return Tree(partition, dataclasses.replace(walkers, tree=t), trees.steps, trees.max_depth)
+    def tree_at(t: Array) -> Tree:
+        counts = dataclasses.replace(walkers, tree=t)
+        return Tree(pick(trees.partitions, t), counts, trees.steps, trees.max_depth)
 
-    return pick
+    return tree_at
 
 
 def _draw_leaf(uniforms: Array, tree: Tree, trees: Trees) -> Place:

@@ -26,37 +26,38 @@ class Trial(NamedTuple):
     """Training rows on which to compare settings."""
 
     points: Array  # (n, d), of the grid
-    own: Array  # the weight that each takes from its own cells
+    left_out: Array  # the weight that each takes from its own cells
     shares: Array  # in which they count towards the mean
     smoothings: Array  # the candidates
 
 
-def make_trial(
-    data: TrainingRows, found: Survey, to_grid: ToGrid, smoothing: Array | None
-) -> Trial:
-    """A row leaves its copies out with it, or they would reward ever deeper trees."""
+def make_trial(data: TrainingRows, found: Survey, to_grid: ToGrid, given: Array | None) -> Trial:
+    """Tries the `given` smoothing, or else a range of them.
+
+    A row leaves its copies out with it, or they would reward ever deeper trees.
+    """
     picked, shares = thin(found.repeats.weights, ROWS)
     x, whole = found.x[picked], data.shards.whole
     weights = whole(data.float_weights)
     equals = weight_of_equals(fingerprints(x), whole(fingerprints(data.x)), weights)
     unit = weights.sum() / found.repeats.weights.sum()  # the weight of one observation
-    own = jnp.where(found.repeats.is_evidence[picked], jnp.minimum(equals, unit), equals)
+    left_out = jnp.where(found.repeats.is_evidence[picked], jnp.minimum(equals, unit), equals)
     # Smoothing is in counts, so the candidates scale with the weight of a typical row.
-    candidates = jnp.asarray(_SMOOTHINGS, x.dtype) * (own * shares).sum() / shares.sum()
-    return Trial(to_grid(x), own, shares, candidates if smoothing is None else smoothing[None])
+    candidates = jnp.asarray(_SMOOTHINGS, x.dtype) * (left_out * shares).sum() / shares.sum()
+    return Trial(to_grid(x), left_out, shares, candidates if given is None else given[None])
 
 
 @jax.jit
 @on_any_mesh
 def trial_densities(trees: Trees, trial: Trial) -> Array:
     """`(max_depth, smoothings, n)`: each row's mean density over these trees, without itself."""
-    n, path, grid = len(trial.own), towards(trial.points), trial.smoothings[:, None]
+    n, path, grid = len(trial.points), towards(trial.points), trial.smoothings[:, None]
 
     def add_tree(sums: Array, each: tuple[Partition, Counts]) -> Array:
         tree = trees.tree(*each)
 
         def step(level: Array, carry: tuple[Place, Array, Array]) -> tuple[Place, Array, Array]:
-            place, ratios = tree.step(carry[0], level, path, grid, trial.own)
+            place, ratios = tree.step(carry[0], level, path, grid, trial.left_out)
             density = carry[1] * ratios
             sums = lax.dynamic_update_index_in_dim(carry[2], carry[2][level] + density, level, 0)
             return place, density, sums

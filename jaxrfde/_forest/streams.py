@@ -21,9 +21,10 @@ from jaxrfde._forest.counting import add_tables, count
 from jaxrfde._forest.dense import Dense
 from jaxrfde._forest.model import Forest
 from jaxrfde._forest.steps import ToGrid
-from jaxrfde._forest.trees import Bare, Counts, bare, ready_to_score, ready_to_walk
+from jaxrfde._forest.trees import Bare, Counts, bare, with_counts
 
 _Faults = dict[str, Array]  # by their messages
+_Outcome = tuple[Forest, _Faults]
 
 
 @with_standard_promotion
@@ -46,11 +47,9 @@ def update(
     x = in_order("x", x, forest._names)
     with checks.eagerly_unless_traced(forest):
         data = check_more_rows("x", x, weights, forest._centring, *forest._bounds)
-    n = len(data.rows.values)
-    capacity = _capacity(forest, n, reset=reset)
-    return _unless_faulty(*_update(forest._named(None), data, capacity, reset))._named(
-        forest._names
-    )
+    capacity = _capacity(forest, len(data.rows.values), reset=reset)
+    updated, faults = _update(forest._anonymous(), data, capacity, reset)
+    return _unless_faulty(updated, faults)._named(forest._names)
 
 
 @with_standard_promotion
@@ -70,7 +69,7 @@ def merge(a: Forest, b: Forest) -> Forest:
             raise ValueError(_difference(name))
     if a._names and b._names and a._names != b._names:
         raise ValueError(f"the forests differ in their columns: {a._names} and {b._names}")
-    merged = _merge(a._named(None), b._named(None), _capacity(a, _occupied(b)))
+    merged = _merge(a._anonymous(), b._anonymous(), _capacity(a, _occupied(b)))
     return _unless_faulty(*merged)._named(a._names or b._names)
 
 
@@ -131,36 +130,30 @@ def _capacity(forest: Forest, more: int, *, reset: bool = False) -> int:
 
 @functools.partial(jax.jit, static_argnames=("capacity", "reset"))
 @on_any_mesh
-def _update(
-    forest: Forest, data: TrainingRows, capacity: int, reset: bool
-) -> tuple[Forest, _Faults]:
-    trees, x = forest._trees, data.x
-    weights = None if data.weights is None else jnp.asarray(data.weights)
-    room = capacity if isinstance(trees.tables, Dense) else len(x)
-    to_grid = ToGrid(forest._domain, trees.steps)
-    new = count(trees.partitions, to_grid, x, weights, trees.max_depth, room, data.shards)[0]
+def _update(forest: Forest, data: TrainingRows, capacity: int, reset: bool) -> _Outcome:
+    trees = forest._trees
+    room = capacity if isinstance(trees.tables, Dense) else len(data.rows.values)
+    new = count(trees, ToGrid(forest._domain, trees.steps), data, room, None)[0]
     parts = [new] if reset else [bare(trees.tables), new]
-    return _with_counts(forest, parts, capacity, {}, data.is_valid(may_be_empty=True))
+    return _add_parts(forest, parts, capacity, {}, data.is_valid(may_be_empty=True))
 
 
 @functools.partial(jax.jit, static_argnames="capacity")
 @on_any_mesh
-def _merge(a: Forest, b: Forest, capacity: int) -> tuple[Forest, _Faults]:
+def _merge(a: Forest, b: Forest, capacity: int) -> _Outcome:
     faults, is_named = {}, jnp.asarray(False)
     for (name, ours), (_, theirs) in zip(_fitted(a), _fitted(b), strict=True):
         pairs = zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True)
         differs = jnp.array([(one != other).any() for one, other in pairs], bool).any()
         faults[_difference(name)], is_named = differs & ~is_named, differs | is_named
-    return _with_counts(
-        a, [bare(a._trees.tables), bare(b._trees.tables)], capacity, faults, b._is_valid
-    )
+    parts = [bare(a._trees.tables), bare(b._trees.tables)]
+    return _add_parts(a, parts, capacity, faults, b._is_valid)
 
 
-def _with_counts(
+def _add_parts(
     forest: Forest, parts: list[Bare], capacity: int, faults: _Faults, is_valid: Array
-) -> tuple[Forest, _Faults]:
-    trees = forest._trees
-    tables, fits = add_tables(parts, trees.max_depth, capacity)
+) -> _Outcome:
+    tables, fits = add_tables(parts, forest.max_depth, capacity)
     faults = faults | {f"a tree has more occupied cells than capacity, {capacity}": ~fits}
     if len(parts) == 2:
         dtype = tables.counts.dtype
@@ -171,7 +164,7 @@ def _with_counts(
             is_lost = ((new > 0) & (old + new == old)) | jnp.isinf(old + new)
             faults[f"{dtype} counts this large can't register the new weights"] = is_lost
     is_valid &= forest._is_valid & ~jnp.array(list(faults.values())).any()
-    trees = ready_to_score(dataclasses.replace(trees, tables=ready_to_walk(tables)))
+    trees = with_counts(forest._trees, tables)
     return dataclasses.replace(forest, _trees=trees, _is_valid=is_valid), faults
 
 

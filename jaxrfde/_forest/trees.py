@@ -46,9 +46,7 @@ class Trees:
         return dataclasses.replace(self, tables=bare(self.tables))
 
     def _after_loading(self) -> "Trees":
-        restore = lambda trees: ready_to_score(
-            dataclasses.replace(trees, tables=ready_to_walk(trees.tables))
-        )
+        restore = lambda trees: with_counts(trees, trees.tables)
         for _ in range(self.depth.ndim):  # a batch of forests
             restore = jax.vmap(restore)
         return restore(self)
@@ -56,9 +54,12 @@ class Trees:
 
 def bare(tables: Counts) -> Bare:
     """The counts, without what is derived from them."""
-    return (
-        Dense(tables.counts) if isinstance(tables, Dense) else Sparse(tables.codes, tables.counts)
-    )
+    counts = tables.counts
+    return Dense(counts) if isinstance(tables, Dense) else Sparse(tables.codes, counts)
+
+
+def with_counts(trees: Trees, tables: Bare) -> Trees:
+    return ready_to_score(dataclasses.replace(trees, tables=ready_to_walk(tables)))
 
 
 @jax.jit
@@ -110,10 +111,7 @@ def _leaf_densities(trees: Trees) -> Array:
 
     if trees.steps is not None or trees.partitions.cuts == "random":
         return map_stack(by_walking, trees.each, counts.shape[1] * trees.max_depth)
-    return lax.cond(
-        (trees.smoothing == 0) & (trees.depth == trees.max_depth),
-        lambda: (
-            counts.astype(dtype) * (counts.shape[1] / counts.sum(1, keepdims=True).astype(dtype))
-        ),
-        lambda: map_stack(by_halves, trees.tables, counts.shape[1]),
-    )
+    scale = lambda: counts.shape[1] / counts.sum(1, keepdims=True).astype(dtype)
+    general = lambda: map_stack(by_halves, trees.tables, counts.shape[1])
+    is_paper = (trees.smoothing == 0) & (trees.depth == trees.max_depth)
+    return lax.cond(is_paper, lambda: counts.astype(dtype) * scale(), general)

@@ -90,8 +90,8 @@ class Trie:
     def count_of(self, codes: Codes) -> Array:
         """That of each code's own cell."""
         at = count_below(self.codes, codes)
-        is_own = self._shared(at, codes) == 32 * len(codes)
-        return jnp.where(is_own, self._total(at, at, at), 0)
+        is_occupied = self._shared(at, codes) == 32 * len(codes)
+        return jnp.where(is_occupied, self._total(at, at, at), 0)
 
     def fork_levels(self) -> Array:
         """-1 for padding."""
@@ -102,7 +102,7 @@ class Trie:
     def stems(self) -> Stem:
         """The one that leads to each fork."""
         levels, first, last = self._fork_runs()
-        before, after = (self._level(levels, end) for end in (first - 1, last))
+        before, after = (_level(levels, end) for end in (first - 1, last))
         fork, slot = jnp.where(after > before, last, first - 1), _slot(levels, first, last)
         return self._stem(fork, jnp.maximum(before, after), levels, (first, last, slot))
 
@@ -124,10 +124,6 @@ class Trie:
         """Of the node at a level: one past its last cell if `begins`, and otherwise its first."""
         bound = select(begins, last_below(codes, level), first_below(codes, level))
         return jnp.minimum(count_below(self.codes, bound, or_equal=begins), self.size[0])
-
-    @staticmethod
-    def _level(levels: Array, fork: Array) -> Array:
-        return jnp.where(fork < 0, -1, take(levels, jnp.maximum(fork, 0)))
 
     def _shared(self, cell: Array, codes: Codes) -> Array:
         """The levels that a cell shares with a code; -1 past either end."""
@@ -161,8 +157,12 @@ def make_trie(table: Sparse) -> Trie:
     return Trie(table.codes, size, forks, None, (counts, place(_run_sums(counts, first, last + 1))))
 
 
+def _level(levels: Array, fork: Array) -> Array:
+    return jnp.where(fork < 0, -1, take(levels, jnp.maximum(fork, 0)))
+
+
 def _slot(levels: Array, first: Array, last: Array) -> Array:
-    return jnp.where(Trie._level(levels, last) > Trie._level(levels, first - 1), last, first)
+    return jnp.where(_level(levels, last) > _level(levels, first - 1), last, first)
 
 
 def _run_sums(counts: Array, start: Array, stop: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrfde._core.arrays import unfused
 from jaxrfde._core.pytree import pytree, static
@@ -20,7 +21,7 @@ class Place(NamedTuple):
     """A node of a tree for each row: its box, and where its count is kept."""
 
     cell: Cell
-    node: Any
+    node: Any  # a `DenseNode` or a `TrieNode`, whichever the tree's counts take
 
 
 @pytree
@@ -43,7 +44,7 @@ class Tree:
         cell = cells.child(self.partition, place.cell, level, cut, right)
         return Place(cell, self.counts.child(place.node, level, right))
 
-    def volume_share(self, cut: Cut, right: Array, dtype: Any) -> Array:
+    def volume_share(self, cut: Cut, right: Array, dtype: jnp.dtype) -> Array:
         """The part of its parent's volume that a child has."""
         if self.partition.cuts == "midpoint" and not may_idle(self.partition, self.max_depth):
             even = lambda: jnp.full(cut.at.shape, 0.5, dtype)  # and then XLA drops the boxes
@@ -59,7 +60,7 @@ class Tree:
         return lax.cond(self.steps.is_stepped.any(), lambda: share(self.steps), even)
 
     def mass_share(
-        self, place: Place, count: Any, cut: Cut, right: Array, smoothing: Array
+        self, place: Place, count: ArrayLike, cut: Cut, right: Array, smoothing: Array
     ) -> Array:
         """The part of its parent's mass that a child with this count has."""
         prior = 2 * smoothing * self.volume_share(cut, right, smoothing.dtype)
@@ -67,20 +68,19 @@ class Tree:
         return (jnp.asarray(count, prior.dtype) + prior) / jnp.where(total > 0, total, 1)
 
     def step(
-        self, place: Place, level: Array, choose: Chooser, smoothing: Array, left_out: Any = 0
+        self, place: Place, level: Array, choose: Chooser, smoothing: Array, left_out: ArrayLike
     ) -> tuple[Place, Array]:
         """Goes down a level. Returns the child, and its density over its parent's."""
         cut, dtype = unfused(self.cut(place)), smoothing.dtype
         right = unfused(choose(level, cut))
         child = self.child(place, level, cut, right)
         node, volume = unfused((child.node, self.volume_share(cut, right, dtype)))
-        count, parent = (
-            jnp.maximum(n.total - left_out, 0).astype(dtype) for n in (node, place.node)
-        )
-        return Place(child.cell, node), density_ratio(count, parent, volume, smoothing)
+        rest = lambda node: jnp.maximum(node.total - left_out, 0).astype(dtype)
+        ratio = density_ratio(rest(node), rest(place.node), volume, smoothing)
+        return Place(child.cell, node), ratio
 
     def log_density(
-        self, choose: Chooser, n: int, depth: Array, smoothing: Array, left_out: Any = 0
+        self, choose: Chooser, n: int, depth: Array, smoothing: Array, left_out: ArrayLike = 0
     ) -> Array:
         """In the cube, of the n leaves that `choose` leads to, less `left_out` of their counts."""
 
@@ -91,7 +91,7 @@ class Tree:
         return lax.fori_loop(0, depth, step, (self.root((n,)), jnp.zeros(n, smoothing.dtype)))[1]
 
 
-def density_ratio(count: Array, parent: Array, volume_share: Any, smoothing: Array) -> Array:
+def density_ratio(count: Array, parent: Array, volume_share: ArrayLike, smoothing: Array) -> Array:
     """A child's share of mass, (count + 2s · volume share) / (parent + 2s), over that of volume."""
     total = parent + 2 * smoothing
     return (count / volume_share + 2 * smoothing) / jnp.where(total > 0, total, 1)

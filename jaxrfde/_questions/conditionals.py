@@ -12,7 +12,7 @@ from jaxrfde._chains import answers
 from jaxrfde._chains.model import Ensemble
 from jaxrfde._conditional.head import ONLY_GAPS
 from jaxrfde._core import checks
-from jaxrfde._core.batches import RowKeys, by_rows, power_of_two, row_keys
+from jaxrfde._core.batches import by_rows, power_of_two, row_keys
 from jaxrfde._core.centring import Rows
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
@@ -40,7 +40,7 @@ def marginal_log_prob(forest: Forest, x: ArrayLike, observed: ArrayLike) -> Arra
         )
     check_model("forest", forest, Forest)
     rows = forest._admit("x", x)
-    return by_rows(_marginal_log_prob, forest, rows, _check_mask(forest, x, rows, observed))
+    return by_rows(Forest._log_marginal, forest, rows, _check_mask(forest, x, rows, observed))
 
 
 @with_standard_promotion
@@ -79,10 +79,9 @@ def conditional_sample(
     rows = model._admit("x", x)
     mask = _check_mask(model, x, rows, observed)
     numpy = np if on_cpu(key, model, rows, mask) else jnp
+    given = checks.real_array("x", in_order("x", x, model._names))
     with np.errstate(over="ignore"):
-        given = checks.real_array("x", in_order("x", x, model._names)).astype(
-            checks.working_dtype()
-        )
+        given = given.astype(checks.working_dtype())
     if given.size == 0:
         return jnp.asarray(given)
     if isinstance(model, Ensemble):
@@ -92,7 +91,7 @@ def conditional_sample(
         keys = row_keys(rows_key, power_of_two(len(mask), 512) if numpy is np else len(mask))
         keys = jax.tree.map(lambda a: numpy.asarray(a)[: len(mask)], keys)
         if isinstance(model, Forest):
-            drawn = by_rows(_draw_from_forest, model, rows, keys, mask)
+            drawn = by_rows(Forest._draw_hidden, model, rows, keys, mask)
         else:
             sampler = resampling.make_sampler(pool_key, model._anonymous(), steps)
             drawn = by_rows(resampling.draw_hidden, sampler, rows, keys, mask)
@@ -145,13 +144,3 @@ def _check_mask(model: Model, x: Any, rows: Rows, observed: Any) -> AnyArray:
         raise ValueError(f"observed must have shape {shapes[0]} or {shapes[1]}; got {mask.shape}")
     numpy = jnp if isinstance(mask, Array) and not on_cpu(mask) else np
     return numpy.broadcast_to(mask, rows.values.shape).reshape(-1, model._centring.d)
-
-
-@jax.jit
-def _marginal_log_prob(forest: Forest, x: Array, observed: Array) -> Array:
-    return forest._log_marginal(jnp.where(observed, x, 0), observed)
-
-
-@jax.jit
-def _draw_from_forest(forest: Forest, x: Array, keys: RowKeys, observed: Array) -> Array:
-    return forest._draw_hidden(keys.keys, jnp.where(observed, x, 0), observed)

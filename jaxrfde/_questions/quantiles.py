@@ -1,7 +1,5 @@
 """Quantiles, the CDF and the mean of a model of one column, perhaps given others."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +10,7 @@ from jaxrfde._chains.model import Ensemble
 from jaxrfde._chains.scoring import MEAN_LEVELS, MEAN_WEIGHTS
 from jaxrfde._core import checks
 from jaxrfde._core.batches import by_rows
+from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._core.promotion import with_standard_promotion
@@ -58,7 +57,7 @@ def mean(model: Model, *, given: ArrayLike | None = None) -> Array:
     return _restore(model, (_quantiles(model, levels, given) * weights).sum(-1))
 
 
-def _check(model: Model, given: Any) -> None:
+def _check(model: Model, given: ArrayLike | None) -> None:
     check_model("model", model, Model)
     if model._centring.d != 1:
         advice = "fit one column, with the others as given"
@@ -66,11 +65,11 @@ def _check(model: Model, given: Any) -> None:
     model._check_given(given)
 
 
-def _restore(model: Model, values: Any) -> Array:
+def _restore(model: Model, values: AnyArray) -> Array:
     return jax.device_put(model._centring.restore(values[..., None])[..., 0])
 
 
-def _quantiles(model: Model, levels: Any, given: Any) -> Any:
+def _quantiles(model: Model, levels: AnyArray, given: ArrayLike | None) -> AnyArray:
     if isinstance(model, Ensemble):
         return model._quantiles(levels, given)
     return _invert(model._anonymous(), levels)
@@ -80,16 +79,14 @@ def _quantiles(model: Model, levels: Any, given: Any) -> Any:
 def _cdf(model: Model, x: Array) -> Array:
     lo, hi = (jnp.ravel(end)[0] for end in model._bounds)
     inner = model._mass_below(jnp.clip(jnp.nan_to_num(x), lo, hi))
-    is_valid = ~jnp.isnan(
-        x[:, 0] + model._log_prob(jnp.clip(jnp.zeros_like(x[:1]), lo, hi)).clip(0, 0)
-    )
-    return jnp.where(
-        is_valid, jnp.where(x[:, 0] < lo, 0, jnp.where(x[:, 0] >= hi, 1, inner)), jnp.nan
-    )
+    # An invalid model scores every row as NaN, so any one row shows it.
+    nan_if_invalid = model._log_prob(jnp.clip(jnp.zeros_like(x[:1]), lo, hi)).clip(0, 0)
+    mass = jnp.where(x[:, 0] < lo, 0, jnp.where(x[:, 0] >= hi, 1, inner))
+    return jnp.where(jnp.isnan(x[:, 0] + nan_if_invalid), jnp.nan, mass)
 
 
 @jax.jit
 def _invert(model: Model, levels: Array) -> Array:
     lo, hi = (jnp.nan_to_num(jnp.ravel(end)[0].astype(levels.dtype)) for end in model._bounds)
     values = invert_cdf(lambda x: model._mass_below(x[:, None]), levels, lo, hi)
-    return values + 0 * _cdf(model, jnp.zeros((1, 1), levels.dtype))
+    return values + 0 * _cdf(model, jnp.zeros((1, 1), levels.dtype))  # NaN for an invalid model
