@@ -60,10 +60,10 @@ def in_batches(f: Callable[[Any], T], rows: Any, size: int) -> T:
     """`f(rows)` for concrete rows, padded with copies of the last. On a CPU the result is NumPy."""
     n = len(jax.tree.leaves(rows)[0])
     if not on_cpu(rows):  # an accelerator wants all the rows at once
-        padded = jax.tree.map(lambda a: _pad(jnp, a, power_of_two(n)), rows)
+        padded = jax.tree.map(lambda a: pad_to(jnp.asarray(a), power_of_two(n), mode="edge"), rows)
         return jax.tree.map(lambda a: a[:n], f(padded))
     rows = jax.tree.map(np.asarray, rows)
-    batch = lambda start: jax.tree.map(lambda a: _pad(np, a[start : start + size], size), rows)
+    batch = lambda start: jax.tree.map(lambda a: pad_to(a[start:][:size], size, mode="edge"), rows)
     parts = in_threads(lambda start: f(batch(start)), range(0, n, size))
     return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n], *parts)
 
@@ -80,10 +80,6 @@ def in_blocks(f: Callable[[Any], T], rows: Any, size: int) -> T:
 def power_of_two(n: int, least: int = 16) -> int:
     """The first that is at least both of these."""
     return max(least, 2 ** (n - 1).bit_length())
-
-
-def _pad(numpy: Any, a: Any, n: int) -> Any:
-    return a if len(a) == n else numpy.pad(a, [(0, n - len(a))] + [(0, 0)] * (a.ndim - 1), "edge")
 
 
 def _like_the_batch(results: T, shape: tuple[int, ...], row_shape: tuple[int, ...]) -> T:

@@ -120,10 +120,9 @@ def real_array(name: str, value: Any) -> AnyArray:
     if value.dtype == object and all(map(is_number, np.ravel(value))):
         value = value.astype(float)  # a DataFrame that mixes booleans and numbers
     if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.floating, jnp.integer, jnp.bool)):
-        advice = ". For a table with text, dates or gaps, use jaxrfde.tables.fit" * (
-            value.ndim == 2
-        )
-        raise TypeError(f"{name} must hold real numbers; got dtype {value.dtype}{advice}")
+        problem = f"{name} must hold real numbers; got dtype {value.dtype}"
+        advice = ". For a table with text, dates or gaps, use jaxrfde.tables.fit"
+        raise TypeError(problem + advice if value.ndim == 2 else problem)
     return value
 
 

@@ -156,4 +156,4 @@ def truncate(
     check_model("model", model, Model)
     sizes = {"depth": depth, "n_trees": n_trees, "smoothing": smoothing, "n_layers": n_layers}
     given = {name: size for name, size in sizes.items() if size is not None}
-    return model._named(None)._truncate(**given)._named(model._names)
+    return model._anonymous()._truncate(**given)._named(model._names)

@@ -14,19 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import (
-    AbstractMesh,
-    Mesh,
-    NamedSharding,
-    PartitionSpec,
-    auto_axes,
-    use_abstract_mesh,
-)
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
+from jaxrfde._core.arrays import pick
 from jaxrfde._core.checks import is_traced
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+Total = Callable[[Array], Array]  # sums an array over the devices
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +53,7 @@ class Shards:
         Each device may ask for another entry, but all must ask at once.
         """
         if not self.axes:
-            return jax.tree.map(lambda a: a[i], stack)
+            return pick(stack, i)
         wanted = lax.all_gather(i, self.axes)
         swap = lambda a: lax.all_to_all(a[wanted], self.axes, 0, a.ndim - 1, tiled=True)[0]
         return jax.tree.map(swap, stack)
@@ -120,11 +115,11 @@ def on_any_mesh(f: F, axes: tuple[str, ...] = ()) -> F:
             return lax.with_sharding_constraint(result, _along(axes))
 
         arrays = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, Array)}
-        with use_abstract_mesh(mesh):
+        with jax.sharding.use_abstract_mesh(mesh):
             if not mesh.explicit_axes:
                 return run(arrays)
             typed = _along(tuple(axis for axis in axes if axis in mesh.explicit_axes))
-            return auto_axes(run, out_sharding=typed)(arrays)
+            return jax.sharding.auto_axes(run, out_sharding=typed)(arrays)
 
     return wrapped  # pyright: ignore[reportReturnType]
 

@@ -50,13 +50,20 @@ def map_columns(f: Callable[[Any], T], columns: Any) -> T:
 
 
 def sort_columns(x: Array, weights: Array) -> SortedColumn:
-    """A stack of them."""
-    return map_columns(lambda values: sort_column(values, weights), x.T)
+    """A stack of them. XLA sorts one array much faster than two, so weights follow afterwards."""
+    numpy = numpy_of(x)
+
+    def of_one(values: Array) -> SortedColumn:
+        ordered = sort(numpy.where(weights > 0, values, np.inf))
+        places = numpy.minimum(count_below(ordered, values), len(values) - 1)
+        running = numpy.cumsum(add_at(numpy.zeros_like(weights), places, weights))
+        return SortedColumn(ordered, numpy.pad(running, (1, 0)))
+
+    return map_columns(of_one, x.T)
 
 
 def entropy(columns: SortedColumn) -> Entropy:
     """The rows are distinct. A column is no continuum if it has few values, even steps, or ties."""
-
     numpy = numpy_of(columns)
 
     def of_one(column: SortedColumn) -> Array:
@@ -68,44 +75,31 @@ def entropy(columns: SortedColumn) -> Entropy:
         ties_end = running_max(numpy.where(is_real & (gaps > 0), place, 0))
         running = numpy.stack([column.running, numpy.pad(ties_end, (1, 0))])
         shares = numpy.diff(running) / running[:, -1:]
-        own = -(shares * numpy.log(numpy.where(shares > 0, shares, 1))).sum(1)
-        return numpy.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), own, np.inf)
+        nats = -(shares * numpy.log(numpy.where(shares > 0, shares, 1))).sum(1)
+        return numpy.where((n_gaps < _FEW_VALUES) | is_even | (2 * n_gaps < rows), nats, np.inf)
 
     return Entropy(*map_columns(of_one, columns).sum(0))
 
 
-def fit_columns(
-    columns: SortedColumn, n_observations: Array, data: TrainingRows, fill_box: bool
-) -> tuple[Domain, Lattice]:
-    """The map and the lattice. With `fill_box`, bounds that are all finite give a linear map."""
-    columns = columns._replace(running=columns.running * (n_observations / columns.running[:, -1:]))
+def fit_columns(columns: SortedColumn, n: Array, data: TrainingRows) -> tuple[Domain, Lattice]:
+    """The map and the lattice of n observations. Bounds that are all finite give a linear map."""
+    columns = columns._replace(running=columns.running * (n / columns.running[:, -1:]))
     resolution = None if data.resolution is None else jnp.asarray(data.resolution)
     lattice, unit = jax.vmap(tie_lattice)(columns, resolution)
     lo, hi = jnp.asarray(data.lo), jnp.asarray(data.hi)
-    if fill_box and data.is_box:
+    if data.is_box:
         return box(lo, hi), lattice
     fitted = jax.vmap(_knots)(columns, lattice, unit, lo, hi)
-    if fill_box:  # traced bounds may yet be finite
-        linear = box(lo, hi)
-        pad = lambda a: jnp.pad(a, ((0, 0), (0, fitted[0].shape[1] - 2)), mode="edge")
-        padded = pad(linear.knots), pad(linear.cdf), linear.tail_scale
-        fitted = select(jnp.isfinite(hi - lo).all(), padded, fitted)
-    return from_knots(*fitted), lattice
+    linear = box(lo, hi)  # since traced bounds may yet be finite
+    pad = lambda a: jnp.pad(a, ((0, 0), (0, fitted[0].shape[1] - 2)), mode="edge")
+    padded = pad(linear.knots), pad(linear.cdf), linear.tail_scale
+    return from_knots(*select(jnp.isfinite(hi - lo).all(), padded, fitted)), lattice
 
 
 def column_quantiles(x: Array, weights: Array, levels: Array) -> Array:
     """`(d, levels)` values of the columns."""
     picked, shares = thin(weights.astype(x.dtype), SAMPLE_ROWS // 4)
     return jax.vmap(lambda column: column.quantile(levels))(sort_columns(x[picked], shares))
-
-
-def sort_column(values: Array, weights: Array) -> SortedColumn:
-    """XLA sorts one array much faster than two, so weights find their values afterwards."""
-    numpy = numpy_of(values)
-    ordered = sort(numpy.where(weights > 0, values, np.inf))
-    places = numpy.minimum(count_below(ordered, values), len(values) - 1)
-    running = numpy.cumsum(add_at(numpy.zeros_like(weights), places, weights))
-    return SortedColumn(ordered, numpy.pad(running, (1, 0)))
 
 
 def _gaps(column: SortedColumn) -> tuple[Array, Array, Array]:
@@ -158,9 +152,8 @@ def _knots(
     # A bound that the rows all but reach replaces the knot beside it; a distant one is added.
     outer = segment(knots, knots[jnp.array([0, -1])])
     width, weight = jnp.diff(knots)[outer], jnp.diff(below)[outer]
-    knots = jnp.where(
-        knots - lo < width[0] / 4, lo, jnp.where(hi - knots < width[1] / 4, hi, knots)
-    )
+    is_near_lo, is_near_hi = knots - lo < width[0] / 4, hi - knots < width[1] / 4
+    knots = jnp.where(is_near_lo, lo, jnp.where(is_near_hi, hi, knots))
     ends = jnp.where(open_lo, knots[0], lo), jnp.where(open_hi, knots[-1], hi)
     knots = jnp.hstack([ends[0], knots, ends[1]])
 
@@ -188,9 +181,8 @@ def _edges(
     def edge(neighbour: Array, sign: int) -> Array:
         # At least a few floats wide, or both edges of a lone value would round to it.
         reach = jnp.maximum(unit, 4 * jnp.finfo(unit.dtype).eps * abs(value))
-        halfway = jnp.where(
-            jnp.isinf(neighbour), value + sign * reach / 2, value / 2 + neighbour / 2
-        )
+        is_last = jnp.isinf(neighbour)
+        halfway = jnp.where(is_last, value + sign * reach / 2, value / 2 + neighbour / 2)
         half_step = jnp.maximum(0.5, 2 * jnp.finfo(unit.dtype).eps * abs(value))
         return jnp.where(on_lattice, lattice.value(value + sign * half_step), halfway)
 

@@ -83,10 +83,8 @@ def _column_cdf(column: Domain, x: Array) -> tuple[Array, Array]:
     stretch = jnp.log(abs(x / 2 - inner / 2) + scale / 2) - jnp.log(scale / 2)
     beyond = jnp.where(is_open, mass * jnp.exp(-TAIL_POWER * stretch), 0)
     log_tail = jnp.log(TAIL_POWER * mass / scale) - (TAIL_POWER + 1) * stretch
-    return (
-        jnp.where(x == inner, u, jnp.where(above, 1 - beyond, beyond)),
-        jnp.where(x == inner, jnp.log(slope), jnp.where(is_open, log_tail, -jnp.inf)),
-    )
+    u = jnp.where(x == inner, u, jnp.where(above, 1 - beyond, beyond))
+    return u, jnp.where(x == inner, jnp.log(slope), jnp.where(is_open, log_tail, -jnp.inf))
 
 
 def _column_quantile(column: Domain, u: Array) -> Array:

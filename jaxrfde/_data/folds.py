@@ -23,11 +23,7 @@ def fold_positions(seed: Array, weights: Array) -> Array:
 
 
 def hold_out(
-    weights: Array,
-    folds: Array,
-    turn: ArrayLike = 0.0,
-    is_given: Array | None = None,
-    least_share: ArrayLike = 0.0,
+    weights: Array, folds: Array, turn: ArrayLike, is_given: Array | None, least_share: ArrayLike
 ) -> tuple[Array, Array]:
     """The weights of the rows to train on, and of those to stop on.
 

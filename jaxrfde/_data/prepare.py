@@ -7,17 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrfde._core.arrays import take
-from jaxrfde._data import columns
-from jaxrfde._data.columns import SAMPLE_ROWS
+from jaxrfde._data import repeats
+from jaxrfde._data.columns import SAMPLE_ROWS, entropy, fit_columns, sort_columns
 from jaxrfde._data.domain import Domain
 from jaxrfde._data.folds import fold_positions
-from jaxrfde._data.repeats import (
-    Repeats,
-    fingerprints,
-    merge_equal_rows,
-    one_row_each,
-    weigh_repeats,
-)
+from jaxrfde._data.repeats import Repeats
 from jaxrfde._data.steps import Lattice
 from jaxrfde._data.thinning import thin
 from jaxrfde._data.training import TrainingRows
@@ -44,13 +38,13 @@ class Observations(NamedTuple):
     is_given: Array | None  # which rows are the caller's validation rows
 
     @property
-    def own_weights(self) -> Array:
+    def training_weights(self) -> Array:
         """Without the validation rows."""
         return self.weights if self.is_given is None else jnp.where(self.is_given, 0, self.weights)
 
 
-def survey(data: TrainingRows, most: int | None = None, *, fill_box: bool = True) -> Survey:
-    """Of at most `most` rows. With `fill_box`, bounds that are all finite give a linear map."""
+def survey(data: TrainingRows, most: int | None = None) -> Survey:
+    """Of at most `most` rows."""
     x, whole = data.x, data.shards.whole
     weights = whole(data.float_weights)
     n_real = (weights > 0).sum(dtype=x.dtype)
@@ -58,67 +52,55 @@ def survey(data: TrainingRows, most: int | None = None, *, fill_box: bool = True
         picked, weights = thin(weights, most)
         x = whole(x[picked])
     x = _without_padding(x, weights)
-    first, totals = merge_equal_rows(whole(fingerprints(x)), weights)
+    first, totals = repeats.merge_equal_rows(whole(repeats.fingerprints(x)), weights)
 
     picked, shares = thin(totals, SAMPLE_ROWS)
-    sample = columns.sort_columns(whole(x[picked]), shares)
+    sample = sort_columns(whole(x[picked]), shares)
     sampled_share = (weights > 0).sum(dtype=x.dtype) / n_real
-    repeats = weigh_repeats(first, weights, totals, columns.entropy(sample), sampled_share)
-    counts = jnp.where(shares > 0, take(repeats.counts, picked), 0).sum()
-    fitted = columns.fit_columns(sample, counts, data, fill_box)
-    return Survey(x, weights, repeats, *fitted)
+    merged = repeats.weigh_repeats(first, weights, totals, entropy(sample), sampled_share)
+    n = jnp.where(shares > 0, take(merged.counts, picked), 0).sum()
+    return Survey(x, weights, merged, *fit_columns(sample, n, data))
 
 
-def room_for(data: TrainingRows) -> int:
-    """How many observations to make room for, since a row with a weight may be many."""
-    n = len(data.rows.values)
-    return n if data.weights is None else max(n, ROOM_FOR_COUNTS)
+def observe(
+    key: Array, data: TrainingRows, validation: TrainingRows | None, *, holds_out: bool
+) -> tuple[Domain, Observations]:
+    """The map to the cube, and the observations: those of `data`, and then any validation rows.
 
-
-def observations(
-    key: Array, found: Survey, data: TrainingRows, validation: TrainingRows | None, size: int
-) -> Observations:
-    """`size` rows, and then any validation rows. Rows that are sharded stay where they are."""
-    repeats = found.repeats
-    if data.shards.axes and size > SAMPLE_ROWS:
-        scale = repeats.weights.sum() / found.weights.sum()
-        is_evidence = take(repeats.is_evidence, repeats.first)
-        x, weights = found.x, jnp.where(is_evidence, scale * found.weights, repeats.weights)
-    else:
-        picked, weights = one_row_each(repeats, size)
-        x = found.x[picked]
-    return _spread_and_fold(key, x, weights, found.lattice, data, validation)
-
-
-def rows_as_given(
-    key: Array, found: Survey, data: TrainingRows, validation: TrainingRows | None
-) -> Observations:
-    """All the rows, with no search for copies, which would send a hash of each to every device."""
-    weights = data.float_weights
-    x = _without_padding(data.x, weights)
-    return _spread_and_fold(key, x, weights, found.lattice, data, validation)
-
-
-def _spread_and_fold(
-    key: Array,
-    x: Array,
-    weights: Array,
-    lattice: Lattice,
-    data: TrainingRows,
-    validation: TrainingRows | None,
-) -> Observations:
-    """Moves each value to a uniform place in the part of its step that is within bounds."""
+    Rows that are sharded stay where they are. Unless the fit `holds_out` some, they are not even
+    searched for copies, which would send a hash of each to every device.
+    """
     spread_key, fold_key = jax.random.split(key)
+    if data.shards.axes and not holds_out:
+        found, weights = survey(data, SAMPLE_ROWS), data.float_weights
+        x = _without_padding(data.x, weights)
+    else:
+        found = survey(data)
+        x, weights = _without_copies(found, data)
     is_given = None
     if validation is not None:
         more = validation.float_weights
         is_given = jnp.arange(len(x) + len(more)) >= len(x)
         x = jnp.concatenate([x, _without_padding(validation.x, more)])
         weights = jnp.concatenate([weights, more])
-    lo, hi = jnp.maximum(x - lattice.step / 2, data.lo), jnp.minimum(x + lattice.step / 2, data.hi)
+    # Each value moves to a uniform place in the part of its step that is within bounds.
+    step = found.lattice.step
+    lo, hi = jnp.maximum(x - step / 2, data.lo), jnp.minimum(x + step / 2, data.hi)
     x = jnp.minimum(lo + (hi - lo) * jax.random.uniform(spread_key, x.shape, x.dtype), hi)
     folds = fold_positions(jax.random.bits(fold_key, dtype=jnp.uint32), weights)
-    return Observations(x, weights, folds, is_given)
+    return found.domain, Observations(x, weights, folds, is_given)
+
+
+def _without_copies(found: Survey, data: TrainingRows) -> tuple[Array, Array]:
+    """Rows and their weights. A row with a weight may be many observations, which need room."""
+    merged, n = found.repeats, len(found.x)
+    size = n if data.weights is None else max(n, ROOM_FOR_COUNTS)
+    if data.shards.axes and size > SAMPLE_ROWS:
+        scale = merged.weights.sum() / found.weights.sum()
+        is_evidence = take(merged.is_evidence, merged.first)
+        return found.x, jnp.where(is_evidence, scale * found.weights, merged.weights)
+    picked, weights = repeats.one_row_each(merged, size)
+    return found.x[picked], weights
 
 
 def _without_padding(x: Array, weights: Array) -> Array:

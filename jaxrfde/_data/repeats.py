@@ -31,13 +31,11 @@ class Repeats(NamedTuple):
     @property
     def counts(self) -> Array:
         """The observations that each row stands for."""
-        numpy = numpy_of(self)
-        return numpy.where(
-            self.is_evidence, numpy.maximum(self.weights.round(), 1), self.weights > 0
-        )
+        numpy, weights = numpy_of(self), self.weights
+        return numpy.where(self.is_evidence, numpy.maximum(weights.round(), 1), weights > 0)
 
     @property
-    def own(self) -> Array:
+    def unit_weights(self) -> Array:
         """The weight of one observation."""
         numpy = numpy_of(self)
         return numpy.where(self.is_evidence, numpy.minimum(self.weights, 1), self.weights)
@@ -72,9 +70,8 @@ def weight_of_equals(chosen: Array, prints: Array, weights: Array) -> Array:
     ordered = jnp.sort(chosen)
     slot = jnp.minimum(count_below(ordered, prints), len(chosen) - 1)
     found = jnp.where(take(ordered, slot) == prints, weights, 0)
-    return take(
-        add_at(jnp.zeros(len(chosen), weights.dtype), slot, found), count_below(ordered, chosen)
-    )
+    totals = add_at(jnp.zeros(len(chosen), weights.dtype), slot, found)
+    return take(totals, count_below(ordered, chosen))
 
 
 def weigh_repeats(
@@ -104,9 +101,8 @@ def weigh_repeats(
     is_evidence = is_real & (is_coarse | is_spike)
     unit = numpy.where(is_coarse, unit, totals.mean(where=is_real & ~is_spike))
     counts = (totals / unit).round()
-    holders = numpy.where(
-        is_evidence, numpy.where(is_tally, counts, numpy.minimum(counts, rows)), 0
-    )
+    holders = numpy.where(is_tally, counts, numpy.minimum(counts, rows))
+    holders = numpy.where(is_evidence, holders, 0)
     return Repeats(first, totals / unit, is_evidence, numpy.maximum(holders, is_real))
 
 

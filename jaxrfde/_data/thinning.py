@@ -33,11 +33,10 @@ def thin(weights: Any, most: int, phase: ArrayLike = 0.0) -> tuple[Array, Array]
 def some_rows(rows: Any, weights: Any, most: int, shards: Shards) -> tuple[Any, Array]:
     """At most so many of these arrays' rows, and their weights. Each device thins its own."""
 
-    def of_device(own: tuple[Any, Array]) -> tuple[Any, Array]:
-        rows, weights = own
-        is_long = (
-            isinstance(weights, np.ndarray) and len(weights) > 2**22
-        )  # for a float32 running sum
+    def of_device(shard: tuple[Any, Array]) -> tuple[Any, Array]:
+        rows, weights = shard
+        # A float32 running sum of more weights than this would drift.
+        is_long = isinstance(weights, np.ndarray) and len(weights) > 2**22
         picked, carried = thin(weights.astype(float) if is_long else weights, most // shards.count)
         return shards.joined((pick(rows, picked), carried.astype(weights.dtype)))
 

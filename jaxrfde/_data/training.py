@@ -11,7 +11,7 @@ from jax import Array
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring, Rows, has_more_digits, two_floats
 from jaxrfde._core.checks import MAX_COLUMNS, AnyArray, is_traced
-from jaxrfde._core.names import Names, check_same_index, in_order
+from jaxrfde._core.names import check_same_index
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._core.shards import Shards, find_shards, on_any_mesh
 from jaxrfde._core.threads import on_cpu
@@ -78,9 +78,8 @@ def check_training(
     x = checks.real_array(name, x)
     d, n, has_gaps = count_columns(name, x), len(x), is_label is not None
     if n > MAX_COUNT or d > MAX_COLUMNS:
-        raise ValueError(
-            f"x may have at most {MAX_COUNT} rows and {MAX_COLUMNS} columns; got shape {x.shape}"
-        )
+        most = f"{MAX_COUNT} rows and {MAX_COLUMNS} columns"
+        raise ValueError(f"x may have at most {most}; got shape {x.shape}")
     dtype = checks.working_dtype()
     weights = check_weights(weights, n)
     if isinstance(weights, np.ndarray) and not weights.any():
@@ -98,25 +97,15 @@ def check_training(
     centring = Centring(np.stack(two_floats(offset, dtype)), x.ndim == 1)
     lo, hi = ((end - np.asarray(centring.offset, float).sum(0)).astype(dtype) for end in (lo, hi))
     resolution = _check_resolution(resolution, d)
-    data = TrainingRows(
-        centring,
-        centring.admit(name, x),
-        weights,
-        lo,
-        hi,
-        resolution,
-        is_box,
-        find_shards(x),
-        has_gaps,
-    )
+    rows, shards = centring.admit(name, x), find_shards(x)
+    data = TrainingRows(centring, rows, weights, lo, hi, resolution, is_box, shards, has_gaps)
     return _check_rows(name, x, data, may_be_empty=False)
 
 
 def count_columns(name: str, x: AnyArray) -> int:
     if x.ndim not in (1, 2) or x.size == 0:
-        raise ValueError(
-            f"{name} must have shape (n, d) or (n,), and not be empty; got shape {x.shape}"
-        )
+        rule = "have shape (n, d) or (n,), and not be empty"
+        raise ValueError(f"{name} must {rule}; got shape {x.shape}")
     return x.size // len(x)
 
 
@@ -139,15 +128,6 @@ def check_more_rows(
     return _check_rows(name, x, data, may_be_empty=True)
 
 
-def check_validation(
-    validation: Any, data: TrainingRows, names: Names | None
-) -> TrainingRows | None:
-    if validation is None:
-        return None
-    validation = in_order("validation", validation, names)
-    return check_more_rows("validation", validation, None, data.centring, data.lo, data.hi)
-
-
 def check_weights(weights: Any, n: int) -> AnyArray | None:
     if weights is None:
         return None
@@ -160,11 +140,10 @@ def check_weights(weights: Any, n: int) -> AnyArray | None:
         too_wide = whole and weights.dtype.itemsize > 4
         return (jnp.where(weights > MAX_COUNT, -1, weights) if too_wide else weights).astype(dtype)
     weights = np.asarray(weights)
-    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
-    if bad.size:
-        raise ValueError(
-            f"weights must be finite and not negative; row {bad[0]} has {weights[bad[0]]}"
-        )
+    is_bad = ~np.isfinite(weights) | (weights < 0)
+    if is_bad.any():
+        row = is_bad.argmax()
+        raise ValueError(f"weights must be finite and not negative; row {row} has {weights[row]}")
     total, limit = weights.sum(dtype=float), MAX_COUNT if whole else float(jnp.finfo(dtype).max)
     if total > limit:
         raise ValueError(f"weights sum to {total:.10g}, but {dtype} counts hold at most {limit}")
@@ -197,16 +176,14 @@ def _check_resolution(resolution: Any, d: int) -> AnyArray | None:
 
 
 def _middles(x: np.ndarray, weights: AnyArray | None) -> np.ndarray:
-    """And spreads, of each column's distinct values, so that neither ties nor outliers decide."""
+    """The middle and spread of each column's distinct values, so no tie or outlier decides."""
     used = np.arange(len(x)) if not isinstance(weights, np.ndarray) else np.flatnonzero(weights)
     sample = x[np.random.default_rng(0).choice(used, min(len(used), 2048), replace=False)]
     middle, spread = np.zeros((2, x.shape[1]))
     for j, column in enumerate(sample.T.astype(float)):
         values = np.unique(column[np.isfinite(column)])
-        if len(values):
-            lo, median, hi = values[
-                [(len(values) - 1) // 4, len(values) // 2, len(values) * 3 // 4]
-            ]
+        if n := len(values):
+            lo, median, hi = values[[(n - 1) // 4, n // 2, n * 3 // 4]]
             # It is saved, so it should be no row's own value, yet a whole number of steps from one.
             middle[j], spread[j] = lo + (hi - median), hi - lo
     return np.stack([middle, spread])
@@ -260,18 +237,15 @@ def _is_plainly_valid(data: TrainingRows) -> bool:
 
 
 def _check_rows(name: str, x: AnyArray, data: TrainingRows, *, may_be_empty: bool) -> TrainingRows:
-    if is_traced(data):
-        return data
-    if on_cpu(data) and _is_plainly_valid(data):
+    if is_traced(data) or (on_cpu(data) and _is_plainly_valid(data)):
         return data
     with jax.ensure_compile_time_eval():
         if _is_valid(data, may_be_empty):
             return data
         is_found, row, column, value = (figure.item() for figure in _first_bad_cell(data))
     if not is_found:
-        raise ValueError(
-            f"weights must be finite, not negative and not all 0; integers may sum to {MAX_COUNT}"
-        )
+        rule = "finite, not negative and not all 0"
+        raise ValueError(f"weights must be {rule}; integers may sum to {MAX_COUNT}")
     if isinstance(x, np.ndarray):
         value = float(x[row] if x.ndim == 1 else x[row, column])
     dtype = data.centring.offset.dtype

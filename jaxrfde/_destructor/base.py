@@ -39,8 +39,14 @@ class Destructor(Model):
     def _bounds(self) -> tuple[ArrayLike, ArrayLike]:
         return 0.0, 1.0
 
-    def _log_prob(self, x: Array) -> Array:
-        return _log_prob(self, x)
+    # Each of these two reads half of a result, so the other half is not compiled.
+    @jax.jit
+    def _log_prob(self, x: Array) -> Array:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return map_rows(lambda x: _guarded_forward(self, x)[1], x, self._block)
+
+    @jax.jit
+    def _from_uniform(self, u: Array) -> Array:
+        return map_rows(lambda u: _guarded_inverse(self, u)[0], u, self._block)
 
     def _mass_below(self, x: Array) -> Array:
         """A rotation of one column may be a reflection."""
@@ -50,9 +56,8 @@ class Destructor(Model):
 
     def _sample(self, key: Array, n: int) -> AnyArray:
         d, dtype = self._centring.d, self._centring.offset.dtype
-        return from_noise(
-            self, key, n, lambda key, n: open_uniform(key, (n, d), dtype), _from_uniform
-        )
+        noise = lambda key, n: open_uniform(key, (n, d), dtype)
+        return from_noise(self, key, n, noise, Destructor._from_uniform)
 
     @property
     def _block(self) -> int:
@@ -155,18 +160,8 @@ def _inverse(destructor: Destructor, u: Array) -> tuple[Array, Array]:
     return destructor._centring.restore(x), log_det
 
 
-# Each of these two reads half of a result, so the other half is not compiled.
-@jax.jit
-def _log_prob(destructor: Destructor, x: Array) -> Array:
-    return map_rows(lambda x: _guarded_forward(destructor, x)[1], x, destructor._block)
-
-
-@jax.jit
-def _from_uniform(destructor: Destructor, u: Array) -> Array:
-    return map_rows(lambda u: _guarded_inverse(destructor, u)[0], u, destructor._block)
-
-
 def _guarded_forward(destructor: Destructor, x: Array) -> tuple[Array, Array]:
+    """For any rows, even those that are NaN or out of bounds."""
     lo, hi = destructor._bounds
     inside = (x >= lo) & (x <= hi) & jnp.isfinite(x)
     u, log_det = destructor._forward(jnp.where(inside, x, jnp.clip(jnp.nan_to_num(x), lo, hi)))

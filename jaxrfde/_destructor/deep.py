@@ -11,14 +11,13 @@ from jax.typing import ArrayLike
 
 from jaxrfde._core import checks
 from jaxrfde._core.centring import Centring
-from jaxrfde._core.names import names_of
+from jaxrfde._core.names import in_order, names_of
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import Shards, on_any_mesh
-from jaxrfde._data.columns import SAMPLE_ROWS
 from jaxrfde._data.folds import hold_out
-from jaxrfde._data.prepare import observations, room_for, rows_as_given, survey
-from jaxrfde._data.training import TrainingRows, check_training, check_validation
+from jaxrfde._data.prepare import observe
+from jaxrfde._data.training import TrainingRows, check_more_rows, check_training
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.layers.recipes import boosted_tree
 from jaxrfde._destructor.recipe import Recipe
@@ -74,12 +73,9 @@ class DeepDestructor(Destructor):
         n_layers = checks.traceable_int("n_layers", n_layers, 0, most)
         size = size if checks.is_traced(n_layers) else int(n_layers)
         kept = jnp.clip(n_layers, 0, self.n_layers)
-        return dataclasses.replace(
-            self,
-            _stack=self._stack._first(kept, size),
-            _is_valid=self._is_valid & (kept == n_layers),
-            validation_scores=self.validation_scores[:size],
-        )
+        stack, is_valid = self._stack._first(kept, size), self._is_valid & (kept == n_layers)
+        scores = self.validation_scores[:size]
+        return dataclasses.replace(self, _stack=stack, _is_valid=is_valid, validation_scores=scores)
 
 
 @with_standard_promotion
@@ -124,8 +120,11 @@ def fit_destructor(
         is_known = n_layers is not None and not checks.is_traced(n_layers)
         max_layers = int(n_layers) if is_known else layer.max_layers  # pyright: ignore[reportArgumentType]
     data = check_training(x, weights, bounds, resolution)
-    held_out = check_validation(validation, data, names_of(x))
-    return _fit(key, data, held_out, layer, n_layers, max_layers)._named(names_of(x))
+    names, held = names_of(x), None
+    if validation is not None:
+        validation = in_order("validation", validation, names)
+        held = check_more_rows("validation", validation, None, data.centring, data.lo, data.hi)
+    return _fit(key, data, held, layer, n_layers, max_layers)._named(names)
 
 
 @functools.partial(jax.jit, static_argnames="size")
@@ -139,31 +138,23 @@ def _fit(
     size: int,
 ) -> DeepDestructor:
     rows_key, layer_key = jax.random.split(key)
-    holds_own = n_layers is None and validation is None
-    if data.shards.axes and not holds_own:
-        found = survey(data, SAMPLE_ROWS)
-        rows = rows_as_given(rows_key, found, data, validation)
-    else:
-        found = survey(data)
-        rows = observations(rows_key, found, data, validation, room_for(data))
-    start, weights = fit_start(recipe.start, found.domain, rows.x, rows.own_weights), rows.weights
+    holds_out = n_layers is None and validation is None  # some of the training rows
+    domain, rows = observe(rows_key, data, validation, holds_out=holds_out)
+    start, weights = fit_start(recipe.start, domain, rows.x, rows.training_weights), rows.weights
     u, log_slope = start.to_cube(rows.x)
-    held_out = hold_out(weights, rows.folds, is_given=rows.is_given)[1]
-    held_out = held_out if holds_own or validation is not None else jnp.zeros_like(weights)
+    held_out = hold_out(weights, rows.folds, turn=0.0, is_given=rows.is_given, least_share=0.0)[1]
+    held_out = held_out if holds_out or validation is not None else jnp.zeros_like(weights)
     most = jnp.int32(size) if n_layers is None else jnp.clip(n_layers, 0, size)
 
     def fit(most: Array, is_search: Array | bool) -> tuple[Stack, Array]:
-        fitted_weights = jnp.where(is_search | (not holds_own), weights - held_out, weights)
+        fitted_weights = jnp.where(is_search | (not holds_out), weights - held_out, weights)
         rows, shards = (u, fitted_weights, held_out), data.shards
         if not recipe.takes_total:
             rows, shards = shards.whole(rows), Shards()
+        on_shard = functools.partial(fit_stack, size=size, shards=shards)
+        return shards.reduce(on_shard, rows, layer_key, recipe, most, is_search)
 
-        def own(rows: tuple, key: Array, recipe: Recipe, most: Array, is_search: Array) -> tuple:
-            return fit_stack(key, recipe, rows[0], rows[1], rows[2], most, size, is_search, shards)
-
-        return shards.reduce(own, rows, layer_key, recipe, most, is_search)
-
-    if holds_own:  # the search and the refit share one compiled loop
+    if holds_out:  # the search and the refit share one compiled loop
 
         def fit_pass(most: Array, is_search: Array) -> tuple[Array, tuple[Stack, Array]]:
             stack, gains = fit(most, is_search)

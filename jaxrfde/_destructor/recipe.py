@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, static
+from jaxrfde._core.shards import Total
 from jaxrfde._destructor.base import Destructor
 from jaxrfde._destructor.start import StartKind
 
@@ -40,13 +41,7 @@ class Recipe:
 
     @with_standard_promotion
     def fit(
-        self,
-        key: Array,
-        u: Array,
-        weights: Array,
-        index: Array,
-        *,
-        total: Callable[[Array], Array] | None = None,
+        self, key: Array, u: Array, weights: Array, index: Array, *, total: Total | None = None
     ) -> Destructor:
         """One layer. A recipe of your own may call this on another."""
         more = {"total": total or (lambda same: same)} if self.takes_total else {}

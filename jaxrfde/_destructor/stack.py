@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrfde._core.arrays import pick
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._core.pytree import pytree, saved_as
 from jaxrfde._core.shards import Shards
 from jaxrfde._destructor.base import CubeDestructor, Destructor
 from jaxrfde._destructor.recipe import Recipe
 
+_Mapped = tuple[Array, Array]  # rows, and their log-determinants
 _LEAST_GAIN = 1e-4  # nats a row; anything less doesn't renew the patience
 
 
@@ -70,17 +72,14 @@ class Stack(Layers, CubeDestructor):
         return dataclasses.replace(self, _layers=layers, _n_layers=n_layers)
 
 
-def _step(
-    backwards: bool, stack: Stack, i: Array, carry: tuple[Array, Array]
-) -> tuple[Array, Array]:
-    index = stack._n_layers - 1 - i if backwards else i
-    layer = jax.tree.map(lambda a: a[index], stack._layers)
+def _step(backwards: bool, stack: Stack, i: Array, carry: _Mapped) -> _Mapped:
+    layer = pick(stack._layers, stack._n_layers - 1 - i if backwards else i)
     u, log_det = (layer._inverse if backwards else layer._forward)(carry[0])
     return u, carry[1] + log_det
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _run(backwards: bool, stack: Stack, u: Array) -> tuple[Array, Array]:
+def _run(backwards: bool, stack: Stack, u: Array) -> _Mapped:
     step = functools.partial(_step, backwards, stack)
     return lax.fori_loop(0, stack._n_layers, step, (u, jnp.zeros(len(u), u.dtype)))
 
@@ -90,9 +89,9 @@ def _run(backwards: bool, stack: Stack, u: Array) -> tuple[Array, Array]:
 def _run_jvp(backwards: bool, primals: tuple, tangents: tuple) -> tuple:
     """A loop with a traced bound can't be reversed, so derivatives scan, and skip unused layers."""
 
-    def scan(stack: Stack, u: Array) -> tuple[Array, Array]:
+    def scan(stack: Stack, u: Array) -> _Mapped:
         @jax.checkpoint  # pyright: ignore[reportPrivateImportUsage]
-        def step(carry: tuple[Array, Array], i: Array) -> tuple[tuple[Array, Array], None]:
+        def step(carry: _Mapped, i: Array) -> tuple[_Mapped, None]:
             apply = functools.partial(_step, backwards, stack, i)
             return lax.cond(i < stack._n_layers, apply, lambda same: same, carry), None
 
@@ -144,21 +143,14 @@ def add_layers(
 
 
 def fit_stack(
-    key: Array,
-    recipe: Recipe,
-    u: Array,
-    weights: Array,
-    held_out: Array,
-    most: Array,
-    size: int,
-    stop_early: Array | bool,
-    shards: Shards = Shards(),
+    rows: tuple, key: Array, recipe: Recipe, most: Array, chooses: Array, size: int, shards: Shards
 ) -> tuple[Stack, Array]:
     """Fits up to `most` layers greedily. Returns them, and the held-out gain after each.
 
-    `held_out` weighs the rows that judge the layers. With `stop_early` the search ends when they
-    no longer gain, and the stack uses the best number. With `shards`, the rows are one device's.
+    `rows` are one device's, with the weights by which they fit the layers, and judge them. If it
+    `chooses`, the search ends when the judges no longer gain, and the stack uses the best number.
     """
+    u, weights, held_out = rows
 
     @jax.jit  # traced once, for its shapes and for the loop
     def fit_layer(u: Array, index: Array) -> tuple[Destructor, Array, Array]:
@@ -169,7 +161,7 @@ def fit_stack(
 
     shapes = jax.eval_shape(fit_layer, u, jnp.int32(0))[0]
     layers = jax.tree.map(lambda s: jnp.zeros((max(size, 1), *s.shape), s.dtype), shapes)
-    patience = jnp.where(stop_early, recipe.patience, np.iinfo(np.int32).max)
+    patience = jnp.where(chooses, recipe.patience, np.iinfo(np.int32).max)
     search = add_layers(start_search(u, layers, size), fit_layer, held_out, most, patience, shards)
-    n_layers = jnp.where(stop_early, jnp.nanargmax(search.gains).astype(jnp.int32), search.tried)
+    n_layers = jnp.where(chooses, jnp.nanargmax(search.gains).astype(jnp.int32), search.tried)
     return Stack(search.layers, n_layers, jnp.zeros(u.shape[1], u.dtype)), search.gains[1:]

@@ -16,8 +16,6 @@ from jaxrfde._data.domain import Domain
 from jaxrfde._destructor.layers.normal import log_normal, normal_scores
 
 StartKind = Literal["quantiles", "normal", "smooth"]
-
-
 _LINEAR_SCORES = 1024  # how far past an end the curve stays nearly a line
 
 
@@ -40,9 +38,8 @@ class Curves:
         """z and log dz/dx."""
         if self.ends is None:
             return self._bent(x)
-        inner = jnp.where(
-            x < self.ends[0], self.ends[0], jnp.where(x > self.ends[1], self.ends[1], x)
-        )
+        lo, hi = self.ends
+        inner = jnp.where(x < lo, lo, jnp.where(x > hi, hi, x))
         z, log_slope = self._bent(inner)
         # In logs, and halved, since distance / reach overflows for rows that are still finite.
         half, reach = x / 2 - inner / 2, jnp.minimum(_LINEAR_SCORES / 2 * jnp.exp(-log_slope), 1e38)
@@ -135,19 +132,15 @@ def most_normal_curves(x: Array, weights: Array, typical_width: Array) -> Curves
         q = (q - middle) / unit
         margins = jnp.array([0, 0.03, 0.1, 0.3, 1], q.dtype)
         centres = jnp.concatenate([q[0] - margins, q[26::51], q[-1] + margins])
-        centre, width = (
-            a.ravel() for a in jnp.meshgrid(centres, 2 ** jnp.arange(-6, 4, dtype=q.dtype))
-        )
+        centre, width = map(jnp.ravel, jnp.meshgrid(centres, 2 ** jnp.arange(-6, 4, dtype=q.dtype)))
         r = (q - centre[:, None]) / width[:, None]
         bent = jnp.arcsinh(r)
-        scale = jnp.where(
-            is_tiny, 1 / jnp.hypot(width, centre), jnp.maximum(bent.std(1), 0.01 / width)
-        )
+        of_line = 1 / jnp.hypot(width, centre)
+        scale = jnp.where(is_tiny, of_line, jnp.maximum(bent.std(1), 0.01 / width))
         loss = jnp.log(scale * width) + 0.5 * jnp.log1p(r**2).mean(1)
         best = jnp.where(is_tiny, -8, loss.argmin())  # too few rows for any shape but a line
-        return Curves(
-            middle + unit * centre[best], unit * width[best], bent[best].mean(), scale[best]
-        )
+        centre, width = middle + unit * centre[best], unit * width[best]
+        return Curves(centre, width, bent[best].mean(), scale[best])
 
     is_real = (weights > 0)[:, None]
     ends = x.min(0, where=is_real, initial=jnp.inf), x.max(0, where=is_real, initial=-jnp.inf)

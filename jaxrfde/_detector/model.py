@@ -29,7 +29,7 @@ _MOST_COLUMNS = 2**12  # the whitening is a d × d matrix
 _ROUNDING = 1e-5  # scores closer than this are tied
 
 
-@saved_as("detector", "centring features trees fingerprints own scores pvalues")
+@saved_as("detector", "centring features trees fingerprints scores pvalues", own="_left_out")
 @pytree
 class Detector(Fitted):
     """An anomaly detector, made by `fit_detector`."""
@@ -38,7 +38,7 @@ class Detector(Fitted):
     _features: Features
     _trees: CountingTree  # stacked
     _fingerprints: Array  # of the training rows, sorted
-    _own: Array  # the weight that each of those takes from its own cells
+    _left_out: Array  # the weight that each of those takes from its own cells
     _scores: Array  # of the training rows, each without itself, sorted
     _pvalues: Array  # entry k is the p-value of a score that exceeds exactly k of those
 
@@ -89,26 +89,26 @@ def anomaly_pvalue(detector: Detector, x: ArrayLike) -> Array:
 @on_any_mesh
 def _fit(key: Array, data: TrainingRows, n_trees: int) -> Detector:
     found = survey(data, _MOST_ROWS)
-    x, weights, own = found.x, found.repeats.weights, found.repeats.own
+    x, weights, left_out = found.x, found.repeats.weights, found.repeats.unit_weights
     features, odds = fit_features(x, weights)
     places = features.place(x)[0]
 
     draw = lambda t: random_cuts(jax.random.fold_in(key, t), t % 2, odds)
     cuts = jax.vmap(draw)(jnp.arange(n_trees, dtype=jnp.int32))
-    trees, crowding = map_stack(lambda c: fit_tree(c, places, weights, own), cuts, 64 * len(x))
+    trees, crowding = map_stack(lambda c: fit_tree(c, places, weights, left_out), cuts, 64 * len(x))
     scores, weights = jax.lax.sort((-crowding.mean(0), weights), num_keys=1)
     as_strange = jnp.pad(jax.lax.cumsum(weights, reverse=True), (0, 1))
     pvalues = jnp.where(data.is_valid(), (1 + as_strange) / (1 + as_strange[0]), jnp.nan)
-    prints, own = jax.lax.sort((_fingerprints(x), -own), num_keys=2)
-    return Detector(data.centring, features, trees, prints, -own, scores, pvalues)
+    prints, negated = jax.lax.sort((_fingerprints(x), -left_out), num_keys=2)  # heaviest first
+    return Detector(data.centring, features, trees, prints, -negated, scores, pvalues)
 
 
 @jax.jit
 def _anomaly_score(detector: Detector, x: Array) -> Array:
     def block(x: Array) -> Array:
-        own = _own_weight(detector, x)
+        left_out = _left_out(detector, x)
         places, outside = detector._features.place(jnp.nan_to_num(x))
-        one_tree = lambda tree: tree.crowding(unfused(tree.cuts.codes(places)), own)
+        one_tree = lambda tree: tree.crowding(unfused(tree.cuts.codes(places)), left_out)
         n_trees = jnp.int32(len(detector._trees.codes))
         crowding = mean_trees(one_tree, detector._trees, n_trees, 64 * len(x))
         # No tree cuts outside the training rows' box, so there distance takes over.
@@ -124,16 +124,16 @@ def _anomaly_pvalue(detector: Detector, x: Array) -> Array:
     scores, one_row = _anomaly_score(detector, x), detector._pvalues[-1]
     pvalues = detector._pvalues[count_below(detector._scores, scores - _ROUNDING)]
     # The table counts a row once as a new one, so a training row takes out its own weight.
-    own = _own_weight(detector, x) * one_row
-    pvalues = jnp.maximum(pvalues - own, one_row) / jnp.maximum(1 - own, one_row)
+    share = _left_out(detector, x) * one_row
+    pvalues = jnp.maximum(pvalues - share, one_row) / jnp.maximum(1 - share, one_row)
     return jnp.where(jnp.isnan(scores), jnp.nan, pvalues)
 
 
-def _own_weight(detector: Detector, x: Array) -> Array:
-    """0 unless the row is recognised as a training row."""
+def _left_out(detector: Detector, x: Array) -> Array:
+    """The weight that a row takes from its cells: 0 unless it is recognised as a training row."""
     prints = _fingerprints(x)
-    i = jnp.minimum(count_below(detector._fingerprints, prints), len(detector._own) - 1)
-    return jnp.where(detector._fingerprints[i] == prints, detector._own[i], 0)
+    i = jnp.minimum(count_below(detector._fingerprints, prints), len(detector._left_out) - 1)
+    return jnp.where(detector._fingerprints[i] == prints, detector._left_out[i], 0)
 
 
 def _fingerprints(x: Array) -> Array:

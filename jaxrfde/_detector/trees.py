@@ -44,16 +44,16 @@ class CountingTree:
     codes: Array  # (n,), of the training rows, sorted
     counts: Array  # (counted depths, n): the weight in each one's cell
 
-    def crowding(self, codes: Array, own: Array, after: Array | None = None) -> Array:
-        """The mean over depths of log(1 + the weight in a row's cell, less its `own`)."""
+    def crowding(self, codes: Array, left_out: Array, after: Array | None = None) -> Array:
+        """The mean over depths of log(1 + the weight in a row's cell, less `left_out`)."""
         after = count_below(self.codes, codes) if after is None else after
         sides = jnp.maximum(after - 1, 0), jnp.minimum(after, len(self.codes) - 1)
         before_gap, after_gap = (take(self.codes, i) ^ codes for i in sides)
         # Any cell that holds a training row holds the one whose code starts most like the row's.
         nearest, gap = jnp.where(before_gap < after_gap, *sides), jnp.minimum(before_gap, after_gap)
-        total = jnp.zeros_like(own)
+        total = jnp.zeros_like(left_out)
         for depth, counts in zip(_COUNTED_DEPTHS, self.counts, strict=True):
-            others = jnp.where(gap >> (_DEPTH - depth) == 0, take(counts, nearest) - own, 0)
+            others = jnp.where(gap >> (_DEPTH - depth) == 0, take(counts, nearest) - left_out, 0)
             total += jnp.log(1 + jnp.maximum(others, 0))
         return total / len(_COUNTED_DEPTHS)
 
@@ -67,7 +67,7 @@ def random_cuts(key: Array, view: Array, odds: Array) -> LevelCuts:
 
 
 def fit_tree(
-    cuts: LevelCuts, places: Array, weights: Array, own: Array
+    cuts: LevelCuts, places: Array, weights: Array, left_out: Array
 ) -> tuple[CountingTree, Array]:
     """Also returns the training rows' crowding, each without itself."""
     codes = cuts.codes(places)
@@ -80,7 +80,6 @@ def fit_tree(
         cell = jnp.cumsum(gaps >> shift > 0, dtype=jnp.int32)
         return take(add_at(jnp.zeros_like(weights), cell, in_order), cell)
 
-    tree = CountingTree(
-        cuts, ordered, lax.map(counts_at, _DEPTH - np.array(_COUNTED_DEPTHS, np.uint32))
-    )
-    return tree, tree.crowding(codes, own, position)
+    counts = lax.map(counts_at, _DEPTH - np.array(_COUNTED_DEPTHS, np.uint32))
+    tree = CountingTree(cuts, ordered, counts)
+    return tree, tree.crowding(codes, left_out, position)

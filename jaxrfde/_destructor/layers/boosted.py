@@ -49,10 +49,8 @@ class BoostedLayer(CubeDestructor):
             lo, span = (jnp.where(is_cut, a[:, :width], 0).sum(-1) for a in both)
             cuts = jnp.stack([t, lo[1] + span[1] * p])
             lefts = jnp.stack([t - lo[0], span[1] * p])
-            below = (
-                jax.vmap(Boxes.split, (0, None, 0))(both, is_cut, lefts),
-                is_live.repeat(2)[:width],
-            )
+            children = jax.vmap(Boxes.split, (0, None, 0))(both, is_cut, lefts)
+            below = children, is_live.repeat(2)[:width]
             return below, (jnp.maximum(feature, 0), jnp.where(inverts, cuts[1], cuts[0]))
 
         shape = 2, 2 * width, d
@@ -103,11 +101,8 @@ class Boxes(NamedTuple):
     def split(self, is_cut: Array, left_size: Array) -> "Boxes":
         """The children of the first half. A node that is not cut has its own box twice."""
         corner, size = self.corner[: len(is_cut), None], self.size[: len(is_cut), None]
-        is_cut, left_size, is_right = (
-            is_cut[:, None],
-            left_size[:, None, None],
-            np.array([[False], [True]]),
-        )
+        is_cut, left_size = is_cut[:, None], left_size[:, None, None]
+        is_right = np.array([[False], [True]])
         corner = corner + jnp.where(is_cut & is_right, left_size, 0)
         size = jnp.where(is_cut, jnp.where(is_right, size - left_size, left_size), size)
         return Boxes(corner.reshape(self.size.shape), size.reshape(self.size.shape))

@@ -1,7 +1,5 @@
 """Grows the tree of a boosted layer, a whole level from each histogram."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,7 @@ from jax import Array, lax
 
 from jaxrfde._core.arrays import add_at, take, unfused
 from jaxrfde._core.blocks import map_first
+from jaxrfde._core.shards import Total
 from jaxrfde._destructor.layers.boosted import BoostedLayer, Boxes
 from jaxrfde._destructor.layers.rotation import random_pair_rotations
 
@@ -26,7 +25,7 @@ def grow_layer(
     depth: int,
     bins: int = 16,
     rotate_every: Array | int = 10,
-    total: Callable[[Array], Array] = lambda same: same,
+    total: Total = lambda same: same,
     d: Array | None = None,
 ) -> tuple[BoostedLayer, Array, Array]:
     """A layer, and its `forward` of the rows. If `d` is given, later columns are padding.
@@ -48,14 +47,12 @@ def grow_layer(
     def level(carry: tuple, k: Array) -> tuple[tuple, tuple[Array, ...]]:
         # Each row's node, and its place in that box by columns; the nodes' boxes, and their images.
         node, place, boxes, images, is_live = carry
-        counts = total(
-            _histograms(node, place.reshape(size, n), phases[k], whole_weights, width, bins, d)
-        )
+        by_columns = place.reshape(size, n)
+        counts = total(_histograms(node, by_columns, phases[k], whole_weights, (width, bins), d))
         volume = (jnp.arange(bins - 1, dtype=dtype) + phases[k]) / (bins - 1)
         mass, gain = _candidates(counts.astype(dtype).swapaxes(0, 1) * unit, volume)
-        best = last_largest(
-            (gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)).reshape(width, -1)
-        )
+        scores = gain + lax.dynamic_slice_in_dim(gumbels, 1 << k, width)
+        best = last_largest(scores.reshape(width, -1))
         feature, share = (best // (bins - 1)).astype(jnp.int32), volume.ravel()[best]
         left_prob = share + learning_rate * (mass.reshape(width, -1)[slots, best] - share)
 
@@ -74,9 +71,8 @@ def grow_layer(
 
     cube = Boxes(jnp.zeros((2 * width, size), dtype), jnp.ones((2 * width, size), dtype))
     root = jnp.zeros(n, jnp.int32), u.T.ravel(), cube, cube, jnp.ones(width, bool)
-    (leaf, place, boxes, images, _), levels = lax.scan(
-        level, root, jnp.arange(depth, dtype=jnp.int32)
-    )
+    bottom, levels = lax.scan(level, root, jnp.arange(depth, dtype=jnp.int32))
+    leaf, place, boxes, images, _ = bottom
     by_levels = np.concatenate([k * width + np.arange(2**k) for k in range(depth)])
     rotates = (index + 1 >= _AXIS_LAYERS) & ((index + 1) % rotate_every == 0)
     turn = random_pair_rotations(rotation_key, u[0], size if d is None else d, rotates)
@@ -88,7 +84,7 @@ def grow_layer(
     return layer, turn._forward(jnp.minimum(u, 1))[0], log_det
 
 
-def _as_integers(weights: Array, total: Callable[[Array], Array]) -> tuple[Array, Array | int]:
+def _as_integers(weights: Array, total: Total) -> tuple[Array, Array | int]:
     """In a small unit, which is returned too. A GPU adds integers faster, and in any order."""
     if jnp.issubdtype(weights.dtype, jnp.integer):
         return weights, 1
@@ -97,16 +93,11 @@ def _as_integers(weights: Array, total: Callable[[Array], Array]) -> tuple[Array
 
 
 def _histograms(
-    node: Array,
-    place: Array,
-    phase: Array,
-    weights: Array,
-    width: int,
-    bins: int,
-    real: Array | None,
+    node: Array, place: Array, phase: Array, weights: Array, shape: tuple, real: Array | None
 ) -> Array:
     """`(d, width, bins)` counts, of the first `real` columns or of all."""
-    (d, n), lead = place.shape, ((1 - phase[:, 0]) * 2**23).astype(jnp.int32)
+    (d, n), (width, bins) = place.shape, shape
+    lead = ((1 - phase[:, 0]) * 2**23).astype(jnp.int32)
 
     def count(columns: Array) -> Array:
         index = node
@@ -122,9 +113,8 @@ def _histograms(
         return counts.reshape(d, width, bins)
     # The scatter is most of the cost, so with enough rows, count two columns at once.
     pairs = jnp.minimum(jnp.arange(d + d % 2, dtype=jnp.uint32), d - 1).reshape(-1, 2)
-    joint = map_first(count, pairs, None if real is None else (real + 1) // 2, n).reshape(
-        -1, width, bins, bins
-    )
+    real_pairs = None if real is None else (real + 1) // 2
+    joint = map_first(count, pairs, real_pairs, n).reshape(-1, width, bins, bins)
     margins = [joint.sum(axis, dtype=joint.dtype) for axis in (3, 2)]
     return jnp.stack(margins, 1).reshape(-1, width, bins)[:d]
 

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxrfde._core.arrays import add_at
 from jaxrfde._destructor.layers.tree import TreeDestructor, find_leaf, node_maps
@@ -14,20 +15,19 @@ _MAX_DEPTH = 32
 
 
 def grow_random_tree(
-    key: Array, u: Array, weights: Array, leaves: int, min_share: Array
+    key: Array, u: Array, weights: Array, leaves: int, min_leaf_share: Array
 ) -> TreeDestructor:
     """Splits a random row's leaf on a random column, uniformly over the range of the leaf's rows.
 
-    A split that would leave less than `min_share` of the weight on a side is drawn again.
+    A split that would leave less than `min_leaf_share` of the weight on a side is drawn again.
     """
     w = weights.astype(u.dtype)
     running = jnp.cumsum(w)
 
     def split(k: Array, carry: tuple[TreeDestructor, Array]) -> tuple[TreeDestructor, Array]:
         tree, leaf = carry
-        which_row, which_column, where = jax.random.uniform(
-            jax.random.fold_in(key, k), (3, _TRIES), u.dtype
-        )
+        draws = jax.random.uniform(jax.random.fold_in(key, k), (3, _TRIES), u.dtype)
+        which_row, which_column, where = draws
         node = leaf[(running[:, None] <= which_row * running[-1]).sum(0)]
         feature = (which_column * u.shape[1]).astype(jnp.int32)
         values, is_in = u.T[feature], (leaf == node[:, None]) & (w > 0)
@@ -35,7 +35,7 @@ def grow_random_tree(
         threshold = lo + where * (hi - lo)
         is_right = values >= threshold[:, None]
         smaller = jnp.minimum(*((w * (is_in & side)).sum(1) for side in (is_right, ~is_right)))
-        is_good = (smaller > 0) & (smaller >= min_share * running[-1]) & (threshold < hi)
+        is_good = (smaller > 0) & (smaller >= min_leaf_share * running[-1]) & (threshold < hi)
         i = is_good.argmax()
         parent, left = jnp.where(is_good[i], node[i], 2 * leaves), (2 * k + 1).astype(jnp.int32)
         tree = _split(tree, parent, feature[i], threshold[i], left)
@@ -46,7 +46,7 @@ def grow_random_tree(
 
 
 def grow_density_tree(
-    u: Array, weights: Array, max_leaves: int, min_rows: Array, uniform_weight: Array
+    u: Array, weights: Array, max_leaves: int, min_leaf_rows: Array, uniform_weight: Array
 ) -> TreeDestructor:
     """Splits every leaf where nL²/VL + nR²/VR is largest, midway between two of its rows."""
     w, rows = weights.astype(u.dtype), jnp.arange(len(u))
@@ -60,15 +60,13 @@ def grow_density_tree(
         right, following = totals[leaf] - left, jnp.roll(x, -1)
         t, lo, hi = (x + following) / 2, a[leaf], b[leaf]
         is_allowed = (jnp.roll(leaf, -1) == leaf) & (x < t) & (t < hi)
-        is_allowed &= jnp.minimum(left, right) >= min_rows
+        is_allowed &= jnp.minimum(left, right) >= min_leaf_rows
         gain = jnp.where(is_allowed, (left**2 / (t - lo) + right**2 / (hi - t)) * (hi - lo), 0)
         best = jnp.zeros(size, w.dtype).at[leaf].max(gain, mode="drop")
         at = jnp.zeros(size, rows.dtype).at[leaf].max(rows * (gain == best[leaf]), mode="drop")
         return best, t[at]
 
-    def level(
-        carry: tuple[TreeDestructor, Array, Array, Array],
-    ) -> tuple[TreeDestructor, Array, Array, Array]:
+    def level(carry: tuple) -> tuple[TreeDestructor, Array, Array, Array]:
         tree, used, depth, _ = carry
         maps, nodes = node_maps(tree), jnp.arange(size)
         gain, t = jax.vmap(best_in_column, (1, None, 1, 1))(u, find_leaf(tree, u), maps.a, maps.b)
@@ -78,21 +76,16 @@ def grow_density_tree(
         tree = _split(tree, jnp.where(splits, nodes, size), feature, t[feature, nodes], left)
         return tree, used + 2 * splits.sum(dtype=jnp.int32), depth + 1, splits.any()
 
-    init = (
-        _bare_root(u, leaves, min(leaves - 1, _MAX_DEPTH)),
-        jnp.int32(1),
-        jnp.int32(0),
-        jnp.asarray(True),
-    )
-    tree = lax.while_loop(lambda c: c[3] & (c[2] < c[0]._depth), level, init)[0]
+    root = _bare_root(u, leaves, min(leaves - 1, _MAX_DEPTH))
+    # The tree, the nodes and levels that it uses, and whether its last level split any leaf.
+    init = root, jnp.int32(1), jnp.int32(0), jnp.asarray(True)
+    tree = lax.while_loop(lambda carry: carry[3] & (carry[2] < root._depth), level, init)[0]
     return _weigh(tree, u, w, uniform_weight)
 
 
 def _bare_root(u: Array, leaves: int, depth: int) -> TreeDestructor:
-    nodes, half = (
-        jnp.arange(2 * leaves - 1, dtype=jnp.int32),
-        jnp.full(2 * leaves - 1, 0.5, u.dtype),
-    )
+    nodes = jnp.arange(2 * leaves - 1, dtype=jnp.int32)
+    half = jnp.full(len(nodes), 0.5, u.dtype)
     return TreeDestructor(jnp.zeros_like(nodes), half, half, nodes, depth, u.shape[1])
 
 
@@ -108,9 +101,7 @@ def _split(
     )
 
 
-def _weigh(
-    tree: TreeDestructor, u: Array, w: Array, uniform_weight: Array | float
-) -> TreeDestructor:
+def _weigh(tree: TreeDestructor, u: Array, w: Array, uniform_weight: ArrayLike) -> TreeDestructor:
     """Gives each leaf the mass (1 − uniform_weight) · count / n + uniform_weight · volume."""
     maps, is_leaf = node_maps(tree), tree._left == jnp.arange(len(tree._left))
     counts = add_at(jnp.zeros(len(is_leaf), w.dtype), find_leaf(tree, u), w)

@@ -56,8 +56,8 @@ class SphericalMixture(OnNormalScores):
         return log_joint - log_density, log_density
 
     def _cdf(self, log_shares: Array, mean: Array, z: Array) -> Array:
-        own_cdfs = ndtr((z - mean[:, None]) / self._scale[:, None])
-        return (jax.nn.softmax(log_shares, 0) * own_cdfs).sum(0)
+        by_component = ndtr((z - mean[:, None]) / self._scale[:, None])
+        return (jax.nn.softmax(log_shares, 0) * by_component).sum(0)
 
 
 @with_standard_promotion
@@ -79,7 +79,7 @@ def spherical_mixture(weights: ArrayLike, means: ArrayLike, scales: ArrayLike) -
 
 
 def fit_mixture(
-    key: Array, u: Array, weights: Array, components: int, standard_weight: Array
+    key: Array, u: Array, weights: Array, _: Array, *, standard_weight: Array, components: int
 ) -> SphericalMixture:
     """By EM from random rows. Component 0 stays N(0, I), with weight `standard_weight`."""
     z, w, d = normal_scores(u), weights.astype(u.dtype), u.shape[1]
@@ -91,9 +91,8 @@ def fit_mixture(
 
     def with_standard(mass: Array, mean: Array, scale: Array) -> SphericalMixture:
         shares = jnp.append(standard_weight, (1 - standard_weight) * mass / mass.sum())
-        return SphericalMixture(
-            jnp.log(shares), jnp.pad(mean, ((1, 0), (0, 0))), jnp.append(1, scale)
-        )
+        log_shares, mean = jnp.log(shares), jnp.pad(mean, ((1, 0), (0, 0)))
+        return SphericalMixture(log_shares, mean, jnp.append(1, scale))
 
     def improve(_: Array, old: SphericalMixture) -> SphericalMixture:
         log_height = old._log_weight - d * jnp.log(old._scale)
@@ -102,12 +101,10 @@ def fit_mixture(
         # A tenth of a standard normal row keeps a component from collapsing.
         mass = share.sum(1) + 0.1
         mean = product(share, z) / mass[:, None]
-        return with_standard(
-            mass, mean, jnp.sqrt(((share * distances(mean)).sum(1) / d + 0.1) / mass)
-        )
+        variance = ((share * distances(mean)).sum(1) / d + 0.1) / mass
+        return with_standard(mass, mean, jnp.sqrt(variance))
 
     starts = z[jax.random.choice(key, len(z), (components - 1,), p=w / w.sum())]
     ones = jnp.ones(components - 1, z.dtype)
-    return lax.fori_loop(
-        0, _EM_STEPS, improve, with_standard(ones, starts, ones * components ** (-1 / d))
-    )
+    first = with_standard(ones, starts, ones * components ** (-1 / d))
+    return lax.fori_loop(0, _EM_STEPS, improve, first)

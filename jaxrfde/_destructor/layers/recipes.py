@@ -30,15 +30,9 @@ def boosted_tree(
         rotate_every: From the 100th layer on, every so many layers end by rotating random pairs of
             columns. 0 means never.
     """
-    strengths = {
-        "learning_rate": share("learning_rate", learning_rate),
-        "rotate_every": traceable_float(
-            "rotate_every",
-            rotate_every,
-            "a whole number, at least 0",
-            lambda v: (v >= 0) & (v % 1 == 0),
-        ),
-    }
+    rate, is_count = share("learning_rate", learning_rate), lambda v: (v >= 0) & (v % 1 == 0)
+    every = traceable_float("rotate_every", rotate_every, "a whole number, at least 0", is_count)
+    strengths = {"learning_rate": rate, "rotate_every": every}
     sizes = ("depth", static_int("depth", depth, 1, 12)), ("bins", static_int("bins", bins, 2, 256))
     return Recipe(_boosted_tree, strengths, sizes, patience=50, max_layers=1000, takes_total=True)
 
@@ -95,13 +89,8 @@ def random_linear(pseudocount: ArrayLike = 100.0, *, bins: int = 20) -> Recipe:
         bins: Static.
     """
     strengths = {"pseudocount": positive("pseudocount", pseudocount)}
-    return Recipe(
-        _random_linear,
-        strengths,
-        (("bins", static_int("bins", bins, 1)),),
-        patience=50,
-        start="normal",
-    )
+    sizes = (("bins", static_int("bins", bins, 1)),)
+    return Recipe(_random_linear, strengths, sizes, patience=50, start="normal")
 
 
 @with_standard_promotion
@@ -112,71 +101,37 @@ def gaussian_mixture(standard_weight: ArrayLike = 0.5, *, components: int = 20) 
         standard_weight: The weight, in (0, 1), of one component that is fixed at N(0, I).
         components: Including that one; static.
     """
-    weight = traceable_float(
-        "standard_weight", standard_weight, "in (0, 1)", lambda v: (v > 0) & (v < 1)
-    )
+    is_inside = lambda v: (v > 0) & (v < 1)
+    weight = traceable_float("standard_weight", standard_weight, "in (0, 1)", is_inside)
+    strengths = {"standard_weight": weight}
     sizes = (("components", static_int("components", components, 2)),)
-    return Recipe(
-        _gaussian_mixture,
-        {"standard_weight": weight},
-        sizes,
-        patience=5,
-        max_layers=50,
-        start="normal",
-    )
+    return Recipe(fit_mixture, strengths, sizes, patience=5, max_layers=50, start="normal")
 
 
-def _boosted_tree(
-    key: Array, u: Array, weights: Array, index: Array, **settings: Any
-) -> Destructor:
-    return grow_layer(key, u, weights, index, **settings)[0]
+def _boosted_tree(*arguments: Array, **settings: Any) -> Destructor:
+    return grow_layer(*arguments, **settings)[0]
 
 
 def _random_tree(
-    key: Array,
-    u: Array,
-    weights: Array,
-    _: Array,
-    *,
-    pseudocount: Array,
-    min_leaf_share: Array,
-    leaves: int,
-    bins: int,
-) -> Destructor:
+    key: Array, u: Array, weights: Array, _: Array, pseudocount: Array, bins: int, **settings: Any
+) -> Chain:
     rotation_key, tree_key = jax.random.split(key)
     turn, u = _turn(rotation_key, u, weights)
-    tree = grow_random_tree(tree_key, u, weights, leaves, min_leaf_share)
+    tree = grow_random_tree(tree_key, u, weights, **settings)
     return Chain((turn, fit_leaf_cdfs(tree, u, weights, bins, pseudocount), tree))
 
 
-def _density_tree(
-    key: Array,
-    u: Array,
-    weights: Array,
-    _: Array,
-    *,
-    uniform_weight: Array,
-    min_leaf_rows: Array,
-    max_leaves: int,
-) -> Destructor:
+def _density_tree(key: Array, u: Array, weights: Array, _: Array, **settings: Any) -> Chain:
     turn, u = _turn(key, u, weights)
-    return Chain((turn, grow_density_tree(u, weights, max_leaves, min_leaf_rows, uniform_weight)))
+    return Chain((turn, grow_density_tree(u, weights, **settings)))
 
 
-def _random_linear(
-    key: Array, u: Array, weights: Array, _: Array, *, pseudocount: Array, bins: int
-) -> Destructor:
+def _random_linear(key: Array, u: Array, weights: Array, _: Array, **settings: Any) -> Chain:
     turn, u = _turn(key, u, weights)
-    return Chain((turn, fit_column_cdfs(u, weights, bins, pseudocount)))
+    return Chain((turn, fit_column_cdfs(u, weights, **settings)))
 
 
-def _gaussian_mixture(
-    key: Array, u: Array, weights: Array, _: Array, *, standard_weight: Array, components: int
-) -> Destructor:
-    return fit_mixture(key, u, weights, components, standard_weight)
-
-
-def _turn(key: Array, u: Array, weights: Array) -> tuple[Destructor, Array]:
+def _turn(key: Array, u: Array, weights: Array) -> tuple[Chain, Array]:
     """The paper's R, and its output: a random rotation, then newly fitted normal CDFs."""
     rotation = Rotation(jax.random.orthogonal(key, u.shape[1], dtype=u.dtype))
     u = rotation._forward(u)[0]

@@ -88,10 +88,8 @@ class PairRotations(CubeDestructor):
 
 def random_pair_rotations(key: Array, row: Array, d: Array | int, active: Array) -> PairRotations:
     """Of the first d columns of rows like this one."""
-    draws, columns = (
-        jax.random.uniform(key, (2, len(row)), row.dtype),
-        jnp.arange(len(row), dtype=jnp.int32),
-    )
+    draws = jax.random.uniform(key, (2, len(row)), row.dtype)
+    columns = jnp.arange(len(row), dtype=jnp.int32)
     order = jnp.argsort(jnp.where(columns < d, draws[0], 1)).astype(jnp.int32)
     partner = columns.at[order].set(order[jnp.where(columns | 1 < d, columns ^ 1, columns)])
     return PairRotations(partner, jnp.where(active, 2 * jnp.pi * (draws[1] - draws[1, partner]), 0))

@@ -104,16 +104,15 @@ def find_leaf(tree: TreeDestructor, x: Array) -> Array:
     return lax.fori_loop(0, tree._depth, down, jnp.zeros(len(x), jnp.int32))
 
 
-def from_heap(feature: Array, threshold: Array, left_prob: Array, d: int) -> TreeDestructor:
+def _from_heap(feature: Array, threshold: Array, left_prob: Array, d: int) -> TreeDestructor:
     """Unchecked. Nodes past the end of the arrays, and below a leaf, are leaves."""
     depth = len(feature).bit_length()
     extra = (0, len(feature) + 1)
     feature = jnp.pad(feature.astype(jnp.int32), extra, constant_values=-1)
     nodes = jnp.arange(len(feature), dtype=jnp.int32)
     is_leaf = feature < 0
-    threshold, left_prob = (
-        jnp.where(is_leaf, 0.5, jnp.pad(a, extra)) for a in (threshold, left_prob)
-    )
+    extend = lambda heap: jnp.where(is_leaf, 0.5, jnp.pad(heap, extra))
+    threshold, left_prob = extend(threshold), extend(left_prob)
     left = jnp.where(is_leaf, nodes, 2 * nodes + 1)
     return TreeDestructor(jnp.maximum(feature, 0), threshold, left_prob, left, depth, d)
 
@@ -137,10 +136,9 @@ def tree_destructor(
     given = {"feature": feature, "threshold": threshold, "left_prob": left_prob}
     arrays = [checks.real_array(name, value) for name, value in given.items()]
     if arrays[0].ndim != 1 or any(a.shape != arrays[0].shape for a in arrays):
-        shapes = ", ".join(str(a.shape) for a in arrays)
-        raise ValueError(
-            f"feature, threshold and left_prob must be 1-D and of one length; got {shapes}"
-        )
+        got = ", ".join(str(a.shape) for a in arrays)
+        rule = "feature, threshold and left_prob must be 1-D and of one length"
+        raise ValueError(f"{rule}; got {got}")
     if not jnp.issubdtype(arrays[0].dtype, jnp.integer):
         raise TypeError(f"feature must hold integers; got dtype {arrays[0].dtype}")
     with checks.eagerly_unless_traced(arrays):
@@ -149,9 +147,8 @@ def tree_destructor(
         rules = [f"be -1 or below d = {d}", "lie strictly inside its node's box", "lie in (0, 1)"]
         for name, values, bad, rule in zip(given, arrays, np.asarray(faults), rules, strict=True):
             if bad.any():
-                raise ValueError(
-                    f"{name} must {rule}; node {bad.argmax()} has {values[bad.argmax()]}"
-                )
+                node = bad.argmax()
+                raise ValueError(f"{name} must {rule}; node {node} has {values[node]}")
     return tree
 
 
@@ -163,16 +160,10 @@ def _build(
     feature, is_used = feature.astype(jnp.int32), nodes >= 0
     for _ in range(len(feature).bit_length()):
         is_used = (feature != -1) & ((nodes == 0) | is_used[(nodes - 1) // 2])
-    tree = from_heap(
-        jnp.where(is_used, feature, -1), threshold.astype(dtype), left_prob.astype(dtype), d
-    )
+    used = jnp.where(is_used, feature, -1)
+    tree = _from_heap(used, threshold.astype(dtype), left_prob.astype(dtype), d)
     a, b = (side[nodes, feature] for side in node_maps(tree)[:2])
-    holds = [
-        (feature >= 0) & (feature < d),
-        (a < threshold) & (threshold < b),
-        (left_prob > 0) & (left_prob < 1),
-    ]
-    faults = is_used & ~jnp.stack(holds)
-    return dataclasses.replace(
-        tree, _left_prob=jnp.where(faults.any(), jnp.nan, tree._left_prob)
-    ), faults
+    is_column, is_in_box = (feature >= 0) & (feature < d), (a < threshold) & (threshold < b)
+    faults = is_used & ~jnp.stack([is_column, is_in_box, (left_prob > 0) & (left_prob < 1)])
+    flagged = jnp.where(faults.any(), jnp.nan, tree._left_prob)
+    return dataclasses.replace(tree, _left_prob=flagged), faults
