@@ -73,14 +73,23 @@ def test_lowers_for_accelerators(settings):
 
 
 def test_the_accelerators_blocks_of_trees_give_the_same_density(monkeypatch):
-    jax.clear_caches()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    traced = []
+
+    def as_on_an_accelerator(cpu, default):
+        traced.append(default)
+        return default()
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", as_on_an_accelerator)
     for depth in (8, 20):
-        forest = rf.truncate(fit(depth=depth, smoothing=0.5), n_trees=3)
-        assert_close(
-            rf.log_prob(forest, X), forest_log_density(forest.partitions, X, X, depth, 0.5)
-        )
-    jax.clear_caches()
+        # No other test has these numbers of trees, so each step is traced afresh.
+        forest = fit(depth=depth, smoothing=0.5, n_trees=7)
+        assert traced
+        forest = rf.truncate(forest, n_trees=6)
+        traced.clear()
+        expected = forest_log_density(forest.partitions, X, X, depth, 0.5)
+        assert_close(rf.log_prob(forest, X), expected)
+        assert traced
+        traced.clear()
 
 
 def test_scratch_memory_stays_below_the_input():

@@ -50,10 +50,9 @@ def test_no_descent_shares_a_kernel_with_a_gather(d, settings):
 
 def test_the_check_finds_that_fusion_when_nothing_prevents_it(monkeypatch):
     monkeypatch.setattr("jaxrfde._forest.codes.unfused", lambda same: same)
-    jax.clear_caches()
     job = lambda x: rf.log_prob(rf.fit_forest(KEY, x, **PAPER), x)
-    assert kernels_that_descend_and_gather(job, rows(8))
-    jax.clear_caches()
+    # No other test has this shape, so the patch neither misses a cached trace nor spoils one.
+    assert kernels_that_descend_and_gather(job, rows(7))
 
 
 def compile_deepest_unrolled(d, splits):

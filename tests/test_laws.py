@@ -103,6 +103,7 @@ def test_eager_jit_and_vmap_agree(name, request):
 
 
 @each_model
+@pytest.mark.unoptimised
 def test_a_row_is_scored_alone(name):
     model, batch = fitted(name), X.copy()
     batch[3, 1], batch[4, 0] = np.nan, -np.inf
@@ -115,6 +116,7 @@ def test_a_row_is_scored_alone(name):
 
 
 @each_model
+@pytest.mark.unoptimised
 def test_saved_equals_loaded(name, tmp_path):
     rf.save(tmp_path / "m.npz", model := fitted(name))
     for copy in (rf.load(tmp_path / "m.npz"), pickle.loads(pickle.dumps(model))):

@@ -10,19 +10,21 @@ import pytest
 
 import jaxrfde as rf
 
-pytestmark = pytest.mark.unoptimised
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(500, 3)) * [1, 10, 100]
 TABLE = pd.DataFrame(X, columns=["a", "b", "c"])
 SHUFFLED = TABLE[["c", "a", "b"]]
 FITS = {
-    "fit": functools.partial(rf.fit, effort=0.01),
+    "fit": rf.fit,
     "forest": functools.partial(
         rf.fit_forest, depth=6, smoothing=1.0, n_trees=3, bounds=(-500, 500)
     ),
-    "destructor": functools.partial(rf.fit_destructor, n_layers=2),
+    "destructor": rf.fit_destructor,
     "detector": functools.partial(rf.fit_detector, n_trees=3),
 }
+# With their default settings, `fit` and the destructor share the awkward tables' programs.
+SHARED = ["fit", "destructor"]
+UNSHARED = [pytest.param(name, marks=pytest.mark.unoptimised) for name in ("forest", "detector")]
 same = np.testing.assert_array_equal
 
 
@@ -35,7 +37,7 @@ def score(model, x):
     return (rf.anomaly_score if isinstance(model, rf.Detector) else rf.log_prob)(model, x)
 
 
-@pytest.mark.parametrize("name", FITS)
+@pytest.mark.parametrize("name", SHARED + UNSHARED)
 def test_columns_match_in_any_order_and_after_saving_twice(name, tmp_path):
     expected = score(fitted(name), X)
     rf.save(tmp_path / "one", fitted(name))
@@ -62,6 +64,7 @@ def test_names_compile_nothing(compilations):
     assert not seen
 
 
+@pytest.mark.unoptimised
 def test_everything_that_a_forest_does_keeps_and_matches_names():
     forest = fitted("forest")
     twice = rf.truncate(rf.merge(forest, rf.update(forest, SHUFFLED, reset=True)), n_trees=2)
@@ -80,8 +83,10 @@ def test_everything_that_a_forest_does_keeps_and_matches_names():
 
 
 @pytest.mark.slow
+@pytest.mark.unoptimised
 def test_validation_rows_and_compositions_match_by_name():
-    by_name, by_place = (FITS["destructor"](KEY, TABLE, validation=v) for v in (SHUFFLED, X))
+    fit = functools.partial(rf.fit_destructor, KEY, TABLE, n_layers=2)
+    by_name, by_place = fit(validation=SHUFFLED), fit(validation=X)
     same(by_name.validation_scores, by_place.validation_scores)
     chain = rf.compose(by_name, rf.tree_destructor([1], [0.5], [0.2], 3))
     same(rf.forward(chain, SHUFFLED)[0], rf.forward(chain, X)[0])

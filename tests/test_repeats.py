@@ -12,10 +12,11 @@ from jaxrfde._data.thinning import thin
 KEY = jax.random.key(0)
 FITS = {
     "fit": functools.partial(rf.fit, KEY, effort=0.25),
-    "forest": functools.partial(rf.fit_forest, KEY, n_trees=30),
+    "forest": functools.partial(rf.fit_forest, KEY),
     "destructor": functools.partial(rf.fit_destructor, KEY),
 }
 each_model = pytest.mark.parametrize("name", FITS)
+unoptimised = functools.partial(pytest.param, marks=pytest.mark.unoptimised)
 
 
 def gaussian(n, seed=0):
@@ -35,14 +36,14 @@ def flagged(detector):
 
 @each_model
 def test_copied_rows_score_like_the_distinct_ones(name):
-    x = gaussian(400)
+    x = gaussian(500)  # the shape of the awkward tables, so that it compiles nothing new
     score = lambda rows: float(rf.log_prob(FITS[name](rows), FRESH).mean())
     distinct = score(x)
-    assert score(np.tile(x, (5, 1))) == pytest.approx(distinct, abs=0.15)
+    assert score(np.tile(x, (4, 1))) == pytest.approx(distinct, abs=0.15)
     assert score(np.random.default_rng(0).choice(x, 2000)) == pytest.approx(distinct, abs=0.15)
 
 
-@each_model
+@pytest.mark.parametrize("name", ["fit", unoptimised("forest"), unoptimised("destructor")])
 def test_counted_rows_are_evidence(name):
     corners = np.array([[0, 0], [1, 1], [0, 1], [1, 0]])
     model = FITS[name](corners[:2], weights=[5000, 5000])
@@ -87,18 +88,20 @@ def test_padding_changes_nothing(name, n):
     ],
     ids=["copied", "weighted", "padded", "padded more"],
 )
+@pytest.mark.unoptimised
 def test_the_detector_stays_calibrated(x, weights):
     assert 0.002 < flagged(rf.fit_detector(KEY, x, weights=weights)) < 0.025
 
 
+@pytest.mark.unoptimised
 def test_a_training_row_counts_once_in_its_own_pvalue():
-    x = gaussian(392)
+    x = gaussian(1000)
     detector = rf.fit_detector(KEY, x)
     scores = np.asarray(rf.anomaly_score(detector, x))
     expected = np.mean(scores >= scores[:, None] - 1e-5, 1)
-    assert expected.min() == 1 / 392
+    assert expected.min() == 1 / 1000
     np.testing.assert_allclose(rf.anomaly_pvalue(detector, x), expected, rtol=1e-4)
-    assert rf.anomaly_pvalue(detector, [50, 50, 50]) == pytest.approx(1 / 393)
+    assert rf.anomaly_pvalue(detector, [50, 50, 50]) == pytest.approx(1 / 1001)
 
 
 @pytest.mark.parametrize("n_real", [70, 100, 130, 1000])
