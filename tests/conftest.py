@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 # The tests are mostly compilation, which these flags halve. Your own XLA_FLAGS replace them.
-_QUICK = "--xla_backend_optimization_level=1"
+_QUICK = "--xla_backend_optimization_level=1 --xla_disable_hlo_passes=cpu-parallel-task-assigner"
 _QUICK += " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
 os.environ.setdefault("XLA_FLAGS", _QUICK)
 # The workers fill the cores, and OpenMP's threads would spin as they waited for one another.

@@ -4,6 +4,7 @@ How many particles a row gets depends on that row alone, and so does its answer.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,14 +47,16 @@ def fill(
     is_wanted: np.ndarray,
     key: Array | None,
     evidence: Evidence = None,
+    pooled: int = 1,
 ) -> np.ndarray:
     """The modelled columns, with the wanted gaps drawn; or with no key, at their likeliest.
 
-    The likeliest is a number's median, or the commonest label.
+    The likeliest is a number's median, or the commonest label. If so many draws are to be
+    `pooled`, their errors average out, and each gets fewer particles.
     """
     d, rows = chains.targets, is_wanted.any(1)
     filled, cells = x[:, :d].copy(), _unknown(chains, x[rows], is_wanted[rows])
-    particles = _FILL_PARTICLES * chains.members
+    counts = (n // math.isqrt(pooled) for n in (_FILL_PARTICLES * chains.members, _FILL_EFFECTIVE))
     is_number = np.array([head.is_number for head in chains.heads[:d]])
 
     def likeliest(x: np.ndarray, weights: np.ndarray, cells: Cells) -> np.ndarray:
@@ -70,16 +73,12 @@ def fill(
     if key is None and d == 1 and is_number[0] and evidence is None:
         filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
     elif key is None and rows.any():
-        filled[rows] = _summarise(
-            chains, cells, likeliest, particles, _FILL_EFFECTIVE, _of(rows, evidence)
-        )
+        filled[rows] = _summarise(chains, cells, likeliest, *counts, _of(rows, evidence))
     elif key is not None and rows.any():
         cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
         doubted = functools.partial(under_doubt, chains, seed)
         one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
-        filled[rows] = _summarise(
-            chains, cells, one, particles, _FILL_EFFECTIVE, _of(rows, evidence)
-        )
+        filled[rows] = _summarise(chains, cells, one, *counts, _of(rows, evidence))
     return np.where(is_wanted, filled, x[:, :d])
 
 
@@ -107,13 +106,11 @@ def mean_and_quantiles(
 
     found = np.empty((len(x), 1 + len(levels)), x.dtype)
     tail = np.minimum(levels, 1 - levels).min(initial=1)
-    wanted = max(_BEYOND_A_LEVEL / max(tail, 1e-9), 16 * len(levels), _PREDICT_PARTICLES)
-    for rows, cells, particles in _by_gaps(
-        chains, x, j, round(min(wanted, _MOST_PARTICLES) / pooled)
-    ):
-        found[rows] = _summarise(
-            chains, cells, summary, particles, _PREDICT_EFFECTIVE // pooled, _of(rows, evidence)
-        )
+    wanted = max(_BEYOND_A_LEVEL / max(tail, 1e-9), 16 * len(levels)) if pooled == 1 else 0
+    wanted = min(max(wanted, _PREDICT_PARTICLES), _MOST_PARTICLES)
+    least = _PREDICT_EFFECTIVE // pooled
+    for rows, cells, particles in _by_gaps(chains, x, j, round(wanted / pooled)):
+        found[rows] = _summarise(chains, cells, summary, particles, least, _of(rows, evidence))
     return found
 
 

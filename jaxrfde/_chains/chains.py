@@ -12,16 +12,18 @@ from jaxrfde._chains.plan import padded_columns
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.doubt import Doubt
 from jaxrfde._conditional.inputs import FEATURES
-from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.arrays import numpy_of, pad_to, pick
+from jaxrfde._core.checks import is_traced
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree, saved_as, static
+from jaxrfde._core.shards import mesh_of
 from jaxrfde._destructor.stack import Stack
 from jaxrfde._rules.book import NO_RULES, Rules
 
 UNSEEN_ROWS = 0.25  # what training never showed gets as much mass as this many rows
 
 
-@saved_as("block", columns="columns", heads="heads", conditionals="conditionals")
+@saved_as("block", "columns heads conditionals")
 @pytree
 class Block:
     """Columns whose heads have one shape, stacked."""
@@ -31,7 +33,7 @@ class Block:
     conditionals: Conditional | None = None  # (members, columns); given columns have none
 
 
-@saved_as("calibration", scores="scores", rows="rows")
+@saved_as("calibration", "scores rows")
 @pytree
 class Calibration:
     """How odd the rows are that a member did not train on."""
@@ -40,19 +42,7 @@ class Calibration:
     rows: Array
 
 
-@saved_as(
-    "members",
-    blocks="blocks",
-    orders="orders",
-    across="across",
-    unseen="unseen",
-    is_valid="is_valid",
-    has_gaps="has_gaps",
-    rules="rules",
-    calibration="calibration",
-    doubts="doubts",
-    seed="seed",
-)
+@saved_as("members", "blocks orders across unseen is_valid has_gaps rules calibration doubts seed")
 @pytree
 class Chains:
     blocks: tuple[Block, ...]
@@ -89,6 +79,11 @@ class Chains:
         return sum(block.columns.shape[-1] for block in self.blocks)
 
     @functools.cached_property
+    def is_concrete(self) -> bool:
+        """Whether none of its arrays is traced, or on a mesh."""
+        return not is_traced(self) and mesh_of(self) is None
+
+    @functools.cached_property
     def heads(self) -> list[Any]:
         """Of concrete chains: each column's, in NumPy."""
         pairs = [to_numpy((block.columns, block.heads)) for block in self.blocks]
@@ -98,18 +93,21 @@ class Chains:
     def only(self, members: Any) -> "Chains":
         """Of concrete chains with no layers across columns."""
         chains = to_numpy(self)
-        kept = lambda block: dataclasses.replace(
-            block, conditionals=pick(block.conditionals, members)
-        )
-        return dataclasses.replace(
-            chains, blocks=tuple(map(kept, chains.blocks)), orders=chains.orders[members]
-        )
+        kept = lambda b: dataclasses.replace(b, conditionals=pick(b.conditionals, members))
+        blocks = tuple(map(kept, chains.blocks))
+        return dataclasses.replace(chains, blocks=blocks, orders=chains.orders[members])
 
     def _before_saving(self) -> "Chains":
         return dataclasses.replace(self, rules=self.rules.to_json())
 
     def _after_loading(self) -> "Chains":
         return dataclasses.replace(self, rules=Rules.from_json(self.rules))
+
+
+def by_column(blocks: Sequence[Block], parts: Sequence[Any]) -> Any:
+    """Joins an array for each block, which has an entry for each of its columns, in their order."""
+    numpy = numpy_of([block.columns for block in blocks], parts)
+    return numpy.concatenate(parts)[numpy.concatenate([b.columns for b in blocks]).argsort()]
 
 
 def features_of(heads: Sequence[Any], x: np.ndarray) -> np.ndarray:

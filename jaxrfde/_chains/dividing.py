@@ -1,5 +1,6 @@
 """Divides a question's rows: into chunks that bound its memory, or by their members."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,24 +12,26 @@ from jax import Array, lax
 from jaxrfde._chains.chains import Chains
 from jaxrfde._core.arrays import pad_to, pick
 from jaxrfde._core.blocks import map_rows
-from jaxrfde._core.checks import is_traced
-from jaxrfde._core.programs import as_one_program, to_numpy
-from jaxrfde._core.threads import in_threads, is_eager, on_cpu
+from jaxrfde._core.checks import compiles_for_cpu, is_traced
+from jaxrfde._core.programs import as_one_program, joined, to_numpy
+from jaxrfde._core.threads import free_cores, in_threads, is_eager
 
 T = TypeVar("T")
-ACCELERATOR_BLOCK = 2**16  # particles
 _CHUNK = 2**12  # rows
+_ACCELERATOR_CHUNKS = 16  # that it takes at once
 
 
 def on_rows(
     f: Callable[..., T], chains: Chains, rows: Any, *shared: Any, size: int = _CHUNK, **static: Any
 ) -> T:
-    """`f(chains, rows, *shared, **static)` for any number of rows, about `size` at a time."""
-    if not is_eager(chains, rows, shared):
+    """`f(chains, rows, *shared, **static)` for any number of rows, at most `size` at a time."""
+    size = max(size, 1) * (1 if compiles_for_cpu() else _ACCELERATOR_CHUNKS)
+    if not (chains.is_concrete and is_eager(rows, shared)):
         rest = (*static.items(),)
         return as_one_program(_mapped, chains, rows, shared, f=f, size=size, rest=rest)
     (rows, shared), n = to_numpy((rows, shared)), len(jax.tree.leaves(rows)[0])
-    size = max(size, 1) * (1 if on_cpu() else ACCELERATOR_BLOCK // _CHUNK)
+    if n > size and compiles_for_cpu():  # equal chunks, and as many for each core
+        size = math.ceil(n / free_cores() / math.ceil(n / free_cores() / size))
 
     @np.errstate(all="ignore")
     def answer(start: int) -> T:
@@ -41,8 +44,7 @@ def _mapped(chains: Chains, rows: Any, shared: tuple, *, f: Any, size: int, rest
     answer = lambda chunk: f(chains, chunk, *shared, **dict(rest))
     if jax.tree.leaves(rows)[0].shape[0] == 0:
         return pick(answer(jax.tree.map(lambda a: pad_to(a, 1), rows)), slice(0))
-    is_cpu = jax.default_backend() == "cpu"
-    return map_rows(answer, rows, max(size, 1) * (1 if is_cpu else ACCELERATOR_BLOCK // _CHUNK))
+    return map_rows(answer, rows, size)
 
 
 def by_member(
@@ -55,10 +57,6 @@ def by_member(
     jobs = [(m, at[i : i + size]) for m, at in groups.items() for i in range(0, len(at), size)]
     parts = in_threads(lambda job: f(job[0], pick(rows, job[1])), jobs)
     return np.concatenate(parts)[np.concatenate([*groups.values()]).argsort()]  # pyright: ignore[reportReturnType]
-
-
-def joined(parts: list[T], axis: int = 0) -> T:
-    return jax.tree.map(lambda *a: np.concatenate(a, axis), *parts) if parts[1:] else parts[0]
 
 
 def _sorted_by_member(

@@ -24,8 +24,9 @@ _NOISE_BLOCK, _CHUNK = 4096, 2**14  # rows
 
 def sample(key: Array, chains: Chains, given: Any, n: int) -> Array:
     """More rows only add to the first ones."""
-    draw = _sample if is_eager(key, chains, given) else functools.partial(as_one_program, _sample)
-    return draw(key, chains, given, n=n)
+    if chains.is_concrete and is_eager(key, given):
+        return _sample(key, chains, given, n=n)
+    return as_one_program(_sample, key, chains, given, n=n)
 
 
 def _sample(key: Array, chains: Chains, given: Any, *, n: int) -> Array:

@@ -11,21 +11,21 @@ from jax import Array
 
 from jaxrfde._chains.cells import Cells, Outcome
 from jaxrfde._chains.chains import Chains
-from jaxrfde._chains.dividing import ACCELERATOR_BLOCK, by_member, joined
+from jaxrfde._chains.dividing import by_member
 from jaxrfde._chains.packing import Packed, pack, packed_on_device
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.walk import Route, Trail, walk
 from jaxrfde._core.arrays import pad_to, pick
-from jaxrfde._core.batches import power_of_two
 from jaxrfde._core.blocks import map_on_any_device, map_rows
-from jaxrfde._core.checks import is_traced
-from jaxrfde._core.programs import program, stacked
-from jaxrfde._core.threads import in_threads, on_cpu
+from jaxrfde._core.checks import compiles_for_cpu, is_traced
+from jaxrfde._core.programs import joined, program, stacked
+from jaxrfde._core.threads import in_threads
 
 T = TypeVar("T")
 Keep = Callable[[Outcome], T]  # picks what is wanted of a block's outcome
 
 _BLOCK, _TILE = 1024, 128  # particles, on a CPU
+_ACCELERATOR_BLOCKS = 2**12, 2**14, 2**16
 _FEW = 16  # rows, which are scored by a small program of their own
 _SCRATCH = 1024  # numbers that a particle needs
 
@@ -54,18 +54,17 @@ def walk_members(
         lambda a: a.reshape(len(a), rows, k, *a.shape[2:]).swapaxes(0, 1), found
     )
     if is_traced(chains, cells, members):
-        packed, is_cpu = pack(chains), jax.default_backend() == "cpu"
+        packed, tile = pack(chains), _TILE if compiles_for_cpu() and k > 1 else None
 
         def of_block(block: Cells) -> T:
-            rows, tile = len(block.x), _TILE if is_cpu and k > 1 else None
-            settings = {"size": rows * k, "tile": tile}
-            trail = _walk(packed, _widened(block), route._replace(rows=rows), walkers, **settings)
-            return by_rows(jax.vmap(lambda one: keep(one.outcome))(trail), rows)
+            whole, size = route._replace(rows=len(block.x)), len(block.x) * k
+            trail = _walk(packed, _widened(block), whole, walkers, size=size, tile=tile)
+            return by_rows(jax.vmap(lambda one: keep(one.outcome))(trail), len(block.x))
 
-        found = map_rows(of_block, cells, max((_BLOCK if is_cpu else ACCELERATOR_BLOCK) // k, 1))
+        found = map_rows(of_block, cells, _block_size(np.inf) // k)
     else:
-        size, batch = (_BLOCK, 1) if on_cpu() else (_accelerator_size(n * k), count)
-        size = _FEW if cells.is_hidden is None and n <= _FEW else size
+        is_few = cells.is_hidden is None and n <= _FEW
+        size, batch = _FEW if is_few else _block_size(n * k), 1 if compiles_for_cpu() else count
         starts, batches = range(0, max(n, 1), size // k), range(0, count, batch)
         run, cells = _runner(chains, route, keep, size), _widened(cells)
 
@@ -74,7 +73,7 @@ def walk_members(
             return by_rows(run(block, pick(walkers, slice(job[1], job[1] + batch))), len(block.x))
 
         jobs = [(start, i) for start in starts for i in batches]
-        parts = map(of_job, jobs) if size == _FEW else iter(in_threads(of_job, jobs))
+        parts = map(of_job, jobs) if is_few else iter(in_threads(of_job, jobs))
         found = joined([joined([next(parts) for _ in batches], 1) for _ in starts])
     return jax.tree.map(lambda a: a.reshape(n, len(members), shares * k, *a.shape[3:]), found)
 
@@ -82,7 +81,7 @@ def walk_members(
 def walk_chosen(chains: Chains, cells: Cells, choices: Any, keep: Keep[Array]) -> Array:
     """Each row, along the member that it chose."""
     route, no_turn = Route(None, None, None, chains.columns), np.zeros(1, cells.x.dtype)
-    size = _BLOCK if jax.default_backend() == "cpu" else _accelerator_size(len(choices))
+    size = _block_size(len(choices))
     if is_traced(chains, cells, choices):
         packed = pack(chains)
 
@@ -114,13 +113,14 @@ _walk_program = program("size", "tile", light_below=np.inf)(_walk)
 
 def _runner(chains: Chains, route: Route, keep: Keep[T], size: int) -> Callable[[Cells, Any], T]:
     """For concrete blocks. Its results have an axis of members, and then one of particles."""
-    packed, is_general = packed_on_device(chains), on_cpu() and size > _FEW
-    walk_block = functools.partial(_walk_program, size=size, tile=_TILE if is_general else None)
+    packed, tile = packed_on_device(chains), _TILE if size == _BLOCK else None
+    walk_block = functools.partial(_walk_program, size=size, tile=tile)
 
     def run(block: Cells, walkers: Any) -> T:
         rows, k = len(block.x), route.particles
         numbers = *map(np.int32, (max(rows, 1), route.columns, k)), *map(np.bool_, route[-3:])
-        block = _padded(_for_any_question(block) if is_general else block, size)
+        block = block if tile is None else _for_any_question(block)
+        block = jax.tree.map(lambda a: pad_to(a, size), block)
         trail = walk_block(packed, block, Route(None, None, *numbers), walkers)
         used = (pick(trail, i, slice(rows * k)) for i in range(len(trail.sums)))
         return stacked([keep(part.outcome) for part in used])
@@ -142,16 +142,6 @@ def _for_any_question(cells: Cells) -> Cells:
     return Cells(*(a if b is None else b for a, b in zip(defaults, cells, strict=True)))
 
 
-def _padded(cells: Cells, size: int) -> Cells:
-    def pad(a: np.ndarray) -> np.ndarray:
-        padded = np.zeros((size, *a.shape[1:]), a.dtype)
-        padded[: len(a)] = a
-        return padded
-
-    return jax.tree.map(pad, cells)
-
-
-def _accelerator_size(particles: int) -> int:
-    """A few sizes, a factor of four or more apart."""
-    size = power_of_two(particles, 2 * _BLOCK)
-    return min(size * (1 + (size.bit_length() % 2 == 0)), ACCELERATOR_BLOCK)
+def _block_size(particles: float) -> int:
+    fitting = (size for size in _ACCELERATOR_BLOCKS if size >= particles)
+    return _BLOCK if compiles_for_cpu() else next(fitting, _ACCELERATOR_BLOCKS[-1])

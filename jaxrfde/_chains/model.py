@@ -27,13 +27,7 @@ from jaxrfde._core.pytree import pytree, saved_as, static
 from jaxrfde._core.threads import on_cpu
 
 
-@saved_as(
-    "chains",
-    centring="_centring",
-    given="_given",
-    members="_chains",
-    given_names="_given_names",
-)
+@saved_as("chains", "centring given given_names", members="_chains")
 @pytree
 class Ensemble(Model):
     """The mean of a few chains, each of which models the columns one by one. Made by `fit`."""

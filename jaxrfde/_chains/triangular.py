@@ -21,7 +21,7 @@ from jaxrfde._destructor.layers.normal import OnNormalScores, normal_scores
 from jaxrfde._destructor.recipe import Recipe
 
 
-@saved_as("triangular_chain", chains="_chains")
+@saved_as("triangular_chain", "chains")
 @pytree
 class Triangular(OnNormalScores):
     _chains: Chains  # of one member

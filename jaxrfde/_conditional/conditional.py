@@ -20,7 +20,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 Room = tuple[Array, Array] | None  # the floor and the ceiling that formulas set in each row
 
 
-@saved_as("guide", slopes="slopes", spread="spread", networks="networks", shifters="shifters")
+@saved_as("guide", "slopes spread networks shifters")
 @pytree
 class Mean:
     """A number's expected place on both scales.
@@ -38,7 +38,7 @@ class Mean:
         return product(self.slopes, inputs) + self.slopes[:, :1]
 
 
-@saved_as("fences", source="source", shift="shift")
+@saved_as("fences", "source shift")
 @pytree
 class Inequalities:
     """Other columns that this one never passed. Each array is `(2, k)`: those below, then above."""
@@ -56,15 +56,7 @@ class Inequalities:
         return jnp.maximum(floor, room[0]), jnp.minimum(ceiling, room[1])
 
 
-@saved_as(
-    "reading",
-    inputs="inputs",
-    tree_inputs="tree_inputs",
-    fences="inequalities",
-    guide="mean",
-    trend="trend",
-    echoes="echoes",
-)
+@saved_as("reading", "inputs tree_inputs trend echoes", fences="inequalities", guide="mean")
 @pytree
 class Parents:
     """What a column takes from those before it."""
@@ -111,7 +103,7 @@ class Reading(NamedTuple):
     tree_inputs: Array
 
 
-@saved_as("conditional", reading="parents", networks="networks", trees="trees")
+@saved_as("conditional", "networks trees", reading="parents")
 @pytree
 class Conditional:
     parents: Parents

@@ -21,7 +21,7 @@ _RIDGE = 1e-3
 _LARGEST = 1.5  # error, in standard deviations or log odds
 
 
-@saved_as("doubt", inputs="inputs", root="root")
+@saved_as("doubt", "inputs root")
 @pytree
 class Doubt:
     inputs: Inputs

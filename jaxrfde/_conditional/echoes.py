@@ -16,7 +16,7 @@ ECHOES = 2
 _PRIOR_ROWS = 0.5  # that hold each gain to 0
 
 
-@saved_as("echoes", source="source", gain="gain")
+@saved_as("echoes", "source gain")
 @pytree
 class Echoes:
     source: Array  # (ECHOES,), among the features

@@ -15,6 +15,7 @@ from jaxrfde._conditional.echoes import ECHOES, raised
 from jaxrfde._conditional.head import Context, Head, softplus
 from jaxrfde._conditional.task import Rows
 from jaxrfde._core.arrays import unfused
+from jaxrfde._core.checks import compiles_for_cpu
 from jaxrfde._core.programs import SMALL, program
 
 _IN_CACHE = 256  # rows
@@ -66,7 +67,7 @@ def lay_out(
 
     n, added = len(rows.x), jnp.zeros((2, len(rows.x)), rows.x.dtype)
     added = added if corrections is None else added.at[:, corrections[0]].set(corrections[1])
-    size = _IN_CACHE if jax.default_backend() == "cpu" else n
+    size = _IN_CACHE if compiles_for_cpu() else n
     echoes = ECHOES * (parents.echoes is not None)
     width = len(parents.inputs.gain) + 1 + head.target_fields + echoes
     used = n - (rows.training + rows.held_out > 0)[::-1].argmax()  # the rest is padding

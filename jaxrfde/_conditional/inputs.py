@@ -18,9 +18,7 @@ _FLAGGED_SPIKES, _FLAGGED_ODDS = 6, -3.5
 OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
-@saved_as(
-    "inputs", source="source", form="form", shift="shift", rate="rate", mean="mean", gain="gain"
-)
+@saved_as("inputs", "source form shift rate mean gain")
 @pytree
 class Inputs:
     """Each array has an entry for every input. An input is 0 where its feature is NaN."""

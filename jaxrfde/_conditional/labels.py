@@ -18,7 +18,7 @@ def label_outputs(labels: int) -> int:
     return next(size for size in (32, 128, MOST_LABELS + 1) if labels < size)
 
 
-@saved_as("labels", prior="prior", ranks="ranks", count="count", has_pool="has_pool")
+@saved_as("labels", "prior ranks count has_pool")
 @pytree
 class Labels(Head):
     is_number: ClassVar[bool] = False

@@ -34,21 +34,7 @@ class Reach(NamedTuple):
     most: Array
 
 
-@saved_as(
-    "numbers",
-    prior="prior",
-    step="step",
-    phase="phase",
-    bounds="bounds",
-    caps="caps",
-    limits="limits",
-    edges="edges",
-    spikes="spikes",
-    clock="clock",
-    curve="curve",
-    ranks="ranks",
-    is_smooth="is_smooth",
-)
+@saved_as("numbers", "prior step phase bounds caps limits edges spikes clock curve ranks is_smooth")
 @pytree
 class Numbers(Head):
     is_number: ClassVar[bool] = True

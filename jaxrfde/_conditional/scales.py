@@ -17,7 +17,7 @@ _RANK_MARGIN = 1e-5  # keeps a rank's logit finite
 _LARGEST, _ROOT = 1e37, 1e18  # so that a float32 can hold their double, and their square
 
 
-@saved_as("clock", start="start", tick="tick", paces="paces", leads="leads")
+@saved_as("clock", "start tick paces leads")
 @pytree
 class Clock:
     """Time that runs fast when rows are frequent, and stops in hours and on days that have none."""
@@ -53,7 +53,7 @@ class Clock:
         return jnp.where((i == 0) | (i == ticks - 1), shown - self.tick * lead, inner)
 
 
-@saved_as("curve", centre="centre", rate="rate", shift="shift", gain="gain")
+@saved_as("curve", "centre rate shift gain")
 @pytree
 class Curve:
     """Linear near its centre, and logarithmic far from it."""
@@ -87,7 +87,7 @@ class Curve:
         return clamp((x - self.centre) * self.rate, -_LARGEST, _LARGEST)
 
 
-@saved_as("ranks", knots="knots", levels="levels", rows="rows")
+@saved_as("ranks", "knots levels rows")
 @pytree
 class Ranks:
     """A histogram's CDF. Repeated knots pad it."""

@@ -18,7 +18,7 @@ T = TypeVar("T")
 _AT_ONCE = 8  # trees whose leaves are found together, which takes fewer kernels
 
 
-@saved_as("decision_tree", feature="feature", threshold="threshold", values="values", edges="edges")
+@saved_as("decision_tree", "feature threshold values edges")
 @pytree
 class Tree:
     feature: Array  # of each node, level by level
@@ -45,7 +45,7 @@ class Tree:
         return unfused(take(self.values.ravel(), pieces + leaf))
 
 
-@saved_as("decision_trees", layers="_layers", n_layers="_n_layers", room="_room")
+@saved_as("decision_trees", "layers n_layers", room="_room")
 @pytree
 class Trees(Layers):
     def in_turn(

@@ -20,7 +20,7 @@ _TERMS = 16
 _FARTHEST = 1e30
 
 
-@saved_as("trend", column="column", edges="edges", slope="slope", rate="rate", spread="spread")
+@saved_as("trend", "column edges slope rate spread")
 @pytree
 class Trend:
     """A regression in the columns' own units, with an entry for each of its terms."""

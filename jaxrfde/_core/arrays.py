@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._core.checks import is_traced
+from jaxrfde._core.checks import compiles_for_cpu, is_traced
 
 T = TypeVar("T")
 _FEW = 32  # entries, which are sooner all compared than searched
@@ -51,8 +51,14 @@ def sort(x: Any) -> Any:
 def pad_to(a: Any, *sizes: int | None, **how: Any) -> Any:
     """Pads the first axes at their ends. `None` leaves an axis alone."""
     ends = [0 if size is None else size - old for size, old in zip(sizes, a.shape, strict=False)]
+    if not any(ends):
+        return a
     widths = [(0, end) for end in ends] + [(0, 0)] * (a.ndim - len(ends))
-    return numpy_of(a).pad(a, widths, **how) if any(ends) else a
+    if how or isinstance(a, Array):
+        return numpy_of(a).pad(a, widths, **how)
+    padded = np.zeros(np.add(a.shape, [end for _, end in widths]), a.dtype)  # `np.pad` is slow
+    padded[tuple(map(slice, a.shape))] = a
+    return padded
 
 
 def clamp(x: Any, lo: Any, hi: Any) -> Any:
@@ -125,7 +131,7 @@ def unfused(arrays: T) -> T:
     kernel then runs one row at a time. `optimization_barrier` doesn't stop that, but passing
     through a loop does, even one that never turns. An accelerator needs none of this.
     """
-    if jax.default_backend() == "cpu":
+    if compiles_for_cpu():
         return _through_a_loop(arrays)
     return lax.platform_dependent(arrays, cpu=_through_a_loop, default=lambda same: same)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, export, lax
 
 from jaxrfde._core.arrays import pick, unfused
+from jaxrfde._core.checks import compiles_for_cpu
 
 T = TypeVar("T")
 
@@ -111,7 +112,7 @@ def map_on_any_device(f: Callable[[Any], T], stack: Any, work: int = 1) -> T:
 
     Unlike `map_stack` it traces one loop, for the default device, which halves a CPU's wait.
     """
-    if jax.default_backend() == "cpu":
+    if compiles_for_cpu():
         return lax.map(f, stack)
     count, most = _length(stack), max(1, _room_on_device() // work)
     if count <= most:

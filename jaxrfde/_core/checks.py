@@ -14,6 +14,12 @@ AnyArray = Array | np.ndarray
 MAX_COLUMNS = 2**16 - 1
 
 
+def compiles_for_cpu() -> bool:
+    """Whether that is the default device, which `jax.default_device` may have changed."""
+    device = jax.default_device.value
+    return (getattr(device, "platform", device) or jax.default_backend()) == "cpu"
+
+
 def is_traced(*values: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))  # pyright: ignore[reportAttributeAccessIssue]
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core.blocks import map_on_any_device
-from jaxrfde._core.checks import is_traced
+from jaxrfde._core.checks import compiles_for_cpu, is_traced
 from jaxrfde._core.shards import Shards, on_any_mesh
 from jaxrfde._core.threads import in_threads, is_under_jit, on_cpu, stop_if_abandoned
 
@@ -24,11 +24,10 @@ T = TypeVar("T")
 SMALL = 2**19  # numbers, for `light_below`
 
 
-def _options(is_light: bool) -> dict[str, Any] | None:
-    """The caller's threads fill the cores, and XLA's own would only wait for one another."""
-    if jax.default_backend() != "cpu":
-        return None
+def _options(is_light: bool) -> dict[str, Any]:
+    """For a CPU. The caller's threads fill its cores, so XLA is to divide no kernel among more."""
     options = {"xla_cpu_multi_thread_eigen": False, "xla_cpu_prefer_vector_width": 512}
+    options |= {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
     options |= {"xla_backend_optimization_level": 2 - is_light}
 
     has_old_emitters = jax.__version_info__ < (0, 11)  # which are quicker, and vectorise less
@@ -46,7 +45,7 @@ def program(*static: str, light_below: float = 0) -> Callable[[Callable[..., T]]
         inlined, locks, compiled = jax.jit(f, static_argnames=static), {}, set()
 
         @functools.cache
-        def alone(is_light: bool) -> Callable[..., T]:
+        def for_cpu(is_light: bool) -> Callable[..., T]:
             return jax.jit(f, static_argnames=static, compiler_options=_options(is_light))
 
         @functools.wraps(f)
@@ -56,7 +55,8 @@ def program(*static: str, light_below: float = 0) -> Callable[[Callable[..., T]]
                 return inlined(*arrays, **settings)
             stop_if_abandoned()
             shapes = [leaf.shape for leaf in leaves]
-            call = alone(sum(map(math.prod, shapes)) < light_below)
+            is_light = sum(map(math.prod, shapes)) < light_below
+            call = for_cpu(is_light) if compiles_for_cpu() else inlined
             signature = *shapes, *settings.values()
             if signature in compiled:
                 return to_numpy(call(*arrays, **settings))
@@ -121,6 +121,11 @@ def _map(f: Callable[[Array], T], count: int, work: int, shards: Shards) -> T:
         return map_on_any_device(f, indices, work)
     found = map_on_any_device(f, jnp.minimum(indices + size * shards.index(), count - 1), work)
     return jax.tree.map(lambda a: a[:count], shards.joined(found))
+
+
+def joined(parts: list[T], axis: int = 0) -> T:
+    """Of pytrees of NumPy arrays."""
+    return jax.tree.map(lambda *a: np.concatenate(a, axis), *parts) if parts[1:] else parts[0]
 
 
 def stacked(parts: list[T]) -> T:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jaxrfde._core.checks import is_traced
+from jaxrfde._core.checks import compiles_for_cpu, is_traced
 from jaxrfde._core.progress import counting, listening
 from jaxrfde._core.shards import mesh_of
 
@@ -58,6 +58,11 @@ def _quota(cgroup: Path) -> int | None:
     return None
 
 
+def free_cores() -> int:
+    """Those that are left to this thread, for a loop of its own."""
+    return 1 if jax.config.jax_disable_jit else _share_of_cores.get() or cores()  # pyright: ignore[reportAttributeAccessIssue]
+
+
 def is_under_jit() -> bool:
     return is_traced(_probe())
 
@@ -71,17 +76,17 @@ def is_eager(*arrays: Any) -> bool:
 
 def on_cpu(*arrays: Any) -> bool:
     """Whether a program called on these would run now, on a CPU."""
-    if not is_eager(arrays):
+    if not (compiles_for_cpu() and is_eager(arrays)):
         return False
-    held = [leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array)]
-    return all(device.platform == "cpu" for a in (*held, _probe()) for device in a.devices())
+    held = (leaf for leaf in jax.tree.leaves(arrays) if isinstance(leaf, jax.Array))
+    return all(device.platform == "cpu" for a in held for device in a.devices())
 
 
 def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     """`[f(item) for item in items]`. After an error or Ctrl-C, no more work is started."""
     if len(items) <= 1:
         return list(map(f, items))
-    available = 1 if jax.config.jax_disable_jit else _share_of_cores.get() or cores()  # pyright: ignore[reportAttributeAccessIssue]
+    available = free_cores()
     if available == 1:
         with counting(items, len(items)) as counted:
             return list(map(f, counted))

@@ -20,7 +20,7 @@ from jaxrfde._destructor.start import Curves
 from jaxrfde._storage.old_triangular import Conditionals, Seen
 
 
-@saved_as("data_views", curves="curves", domain="domain")
+@saved_as("data_views", "curves domain")
 @pytree
 class DataViews:
     curves: Curves
@@ -33,7 +33,7 @@ class DataViews:
         return pick(pick(self, j[None]).see(x[:, None]), slice(None), 0)
 
 
-@saved_as("member", conditionals="conditionals", trees="trees")
+@saved_as("member", "conditionals trees")
 @pytree
 class Member:
     conditionals: Conditionals
@@ -45,9 +45,7 @@ class Member:
         return u, log_density.sum(1) + log_det
 
 
-@saved_as(
-    "ensemble", centring="_centring", views="_views", members="_members", is_valid="_is_valid"
-)
+@saved_as("ensemble", "centring views members is_valid")
 @pytree
 class OldEnsemble(Model):
     _centring: Centring

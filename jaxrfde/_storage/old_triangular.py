@@ -57,7 +57,7 @@ class _Mixture(NamedTuple):
         return jax.nn.logsumexp(self.log_share + logs + log_slope, 0)
 
 
-@saved_as("regression", slopes="slopes", intercept="intercept", spread="spread")
+@saved_as("regression", "slopes intercept spread")
 @pytree
 class Regression:
     slopes: Array
@@ -72,7 +72,7 @@ class Regression:
         return jnp.stack([jnp.clip(score, -6, 6), 3 * jnp.tanh(residual / 3)], -2)
 
 
-@saved_as("wiring", regression="regression", parents="parents", limits="limits")
+@saved_as("wiring", "regression parents limits")
 @pytree
 class Wiring:
     """What each column's network sees. Every array has one entry for each column, in order."""
@@ -109,7 +109,7 @@ def _run(network: Array, inputs: Array) -> list[Array]:
     return list(product(product(heads, last), h) + _GAUSSIAN.astype(h.dtype))
 
 
-@saved_as("conditionals", order="order", wiring="wiring", networks="networks")
+@saved_as("conditionals", "order wiring networks")
 @pytree
 class Conditionals:
     order: Array
@@ -147,13 +147,13 @@ class Conditionals:
         return lax.fori_loop(0, len(zeros), column, (zeros, jnp.stack([zeros] * 2, 1), zeros))[2].T
 
 
-@saved_as("cube_views", zeros="zeros")
+@saved_as("cube_views", "zeros")
 @pytree
 class CubeViews:
     zeros: Array
 
 
-@saved_as("triangular", views="_views", conditionals="_conditionals")
+@saved_as("triangular", "views conditionals")
 @pytree
 class OldTriangular(Destructor):
     _views: CubeViews

@@ -130,13 +130,10 @@ class Frame:
         return made
 
     def _series(self, name: Hashable) -> Any:
-        label: Any = self.find(name)
-        column = self.native[label]
-        zone = getattr(getattr(column, "dtype", None), "tz", None)
-        if self.library != "pandas" or zone is None:
-            return self._frame.get_column(label)
-        # Narwhals knows a zone only by its name.
-        return nw.from_native(column.astype(describe_dtype(column)), series_only=True)
+        column = self.native[self.find(name)]
+        if getattr(getattr(column, "dtype", None), "tz", None) is not None:
+            column = column.astype(describe_dtype(column))  # Narwhals knows a zone only by its name
+        return nw.from_native(column, series_only=True)
 
     def _filled_column(self, name: Hashable, rows: Any, values: np.ndarray, spare: Any) -> Any:
         cells, dtype = self.cells(name), self.dtype(name, lambda _: True)

@@ -56,12 +56,17 @@ class Category(Codec):
         codes = np.where(places < 0, last + (not self.unnamed), np.minimum(places, last))
         return np.where(cells.is_gap, np.nan, codes)
 
+    @functools.cached_property
+    def _index(self) -> tuple[dict[Hashable, int], dict[Hashable, list[int]]]:
+        """The labels' places: by themselves, and by their meanings."""
+        alike = collections.defaultdict(list)
+        for i, label in enumerate(self.labels):
+            alike[meaning(label)].append(i)
+        return {label: i for i, label in enumerate(self.labels)}, alike
+
     def places(self, cells: Cells) -> np.ndarray:
         """Among the labels, or -1. A cell that is none of them may be another spelling of one."""
-        places, values = {label: i for i, label in enumerate(self.labels)}, cells.as_objects()
-        alike = collections.defaultdict(list)
-        for label, i in places.items():
-            alike[meaning(label)].append(i)
+        (places, alike), values = self._index, cells.as_objects()
 
         def find(value: Any) -> int:
             if value in places:

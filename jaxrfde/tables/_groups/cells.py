@@ -41,7 +41,7 @@ def log_density(model: GroupModel, sequences: Sequences) -> np.ndarray:
 
 
 def fill(
-    key: Array | None, model: GroupModel, sequences: Sequences, is_gap: np.ndarray
+    key: Array | None, model: GroupModel, sequences: Sequences, is_gap: np.ndarray, pooled: int = 1
 ) -> np.ndarray:
     """These cells of the sorted rows. Without a key, each takes its likeliest value."""
     layout, d = model.layout, len(model.layout.varying)
@@ -69,7 +69,8 @@ def fill(
                 table = layout.row_table(x[grid], groups[live], place, before)
                 evidence = _of_next_row(model, sequences, rows, groups[live], before)
                 is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
-                x[grid] = cells.fill(key, model.at(place), table, is_wanted, evidence)[:, :d]
+                table = cells.fill(key, model.at(place), table, is_wanted, evidence, pooled)
+                x[grid] = table[:, :d]
             for whole, part in zip(history, before.after(x[grid]), strict=True):
                 whole[live] = part
     return x
@@ -138,7 +139,7 @@ def _forecast(
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
     is_wanted = _unknown_cells(model, copies)
     is_wanted[model.layout.cells_of(copies.starts + (lengths - 1).clip(0))] = False  # nobody's past
-    pasts = copies._replace(x=fill(jax.random.key(0), model, copies, is_wanted))
+    pasts = copies._replace(x=fill(jax.random.key(0), model, copies, is_wanted, _PASTS))
     found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
     found = found.reshape(_PASTS, is_asked.sum(), -1)
     if isinstance(model.schema.codecs[j], Category):

@@ -15,7 +15,7 @@ from jaxrfde.tables._groups.layout import Layout, parse_layout
 from jaxrfde.tables._model import TableModel
 
 
-@saved_as("groups", groups="groups", firsts="firsts", rows="rows", layout="layout")
+@saved_as("groups", "groups firsts rows layout")
 @pytree
 class GroupModel(Model):
     groups: TableModel

@@ -29,13 +29,13 @@ def fill(
     x: np.ndarray,
     is_wanted: np.ndarray,
     evidence: Evidence = None,
+    pooled: int = 1,
 ) -> np.ndarray:
     """The rows, with the wanted modelled cells drawn; or with no key, at their likeliest."""
     if not is_wanted.any():
         return x
-    filled = answers.fill(
-        model.chains, _possible(model, x), is_wanted, key, _centred(model, evidence)
-    )
+    known, evidence = _possible(model, x), _centred(model, evidence)
+    filled = answers.fill(model.chains, known, is_wanted, key, evidence, pooled)
     is_free = np.pad(is_wanted, ((0, 0), (0, x.shape[1] - is_wanted.shape[1])))
     return digits.restore_cells(
         model, filled, x, is_free, None if key is None else digits.host_rng(key)
