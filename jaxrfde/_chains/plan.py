@@ -8,7 +8,7 @@ import numpy as np
 from jaxrfde._chains.kinds import TIME, Kind
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional.batches import BATCH
-from jaxrfde._conditional.inputs import FEATURES, OWN_INPUTS, Spec, label_inputs, number_inputs
+from jaxrfde._conditional.inputs import BASE_INPUTS, FEATURES, Spec, label_inputs, number_inputs
 from jaxrfde._conditional.labels import label_outputs
 from jaxrfde._conditional.task import Sizes
 from jaxrfde._core import checks
@@ -100,7 +100,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     """A small table gets many members. A lone target gets one, with more networks and trees."""
     n, targets, root = len(data.x), data.centrings[0].d, math.sqrt(aim.effort)
     room, is_lone = max(n, ROOM_FOR_COUNTS * data.has_weights), targets == 1
-    count = sum(map(len, input_specs(kinds))) + OWN_INPUTS
+    count = sum(map(len, input_specs(kinds))) + BASE_INPUTS
     labels = max(kind if isinstance(kind, int) else 0 for kind in kinds)
     most = min(count, max(128 + 128 * is_lone, 32 + labels))
     inputs = next(size for size in (64, 96, 128, 192, 256, 512, 1088) if size >= most)

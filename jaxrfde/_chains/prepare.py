@@ -12,7 +12,7 @@ from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
 from jaxrfde._conditional import choosing
-from jaxrfde._conditional.conditional import Mean, Parents, with_own_inputs
+from jaxrfde._conditional.conditional import Mean, Parents, with_base_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.echoes import fit_echoes
 from jaxrfde._conditional.head import gap_odds
@@ -241,7 +241,7 @@ class _Table:
         head, dtype = self.heads[j], self.x.dtype
         inputs = choosing.best_inputs(self.inputs, evidence, is_known, self.plan.sizes.inputs)
         tree_inputs, tree_odds = choosing.best_tree_inputs(self.inputs, evidence, is_known)
-        values, trend = with_own_inputs(inputs.read(features)), None
+        values, trend = with_base_inputs(inputs.read(features)), None
         slopes, spread = np.zeros((2, len(values)), dtype), np.ones(2, dtype)
         corrections: Any = np.zeros((2, len(picked)), dtype)
         if head.is_number:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrfde._conditional import network
 from jaxrfde._conditional.head import GAP
-from jaxrfde._conditional.inputs import EQUALS, FEATURES, OWN_INPUTS, WAVE
+from jaxrfde._conditional.inputs import BASE_INPUTS, EQUALS, FEATURES, WAVE
 from jaxrfde._conditional.mixture import SPIKES
 
 UNKNOWN = -3  # the earlier code of a label or a spike that is new
@@ -39,7 +39,7 @@ def carry_networks(old: Any, inputs: Any, head: Any, j: int, names: Renaming, si
     weights = _matches(before, inputs, names) * before.gain[:, None]
     mixing = weights / np.where(inputs.gain != 0, inputs.gain, 1)
     mixing[:, 0] = weights @ inputs.mean - weights.any(1) * before.gain * before.mean
-    mixing[:OWN_INPUTS, :OWN_INPUTS] = np.eye(OWN_INPUTS)
+    mixing[:BASE_INPUTS, :BASE_INPUTS] = np.eye(BASE_INPUTS)
     count = SPIKES if head.is_number else len(head.prior) - 1
     kept, codes = len(head.prior) - count, names.codes[j, :count]
     sources = np.append(np.arange(kept), np.where(codes >= 0, kept + codes, -1))

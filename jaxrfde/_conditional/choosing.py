@@ -9,10 +9,10 @@ import numpy as np
 from jaxrfde._conditional.conditional import Inequalities
 from jaxrfde._conditional.head import TINY
 from jaxrfde._conditional.inputs import (
+    BASE_INPUTS,
     EQUALS,
     FEATURES,
     LINE,
-    OWN_INPUTS,
     RAMP,
     RANK,
     VALUE,
@@ -51,7 +51,7 @@ def best_inputs(inputs: Any, evidence: np.ndarray, is_known: np.ndarray, size: i
     """
     is_usable = is_known[inputs.column] & (inputs.gain != 0)
     strength = is_usable * evidence * np.where(inputs.form == LINE, 3, 1)
-    strength, chosen = strongest(strength, size, OWN_INPUTS)
+    strength, chosen = strongest(strength, size, BASE_INPUTS)
     return inputs.pick(chosen, (strength > 0) * np.clip(strength / _SURE, 0.02, 1) ** 0.5)
 
 

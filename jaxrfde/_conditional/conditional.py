@@ -11,7 +11,7 @@ from jaxrfde._conditional import network, trees
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.echoes import Echoes, raised
 from jaxrfde._conditional.head import Context, Drift, Head
-from jaxrfde._conditional.inputs import OWN_INPUTS, Inputs
+from jaxrfde._conditional.inputs import BASE_INPUTS, Inputs
 from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import Trend
 from jaxrfde._core.arrays import clamp, product, take
@@ -61,7 +61,7 @@ class Inequalities:
 class Parents:
     """What a column takes from those before it."""
 
-    inputs: Inputs  # the first few are silent, and make room for `OWN_INPUTS`
+    inputs: Inputs  # the first few are silent, and make room for `BASE_INPUTS`
     tree_inputs: Inputs
     inequalities: Inequalities
     mean: Mean
@@ -72,7 +72,7 @@ class Parents:
         mean = self.mean
         prediction = linear = mean.linear(inputs)
         if mean.networks is not None:
-            inputs = with_own_inputs(inputs)
+            inputs = with_base_inputs(inputs)
             prediction += lax.map(lambda fold: network.run(fold, inputs, 2), mean.networks).mean(0)
         if mean.shifters is not None:
             inputs = tree_inputs_of(self.tree_inputs, features, linear[1])
@@ -86,12 +86,12 @@ def tree_inputs_of(inputs: Inputs, features: Array, predicted_rank: Array) -> Ar
     return first * jax.nn.sigmoid(predicted_rank) + (1 - first) * inputs.read(features)
 
 
-def with_own_inputs(inputs: Any, prediction: Array | None = None) -> Any:
+def with_base_inputs(inputs: Any, prediction: Array | None = None) -> Any:
     """Fills the silent first inputs: with 1, and with the prediction on both scales."""
     if prediction is None:
         return inputs + np.eye(len(inputs), 1, dtype=inputs.dtype)
     score, rank = clamp(prediction, -8, 8)
-    return inputs.at[:OWN_INPUTS].set(jnp.stack([jnp.ones_like(score), score, rank / 2]))
+    return inputs.at[:BASE_INPUTS].set(jnp.stack([jnp.ones_like(score), score, rank / 2]))
 
 
 class Reading(NamedTuple):
@@ -114,7 +114,7 @@ class Conditional:
         parents = self.parents
         inputs = parents.inputs.read(features)
         prediction = parents.predict(features, inputs)
-        inputs = with_own_inputs(inputs, prediction)
+        inputs = with_base_inputs(inputs, prediction)
         hidden = jnp.stack([network.hidden_units(weights, inputs) for weights in self.networks])
         tree_inputs = tree_inputs_of(parents.tree_inputs, features, prediction[1])
         return Reading(features, hidden, prediction, tree_inputs)

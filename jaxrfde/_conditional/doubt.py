@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.choosing import strongest
-from jaxrfde._conditional.conditional import with_own_inputs
+from jaxrfde._conditional.conditional import with_base_inputs
 from jaxrfde._conditional.head import GAP
-from jaxrfde._conditional.inputs import CODE, EQUALS, FEATURES, LINE, OWN_INPUTS, Inputs
+from jaxrfde._conditional.inputs import BASE_INPUTS, CODE, EQUALS, FEATURES, LINE, Inputs
 from jaxrfde._core.pytree import pytree, saved_as
 
 _TERMS = 24
@@ -30,7 +30,7 @@ class Doubt:
     def errors(self, features: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
         """`(n, count)`, which are independent of one another, but alike in similar rows."""
         slopes = rng.standard_normal((count, _TERMS)) @ self.root
-        return (slopes @ with_own_inputs(self.inputs.read(_without_gaps(features)))).T
+        return (slopes @ with_base_inputs(self.inputs.read(_without_gaps(features)))).T
 
     def log_tilt(
         self, features: Any, x: np.ndarray, weights: np.ndarray, codes: int, rng: Any
@@ -53,10 +53,10 @@ def fit_doubt(inputs: Any, evidence: Any, j: int, features: Any, weights: Any, n
     """Of column j, in NumPy. `weights` are of a sample of the n rows in which it is no gap."""
     is_plain = (inputs.form == LINE) | ((inputs.form == EQUALS) & (inputs.shift != GAP))
     is_usable = is_plain & (inputs.column != j) & (inputs.gain != 0)
-    strength, chosen = strongest(is_usable * (1 + evidence), _TERMS, OWN_INPUTS)
-    is_kept = (strength > 0) & (np.arange(_TERMS) < OWN_INPUTS + n / _ROWS_A_TERM)
+    strength, chosen = strongest(is_usable * (1 + evidence), _TERMS, BASE_INPUTS)
+    is_kept = (strength > 0) & (np.arange(_TERMS) < BASE_INPUTS + n / _ROWS_A_TERM)
     terms = inputs.pick(chosen, is_kept)
-    z = with_own_inputs(terms.read(_without_gaps(features))).astype(float)
+    z = with_base_inputs(terms.read(_without_gaps(features))).astype(float)
     covariance = (z * weights) @ z.T / max(weights.sum(), 1e-30) + _RIDGE * np.eye(_TERMS)
     root = np.linalg.inv(np.linalg.cholesky(covariance)) / max(n, 1) ** 0.5
     return Doubt(terms, root.astype(features.dtype))  # pyright: ignore[reportArgumentType]

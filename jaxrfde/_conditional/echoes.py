@@ -30,8 +30,8 @@ class Echoes:
 
 
 def raised(outputs: Array, slots: Array, gain: Array) -> Array:
-    is_own = np.arange(outputs.shape[-2], dtype=outputs.dtype)[:, None] == slots[:, None]
-    return outputs + sum(is_own[k] * gain[k] for k in range(ECHOES))
+    is_echoed = np.arange(outputs.shape[-2], dtype=outputs.dtype)[:, None] == slots[:, None]
+    return outputs + sum(is_echoed[k] * gain[k] for k in range(ECHOES))
 
 
 def fit_echoes(head: Any, j: int, columns: Any, features: np.ndarray, weights: Any) -> Echoes:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrfde._conditional import network
-from jaxrfde._conditional.conditional import Parents, with_own_inputs
+from jaxrfde._conditional.conditional import Parents, with_base_inputs
 from jaxrfde._conditional.echoes import ECHOES, raised
 from jaxrfde._conditional.head import Context, Head, softplus
 from jaxrfde._conditional.task import Rows
@@ -53,7 +53,7 @@ def lay_out(
         floor, ceiling = parents.inequalities.read(features, rows.room)
         context = Context(prediction, mean.spread, floor, ceiling, None)
         targets = head.targets(x, context, (rows.training + rows.held_out) * is_surveyed)
-        parts = [with_own_inputs(inputs, prediction), jnp.isnan(x) * 1.0, targets]
+        parts = [with_base_inputs(inputs, prediction), jnp.isnan(x) * 1.0, targets]
         parts += [parents.echoes.slots(head, features)] if parents.echoes else []
         # A row that breaks an inequality says nothing of those that keep it.
         margin = getattr(head, "step", 1) / 2 + 4 * np.finfo(x.dtype).eps * abs(x)

@@ -15,7 +15,7 @@ FEATURES = len(Features._fields)
 CODE, SCORE, RANK, VALUE = range(FEATURES)
 EQUALS, LINE, RAMP, WAVE = range(4)
 _FLAGGED_SPIKES, _FLAGGED_ODDS = 6, -3.5
-OWN_INPUTS = 3  # of a network: 1, and the prediction on both scales
+BASE_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
 @saved_as("inputs", "source form shift rate mean gain")

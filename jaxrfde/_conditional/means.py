@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxrfde._conditional import network, optimiser, trees
 from jaxrfde._conditional.batches import make_batches
-from jaxrfde._conditional.conditional import Mean, Parents, tree_inputs_of, with_own_inputs
+from jaxrfde._conditional.conditional import Mean, Parents, tree_inputs_of, with_base_inputs
 from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.task import Sizes, Task
@@ -68,7 +68,7 @@ def _residuals(
     folds: int,
 ) -> _Residuals:
     targets, weights = head.regression_targets(x, weights)
-    inputs = with_own_inputs(parents.inputs.read(features))
+    inputs = with_base_inputs(parents.inputs.read(features))
     linear = product(parents.mean.slopes, inputs)
     examples = jnp.vstack([inputs, (targets - linear) / parents.mean.spread[:, None]]).T
     tree_inputs = tree_inputs_of(parents.tree_inputs, features, linear[1])

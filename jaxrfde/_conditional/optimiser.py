@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from jaxrfde._conditional import network
 from jaxrfde._conditional.batches import BATCH, Batches
-from jaxrfde._conditional.inputs import OWN_INPUTS
+from jaxrfde._conditional.inputs import BASE_INPUTS
 from jaxrfde._core.arrays import mix, select, take, uniform
 from jaxrfde._core.programs import program
 from jaxrfde._core.pytree import pytree, static
@@ -139,7 +139,7 @@ def _train_and_judge(
                 jnp.arange(inputs.size, dtype=np.uint32).reshape(inputs.shape),
                 inputs.dtype,
             )
-            is_noisy = (k < ends[1]) & (np.arange(len(inputs)) >= OWN_INPUTS)[:, None]
+            is_noisy = (k < ends[1]) & (np.arange(len(inputs)) >= BASE_INPUTS)[:, None]
             inputs *= 1 + is_noisy * schedule.noise * (2 * draws - 1)
         outputs = network.run(weights, inputs, objective.outputs, precision=None)
         return (objective.loss(outputs, targets, constants) * shares).sum()

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from jaxrfde._conditional.inputs import OWN_INPUTS
+from jaxrfde._conditional.inputs import BASE_INPUTS
 
 _RIDGES = 0.1, 3e-3, 1e-5
-_SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 253]) + OWN_INPUTS
+_SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 253]) + BASE_INPUTS
 
 
 def regress(inputs: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

@@ -130,11 +130,11 @@ class Scales(NamedTuple):
         score = self.curve.score(x)
         return numpy.stack([score, numpy.where(self.is_smooth, score, _logit(self.ranks.at(x)[0]))])
 
-    def spans(self, middle: Array, width: Array, own_weight: Array | None) -> "Span":
+    def spans(self, middle: Array, width: Array, row_weight: Array | None) -> "Span":
         """A training row gives its weight, since a histogram overrates the rows that built it."""
         smooth, (ranked, rows) = self.curve.span(middle, width), self.ranks.span(middle, width)
-        if own_weight is not None:
-            others = clamp(1 - jnp.minimum(own_weight, 1) / rows, 0.1, 1)
+        if row_weight is not None:
+            others = clamp(1 - jnp.minimum(row_weight, 1) / rows, 0.1, 1)
             ranked = ranked._replace(log_slope=ranked.log_slope + jnp.log(others))
         pairs = zip(smooth, select(self.is_smooth, smooth, ranked), strict=True)
         return Span(*map(jnp.stack, pairs))

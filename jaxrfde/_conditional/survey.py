@@ -21,8 +21,8 @@ from jaxrfde._core.arrays import pad_to, pick
 from jaxrfde._data.gate import MIN_COUNT, Gate, coded
 from jaxrfde._data.steps import Lattice, lattice_of
 
-_OWN_BINS, _QUANTILES = 190, 126  # of the ranks: for values that many share, and for the rest
-_KNOTS = 4 + _QUANTILES + 2 * _OWN_BINS
+_SHARED_BINS, _QUANTILES = 190, 126  # of the ranks: for values that many share, and for the rest
+_KNOTS = 4 + _QUANTILES + 2 * _SHARED_BINS
 _PRIOR_ROWS, _FAR_PRIOR_ROWS = 0.2, 0.01  # in each bin of the ranks, and in the outermost two
 _CAP_RANK = 0.03  # and not 0, where a logistic in the rank's logit would have no density
 _WIDTHS = np.array([0.03, 0.1, 0.3, 1, 3, 30])  # of a curve's linear part, in quartile ranges
@@ -60,7 +60,7 @@ def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Number
     lo, hi = fit_tails(values, [np.ones(size)] * 2, needed, step).at(1)
     is_sentinel = is_shared & ((values < lo) | (values > hi))
     priority = np.where(is_shared, counts + counts.sum() * is_sentinel, 0)
-    commonest = np.argsort(-priority, kind="stable")[: min(_OWN_BINS, is_shared.sum())]
+    commonest = np.argsort(-priority, kind="stable")[: min(_SHARED_BINS, is_shared.sum())]
     is_spike = np.isin(np.arange(size), commonest[:SPIKES])
     is_sentinel &= is_spike
 

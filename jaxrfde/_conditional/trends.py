@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import PLAIN, TINY
-from jaxrfde._conditional.inputs import CODE, FEATURES, LINE, OWN_INPUTS, RAMP, VALUE
+from jaxrfde._conditional.inputs import BASE_INPUTS, CODE, FEATURES, LINE, RAMP, VALUE
 from jaxrfde._conditional.regression import regress
 from jaxrfde._core.arrays import clamp, take
 from jaxrfde._core.pytree import pytree, saved_as
@@ -43,14 +43,14 @@ class Trend:
 def no_trends(count: int, dtype: Any) -> Trend:
     """A stack of so many, which move nothing."""
     zeros: Any = lambda *shape, dtype=dtype: np.zeros((count, *shape), dtype)
-    terms = OWN_INPUTS + _TERMS
+    terms = BASE_INPUTS + _TERMS
     return Trend(zeros(terms, dtype=np.int32), zeros(2, terms), zeros(terms), zeros(terms), zeros())
 
 
 def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any) -> Trend:
     """Column j on its strongest inputs, in NumPy: other numbers as they are, flags and seasons."""
     chosen = np.flatnonzero((inputs.form != RAMP) & (inputs.gain != 0))[:_TERMS]
-    padded = lambda entries: np.pad(entries, (OWN_INPUTS, _TERMS - len(chosen)))
+    padded = lambda entries: np.pad(entries, (BASE_INPUTS, _TERMS - len(chosen)))
     terms = inputs.pick(padded(chosen), is_term := padded(chosen >= 0))
     is_line = (terms.form == LINE) & is_term
 
@@ -66,12 +66,12 @@ def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: An
     (z, units), (target, unit) = (_standardised(part, weights) for part in (z, target))
     z[0] = 1
     slopes, spreads, _ = regress(z, target, weights)
-    own_edges = edges[terms.column].T * is_line
-    lengths = np.maximum(own_edges[1] - own_edges[0], TINY)
+    term_edges = edges[terms.column].T * is_line
+    lengths = np.maximum(term_edges[1] - term_edges[0], TINY)
     slope, spread = np.nan_to_num(slopes[0] / units * unit) * is_line, spreads[0] * unit[0]
     # An input's gain is 1 once it surely bears on this column, though perhaps not by a line.
     matters = is_line & ((terms.gain > 0.99) | (abs(slope) * lengths > spread / 2))
-    return Trend(terms.column, own_edges, slope, matters / lengths, spread)
+    return Trend(terms.column, term_edges, slope, matters / lengths, spread)
 
 
 def _standardised(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
