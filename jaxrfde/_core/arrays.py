@@ -12,6 +12,7 @@ from jax import Array, lax
 from jaxrfde._core.checks import compiles_for_cpu, is_traced
 
 T = TypeVar("T")
+Words = Array | Sequence[Array]
 _FEW = 32  # entries, which are sooner all compared than searched
 
 
@@ -86,12 +87,7 @@ def add_at(table: Array, index: Array, values: Array) -> Array:
     return table.at[index].add(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def count_below(
-    ordered: Array | Sequence[Array],
-    values: Array | Sequence[Array],
-    *,
-    or_equal: Array | bool = False,
-) -> Array:
+def count_below(ordered: Words, values: Words, *, or_equal: Array | bool = False) -> Array:
     """`jnp.searchsorted`, in one kernel. Lists of arrays compare as words, the first highest."""
     if numpy_of(ordered, values) is np:
         return np.searchsorted(ordered, values, "right" if or_equal else "left").astype(np.int32)  # pyright: ignore[reportReturnType]

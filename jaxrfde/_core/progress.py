@@ -1,15 +1,13 @@
 """Tells a listener how far the outermost loop of a long question has come."""
 
 import contextlib
-import contextvars
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Progress = Callable[[int, int], Any]  # is told how much is done, and the total
-_listener: contextvars.ContextVar[Progress | None] = contextvars.ContextVar(
-    "listener", default=None
-)
+_listener: ContextVar[Progress | None] = ContextVar("listener", default=None)
 
 
 @contextlib.contextmanager

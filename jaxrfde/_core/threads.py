@@ -1,13 +1,13 @@
 """Runs compiled programs side by side, since XLA gives a loop of small kernels one CPU core."""
 
 import contextlib
-import contextvars
 import functools
 import math
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,10 +31,8 @@ _SETTINGS: list[Any] = [
     jax.numpy_rank_promotion,
     jax.threefry_partitionable,
 ]
-_abandoned: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.ContextVar(
-    "abandoned", default=()
-)
-_share_of_cores: contextvars.ContextVar[int | None] = contextvars.ContextVar("cores", default=None)
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
+_share_of_cores: ContextVar[int | None] = ContextVar("cores", default=None)
 _probe = jax.jit(lambda: jnp.zeros(()))
 _CGROUP = Path("/sys/fs/cgroup")
 
@@ -91,7 +89,7 @@ def in_threads(f: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         with counting(items, len(items)) as counted:
             return list(map(f, counted))
     settings = [(setting, setting.value) for setting in _SETTINGS]
-    events, context = (*_abandoned.get(), threading.Event()), contextvars.copy_context()
+    events, context = (*_abandoned.get(), threading.Event()), copy_context()
 
     def work(item: Any) -> T:
         _abandoned.set(events)
