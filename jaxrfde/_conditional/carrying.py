@@ -12,8 +12,9 @@ import numpy as np
 
 from jaxrfde._conditional import network
 from jaxrfde._conditional.head import GAP
-from jaxrfde._conditional.inputs import BASE_INPUTS, EQUALS, FEATURES, WAVE
+from jaxrfde._conditional.inputs import BASE_INPUTS, EQUALS, FEATURES, WAVE, Inputs
 from jaxrfde._conditional.mixture import SPIKES
+from jaxrfde._conditional.numbers import Numbers
 
 UNKNOWN = -3  # the earlier code of a label or a spike that is new
 
@@ -26,7 +27,7 @@ class Renaming(NamedTuple):
     zeros: np.ndarray
 
 
-def spike_codes(new: Any, old: Any, zero: float) -> np.ndarray:
+def spike_codes(new: Numbers, old: Numbers, zero: float) -> np.ndarray:
     """The earlier index of each of a number's spikes."""
     slack = new.step / 4 + 4 * np.finfo(new.spikes.dtype).eps * (abs(new.spikes) + abs(zero))
     is_same = (abs(new.spikes + zero - old.spikes[:, None]) <= slack) & np.isfinite(new.spikes)
@@ -52,7 +53,7 @@ def carry_networks(old: Any, inputs: Any, head: Any, j: int, names: Renaming, si
     return np.stack([carry(old.networks[i % len(old.networks)]) for i in range(size)])
 
 
-def carry_trees(old: Any, inputs: Any, names: Renaming) -> Any:
+def carry_trees(old: Any, inputs: Inputs, names: Renaming) -> Any:
     """A split on an input that is no longer read sends all its rows left."""
     matches, tree = _matches(old.parents.tree_inputs, inputs, names), old.trees._layers
     matches[0] = np.eye(len(matches))[0]  # the prediction
@@ -62,7 +63,7 @@ def carry_trees(old: Any, inputs: Any, names: Renaming) -> Any:
     return dataclasses.replace(old.trees, _layers=tree)
 
 
-def _matches(old: Any, new: Any, names: Renaming) -> np.ndarray:
+def _matches(old: Inputs, new: Inputs, names: Renaming) -> np.ndarray:
     """`(old, new)`: how much of each new input an old one is, before their gains and means."""
     old, column = jax.tree.map(lambda a: a[:, None], old), new.column
     source = FEATURES * names.columns[column] + new.source % FEATURES

@@ -44,7 +44,7 @@ def evidence(parts: Iterable[np.ndarray], ranks: np.ndarray, weights: np.ndarray
     return np.hstack(list(map(of_part, parts))) / np.maximum((rows > 0).sum(1) - 1, 1)
 
 
-def best_inputs(inputs: Any, evidence: np.ndarray, is_known: np.ndarray, size: int) -> Inputs:
+def best_inputs(inputs: Inputs, evidence: np.ndarray, is_known: np.ndarray, size: int) -> Inputs:
     """The strongest first, and lines before ramps, since a regression takes the first few.
 
     A weak input is turned down, so that a network must work harder to fit noise with it.
@@ -74,14 +74,9 @@ def strongest(strength: np.ndarray, size: int, skipped: int) -> tuple[np.ndarray
 
 
 def nearest_inequalities(
-    orders: Sequence[Order],
-    j: int,
-    is_known: np.ndarray,
-    offsets: np.ndarray,
-    size: int,
-    dtype: Any,
+    orders: Sequence[Order], j: int, is_known: Any, offsets: np.ndarray, size: int, dtype: Any
 ) -> Inequalities:
-    """Of column j's orders, which come nearest first. `offsets` are the columns' own, less j's."""
+    """Of column j's orders, which come nearest first. `offsets` are each column's, less j's."""
     source, shift = np.zeros((2, size), np.int32), np.full((2, size), np.nan, dtype)
     for side, sign in enumerate((1, -1)):
         pairs = ((order.columns[::sign], order.lead) for order in orders)

@@ -132,9 +132,8 @@ class Conditional:
         parents, features = self.parents, reading.features
         drift = parents.trend and Drift(*parents.trend.read(features), spread=parents.trend.spread)
         floor, ceiling = parents.inequalities.read(features, room)
-        return head.distribution(
-            outputs, Context(reading.prediction, parents.mean.spread, floor, ceiling, drift)
-        )
+        context = Context(reading.prediction, parents.mean.spread, floor, ceiling, drift)
+        return head.distribution(outputs, context)
 
     def _outputs(self, reading: Reading, count: int) -> Array:
         last = lambda weights: network.last_layer(weights, len(self.parents.inputs.gain), count)

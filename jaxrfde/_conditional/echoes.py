@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jaxrfde._conditional.head import Head
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._core.arrays import numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
@@ -22,11 +23,10 @@ class Echoes:
     source: Array  # (ECHOES,), among the features
     gain: Array
 
-    def slots(self, head: Any, features: Any) -> Array:
+    def slots(self, head: Head, features: Any) -> Array:
         """`(ECHOES, n)`: which of a network's outputs each raises, or -1."""
-        return numpy_of(features).stack(
-            [head.slot_of(cells) for cells in take(features, self.source)]
-        )
+        echoed = take(features, self.source)
+        return numpy_of(features).stack([head.slot_of(cells) for cells in echoed])
 
 
 def raised(outputs: Array, slots: Array, gain: Array) -> Array:
@@ -34,7 +34,7 @@ def raised(outputs: Array, slots: Array, gain: Array) -> Array:
     return outputs + sum(is_echoed[k] * gain[k] for k in range(ECHOES))
 
 
-def fit_echoes(head: Any, j: int, columns: Any, features: np.ndarray, weights: Any) -> Echoes:
+def fit_echoes(head: Head, j: int, columns: Any, features: np.ndarray, weights: Any) -> Echoes:
     """Newton's method, on a logit model that also fits each value's own odds."""
     source: Any = FEATURES * np.array(columns, np.int32) + VALUE
     slots = Echoes(source, source).slots(head, features)
@@ -48,10 +48,8 @@ def fit_echoes(head: Any, j: int, columns: Any, features: np.ndarray, weights: A
         shares /= shares.sum(0)
         odds *= (np.bincount(codes, weights) / (shares @ weights))[:, None] ** 0.5
         means = (is_echo * shares).sum(1)
-        spread = (
-            np.einsum("akn,bkn->ab", is_echo * shares * weights, is_echo)
-            - means * weights @ means.T
-        )
+        products = np.einsum("akn,bkn->ab", is_echo * shares * weights, is_echo)
+        spread = products - means * weights @ means.T
         slope = found - means @ weights - _PRIOR_ROWS * gain
         gain += np.linalg.solve(spread + _PRIOR_ROWS * np.eye(ECHOES), slope).clip(-1.5, 1.5)
     return Echoes(source, gain.astype(features.dtype))  # pyright: ignore[reportArgumentType]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,12 @@ from jaxrfde._conditional.echoes import ECHOES, raised
 from jaxrfde._conditional.head import Context, Head, softplus
 from jaxrfde._conditional.task import Rows
 from jaxrfde._core.arrays import unfused
-from jaxrfde._core.checks import compiles_for_cpu
+from jaxrfde._core.checks import AnyArray, compiles_for_cpu
 from jaxrfde._core.programs import SMALL, program
 
 _IN_CACHE = 256  # rows
+# Some rows, and what to add to the regression's two predictions there.
+Corrections = tuple[AnyArray, Array] | None
 
 
 class Constants(NamedTuple):
@@ -29,21 +31,13 @@ class Constants(NamedTuple):
     echo_gain: Array | None
 
 
-def constants_of(parents: Parents, head: Head) -> Constants:
-    return Constants(head.prior, parents.mean.spread, parents.echoes and parents.echoes.gain)
-
-
 @program(light_below=SMALL)
 def lay_out(
-    rows: Rows,
-    parents: Parents,
-    head: Head,
-    corrections: tuple[Any, Array] | None,
-    is_surveyed: Any,
+    rows: Rows, parents: Parents, head: Head, corrections: Corrections
 ) -> tuple[Array, Array, Array]:
     """The examples, by rows so that a batch touches little memory; and their two weights.
 
-    `corrections` are some rows, and what to add to the regression's two predictions there.
+    Rows come with `corrections` if they were surveyed, and without if they are a chunk.
     """
 
     def of_block(rows: Rows, added: Array) -> tuple[Array, Array]:
@@ -52,7 +46,8 @@ def lay_out(
         prediction = mean.linear(inputs) + added
         floor, ceiling = parents.inequalities.read(features, rows.room)
         context = Context(prediction, mean.spread, floor, ceiling, None)
-        targets = head.targets(x, context, (rows.training + rows.held_out) * is_surveyed)
+        surveyed = (rows.training + rows.held_out) * (corrections is not None)
+        targets = head.targets(x, context, surveyed)
         parts = [with_base_inputs(inputs, prediction), jnp.isnan(x) * 1.0, targets]
         parts += [parents.echoes.slots(head, features)] if parents.echoes else []
         # A row that breaks an inequality says nothing of those that keep it.
@@ -82,9 +77,8 @@ def loss_of(kind: type[Head]) -> Callable[[Array, Array, Constants], Array]:
         outputs, is_gap = network.for_head(outputs, constants.prior)[None], targets[0] > 0
         if constants.echo_gain is not None:
             outputs = raised(outputs, targets[-ECHOES:], constants.echo_gain)
-        log_density = kind.log_likelihood(
-            outputs, targets[1 : 1 + kind.target_fields], constants.spread
-        )
+        of_head = targets[1 : 1 + kind.target_fields]
+        log_density = kind.log_likelihood(outputs, of_head, constants.spread)
         return softplus(outputs[0, 0]) - jnp.where(is_gap, outputs[0, 0], log_density)
 
     return loss

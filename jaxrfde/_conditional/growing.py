@@ -43,9 +43,8 @@ def grow_trees(
     """
     is_used = ~jnp.isnan(rows.predicted_rank)
     training, held_out = rows.training * is_used, rows.held_out * is_used
-    start, width, rank = (
-        jnp.where(is_used, a, 0) for a in (rows.start, rows.width, rows.predicted_rank)
-    )
+    parts = rows.start, rows.width, rows.predicted_rank
+    start, width, rank = (jnp.where(is_used, part, 0) for part in parts)
     values = tree_inputs_of(inputs, rows.features, rank)
 
     def grow() -> Trees:

@@ -76,9 +76,7 @@ def number_inputs(ramps: int, is_time: bool) -> list[Spec]:
     steps = [Spec(RANK, RAMP, k / ramps, ramps, gain=1.5) for k in range(ramps)]
     tails = [Spec(SCORE, RAMP, sign * 1.5, sign / 2, gain=2.0) for sign in (-1, 1) if ramps]
     periods = (1, 7, 3.5, 365.25) if is_time else ()
-    waves = [
-        Spec(VALUE, WAVE, shift * period, 1 / period) for period in periods for shift in (0, 0.25)
-    ]
+    waves = [Spec(VALUE, WAVE, turn * days, 1 / days) for days in periods for turn in (0, 0.25)]
     return lines + steps + tails + waves + label_inputs(0)
 
 

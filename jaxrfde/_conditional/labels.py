@@ -80,11 +80,8 @@ class LabelOdds(NamedTuple):
         odds, head, codes = self.odds, self.head, _codes(self.odds)
         running = jnp.cumsum(odds, 0)
         named = head.count - head.has_pool
-        total, of_named, u = (
-            running[-1],
-            entry(running, jnp.maximum(named - 1, 0).astype(np.int32)),
-            u * running[-1],
-        )
+        of_named = entry(running, jnp.maximum(named - 1, 0).astype(np.int32))
+        total, u = running[-1], u * running[-1]
         is_pooled = (total > of_named) & (u > of_named)
         u = jnp.where(is_pooled, (u - of_named) / (total - of_named + TINY) * of_named, u)
         return (codes * ((running - odds <= u) & (odds > 0) & (codes < named))).max(0)

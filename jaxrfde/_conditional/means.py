@@ -9,6 +9,7 @@ from jax import Array
 from jaxrfde._conditional import network, optimiser, trees
 from jaxrfde._conditional.batches import make_batches
 from jaxrfde._conditional.conditional import Mean, Parents, tree_inputs_of, with_base_inputs
+from jaxrfde._conditional.numbers import Numbers
 from jaxrfde._conditional.optimiser import Examples, Objective, Schedule
 from jaxrfde._conditional.splitting import Trees, no_trees
 from jaxrfde._conditional.task import Sizes, Task
@@ -46,10 +47,8 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
         first = network.random_network(seed, sizes.inputs, 2, sizes.width, start.variance)
         objective = Objective(_loss, sizes.inputs, 2)
         best = optimiser.train(examples, first, schedule, None, objective=objective).network
-        rows = residuals, training, held_out
-        return _add_trees(
-            seed, best, mean.spread, start.tree_odds, *rows, layers=sizes.layers, depth=sizes.depth
-        )
+        arrays = seed, best, mean.spread, start.tree_odds, residuals, training, held_out
+        return _add_trees(*arrays, layers=sizes.layers, depth=sizes.depth)
 
     networks, shifters, added = each(of_fold, sizes.mean_folds, 512 * sizes.width**2)
     spread, added = _out_of_fold(residuals, added)
@@ -59,7 +58,7 @@ def fit_mean(task: Task, head: Any, weights: Array, sizes: Sizes) -> tuple[Mean,
 @program("folds", light_below=SMALL)
 def _residuals(
     parents: Parents,
-    head: Any,
+    head: Numbers,
     x: Array,
     features: Array,
     weights: Array,

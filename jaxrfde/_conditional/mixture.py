@@ -73,7 +73,7 @@ def number_prior(gap: np.ndarray, body: np.ndarray, spikes: np.ndarray) -> np.nd
     return np.hstack([gap, shapes.ravel(), spikes])
 
 
-def parts_of(outputs: Any) -> tuple[Array, ...]:
+def _parts_of(outputs: Any) -> tuple[Array, ...]:
     """The logistics' logits, centres and log scales, and the spikes' log odds."""
     shapes = outputs[:, 1:-SPIKES].reshape(len(outputs), *_SHAPES, -1)
     shapes = shapes[..., :-1, :] + _SHARED_GAIN.astype(outputs.dtype) * shapes[..., -1:, :]
@@ -81,35 +81,33 @@ def parts_of(outputs: Any) -> tuple[Array, ...]:
 
 
 @jax.custom_vjp
-def training_parts_of(outputs: Array) -> tuple[Array, ...]:
+def _training_parts_of(outputs: Array) -> tuple[Array, ...]:
     """The same. JAX's own gradient is a sum of paddings, which takes a third of a training step."""
-    return parts_of(outputs)
+    return _parts_of(outputs)
 
 
 def _gradient_of_parts(_: None, gradients: tuple[Array, ...]) -> tuple[Array]:
     flat = [part.reshape(len(part), -1, part.shape[-1]) for part in gradients]
     stacked = jnp.concatenate(unfused(flat), 1)
-    # `parts_of` is linear, so its matrix is what it makes of the identity.
+    # `_parts_of` is linear, so its matrix is what it makes of the identity.
     identity = np.eye(1 + math.prod(_SHAPES) + SPIKES, dtype=stacked.dtype)[None]
-    matrix = np.vstack([part.reshape(-1, identity.shape[-1]) for part in parts_of(identity)])
+    matrix = np.vstack([part.reshape(-1, identity.shape[-1]) for part in _parts_of(identity)])
     return (jnp.stack([matrix.T @ part for part in stacked]),)
 
 
-training_parts_of.defvjp(lambda outputs: (parts_of(outputs), None), _gradient_of_parts)
+_training_parts_of.defvjp(lambda outputs: (_parts_of(outputs), None), _gradient_of_parts)
 
 
 def mixture_of(
-    parts: tuple[Array, ...], support: Support, spread: Array, fade: Array | float = 0
+    outputs: Array, support: Support, spread: Array, fade: Array | float = 0, trains: bool = False
 ) -> Mixture:
-    """`fade` is taken from the spikes' log odds."""
-    logits, centre, log_scale, spikes = parts
+    """`fade` is taken from the spikes' log odds. If it `trains`, its gradient is a quicker one."""
+    parts_of = _training_parts_of if trains else _parts_of
+    logits, centre, log_scale, spikes = parts_of(outputs)
     spread = spread[:, None, None]
-    logistics = truncated(
-        support.prediction[:, None] + spread * centre,
-        clamp(clamp(log_scale, -7, 4) + jnp.log(spread), -np.inf, 1),
-        support.lo[:, None],
-        support.hi[:, None],
-    )
+    centre = support.prediction[:, None] + spread * centre
+    log_scale = clamp(clamp(log_scale, -7, 4) + jnp.log(spread), -np.inf, 1)
+    logistics = truncated(centre, log_scale, support.lo[:, None], support.hi[:, None])
     # Spikes out of reach keep a trace of weight, in case there is nothing else.
     is_within = (support.spikes[0] <= SPIKE_INDICES) & (support.spikes[1] >= SPIKE_INDICES)
     spikes = jnp.exp(spikes - fade) * jnp.where(is_within, 1, 1e-15)

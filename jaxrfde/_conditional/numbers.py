@@ -8,16 +8,7 @@ from jax import Array, lax
 
 from jaxrfde._conditional.head import GAP, NEVER, PLAIN, TINY, Context, Features, Head, Place
 from jaxrfde._conditional.logistics import sigmoid, truncated
-from jaxrfde._conditional.mixture import (
-    SPIKE_INDICES,
-    SPIKES,
-    Mixture,
-    Support,
-    Value,
-    mixture_of,
-    parts_of,
-    training_parts_of,
-)
+from jaxrfde._conditional.mixture import SPIKE_INDICES, SPIKES, Mixture, Support, Value, mixture_of
 from jaxrfde._conditional.scales import Clock, Curve, Move, Ranks, Scales
 from jaxrfde._core.arrays import clamp, count_below, numpy_of, take, unfused
 from jaxrfde._core.pytree import pytree, saved_as
@@ -96,11 +87,8 @@ class Numbers(Head):
 
     def slot_of(self, x: Array) -> Array:
         has_slot = self.is_spike(x) & ~self._has_body
-        return (
-            numpy_of(x)
-            .where(has_slot, len(self.prior) - SPIKES + self._spike(x)[0], -1)
-            .astype(x.dtype)
-        )
+        slot = len(self.prior) - SPIKES + self._spike(x)[0]
+        return numpy_of(x).where(has_slot, slot, -1).astype(x.dtype)
 
     def regression_targets(self, x: Array, weights: Array) -> tuple[Array, Array]:
         """Values on both scales, and weights that keep a large spike from deciding the slopes."""
@@ -119,7 +107,7 @@ class Numbers(Head):
     @staticmethod
     def log_likelihood(outputs: Array, targets: Array, spread: Array) -> Array:
         pairs = targets.reshape(-1, 2, targets.shape[-1])
-        mixture = mixture_of(training_parts_of(outputs), Support(*pairs[:4]), spread)
+        mixture = mixture_of(outputs, Support(*pairs[:4]), spread, trains=True)
         return mixture.log_density(Value(*pairs[4:]))
 
     def distribution(self, outputs: Array, context: Context) -> "NumberMixture":
@@ -128,7 +116,7 @@ class Numbers(Head):
         fades = (self.spikes > self.edges[0]) & (self.spikes < self.edges[1]) & self._has_body
         reach = self._reach(context, move)
         support = self._support(context, reach, move)
-        mixture = mixture_of(parts_of(outputs), support, context.spread, fades[:, None] * fade)
+        mixture = mixture_of(outputs, support, context.spread, fades[:, None] * fade)
         return NumberMixture(self, mixture, reach, move)
 
     def log_marginal(self, x: Any) -> Any:
@@ -204,12 +192,9 @@ class Numbers(Head):
         has_mass = (x >= reach.lo) & (x <= reach.hi) & ((self.step > 0) | (spike == PLAIN))
         log_slope = spans.log_slope + jnp.log(jnp.maximum(pace, TINY))
         log_step = jnp.full_like(x, jnp.log(self.step + (self.step == 0)))
-        return Value(
-            spans.start,
-            spans.width,
-            jnp.where(has_mass & (pace > 0), log_slope, NEVER),
-            jnp.stack([spike.astype(x.dtype), log_step]),
-        )
+        log_slope = jnp.where(has_mass & (pace > 0), log_slope, NEVER)
+        spike = jnp.stack([spike.astype(x.dtype), log_step])
+        return Value(spans.start, spans.width, log_slope, spike)
 
     def _snap(self, x: Array) -> Array:
         numpy = numpy_of(x)
@@ -245,10 +230,8 @@ class NumberMixture(NamedTuple):
     def quantile(self, u: Array) -> Array:
         """The search is in time as the clock shows it."""
         head, (_, _, least, most) = self.head, self.reach
-        spikes, (lo, hi) = (
-            head._read_clock(head.spikes)[0],
-            head._read_clock(jnp.stack([least, most]))[0],
-        )
+        spikes = head._read_clock(head.spikes)[0]
+        lo, hi = head._read_clock(jnp.stack([least, most]))[0]
 
         def cdf(time: Array) -> Array:
             point = unfused(head.scales.at(self.move.back(time)))

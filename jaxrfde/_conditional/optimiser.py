@@ -134,11 +134,8 @@ def _train_and_judge(
     def mean_loss(weights: Array, rows: Array, shares: Array, k: Array) -> Array:
         inputs, targets = jnp.split(take(table, rows).T, [objective.inputs])
         if objective.forgets:
-            draws = uniform(
-                mix(schedule.seed, k),
-                jnp.arange(inputs.size, dtype=np.uint32).reshape(inputs.shape),
-                inputs.dtype,
-            )
+            cells = jnp.arange(inputs.size, dtype=np.uint32).reshape(inputs.shape)
+            draws = uniform(mix(schedule.seed, k), cells, inputs.dtype)
             is_noisy = (k < ends[1]) & (np.arange(len(inputs)) >= BASE_INPUTS)[:, None]
             inputs *= 1 + is_noisy * schedule.noise * (2 * draws - 1)
         outputs = network.run(weights, inputs, objective.outputs, precision=None)
@@ -146,11 +143,8 @@ def _train_and_judge(
 
     def step(k: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
         (state, total), trains, held = carry, k < ends[1], jnp.maximum(k - ends[1], 0)
-        training = (
-            state.network,
-            batches.rows(schedule.seed, k),
-            jnp.asarray(1 / BATCH, total.dtype),
-        )
+        share = jnp.asarray(1 / BATCH, total.dtype)
+        training = state.network, batches.rows(schedule.seed, k), share
         batch = select(trains, training, (state.average, batches.held[held], batches.shares[held]))
         loss, gradient = jax.value_and_grad(mean_loss)(*batch, k)
         state = select(trains, _update(state, gradient, k, schedule), state)
@@ -168,9 +162,8 @@ def _update(state: _State, gradient: Array, step: Array, schedule: Schedule) -> 
     direction = _orthogonalise(gradient + _MOMENTUM * momentum)
     step, steps = step.astype(gradient.dtype), schedule.steps.astype(gradient.dtype)
     rate = schedule.learning_rate * jnp.minimum((step + 1) / 30, 1 - step / steps)
-    weights = state.network - rate * (
-        direction + jnp.minimum(schedule.weight_decay, 1 / rate) * state.network
-    )
+    decay = jnp.minimum(schedule.weight_decay, 1 / rate)
+    weights = state.network - rate * (direction + decay * state.network)
     average = state.average + jnp.minimum(30 / steps, 1) * (weights - state.average)
     return _State(weights, momentum, average)
 

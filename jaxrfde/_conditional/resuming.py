@@ -16,18 +16,13 @@ _CARRIED_STEPS, _CARRIED_RATE = 0.1, 0.3
 
 
 def resume(
-    objective: Objective,
-    examples: Examples,
-    carried: Carried,
-    i: Array,
-    blank: Array,
-    schedule: Schedule,
+    objective: Objective, examples: Examples, old: Carried, i: Array, blank: Array, full: Schedule
 ) -> tuple[Array, Schedule, Array]:
-    """From carried network i, briefly; unless the rows have so changed that it does harm."""
-    both = numpy_of(blank).stack([carried.networks[i], blank])
-    idle = schedule._replace(steps=0 * schedule.steps, checks=np.int32(1))
+    """From old network i, briefly; or if that does harm, from `blank` on the `full` schedule."""
+    both = numpy_of(blank).stack([old.networks[i], blank])
+    idle = full._replace(steps=0 * full.steps, checks=np.int32(1))
     judge = lambda k: optimiser.train(examples, both[k], idle, None, objective=objective).loss
-    return _choose(both, each(judge, 2, 2**16), carried.observations, examples.batches, schedule)
+    return _choose(both, each(judge, 2, 2**16), old.observations, examples.batches, full)
 
 
 @program(light_below=SMALL)

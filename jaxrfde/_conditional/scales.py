@@ -26,7 +26,7 @@ class Clock:
     tick: Array
     paces: Array  # for each tick; the first and the last go on for ever
     leads: Array  # on true time at the start of each, in ticks
-    row: Array | None = None  # its own, if those two are stacks of several clocks'
+    row: Array | None = None  # this clock's index, if those two stack several clocks
 
     def read(self, x: Array) -> tuple[Array, Array]:
         """The time that it shows, and its pace."""
@@ -100,15 +100,11 @@ class Ranks:
         """The rank, its slope, and the rows in its bin."""
         i = count_below(self.knots, clamp(x, self.knots[0], np.inf), or_equal=True) - 1
         i = clamp(i, 0, (self.knots < self.knots[-1]).sum(dtype=np.int32) - 1)
-        left, right, below, above = (
-            take(a, i + k) for a in (self.knots, self.levels) for k in (0, 1)
-        )
+        left, right = take(self.knots, i), take(self.knots, i + 1)
+        below, above = take(self.levels, i), take(self.levels, i + 1)
         slope = (above - below) / (right - left)
-        return (
-            below + clamp(x - left, 0, right - left) * slope,
-            slope,
-            (above - below) * self.rows,
-        )
+        rank = below + clamp(x - left, 0, right - left) * slope
+        return rank, slope, (above - below) * self.rows
 
     def span(self, middle: Array, width: Array) -> tuple["Span", Array]:
         """Also returns the rows in the middle's bin."""

@@ -15,6 +15,8 @@ from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._destructor.stack import Layers
 
 T = TypeVar("T")
+Tally = Callable[[Array, int], Array]  # sums rows into `(k, size)`, given their slots and the size
+Gain = Callable[[Array], Array]  # scores a child from its k sums
 _AT_ONCE = 8  # trees whose leaves are found together, which takes fewer kernels
 
 
@@ -63,9 +65,8 @@ class Trees(Layers):
 
         def of_batch(first: Array, state: T) -> T:
             turns = jnp.minimum(first + np.arange(_AT_ONCE, dtype=np.int32), count - 1)
-            trees = jax.tree.map(
-                lambda a: take(a, count - 1 - turns if backwards else turns), layers
-            )
+            places = count - 1 - turns if backwards else turns
+            trees = jax.tree.map(lambda a: take(a, places), layers)
             found = jax.vmap(lambda tree: prepare(tree.values_for(inputs), tree.edges))(trees)
             step = lambda i, state: apply(entry(found, i), state)
             return lax.fori_loop(0, jnp.minimum(count - first, _AT_ONCE), step, state)
@@ -83,19 +84,12 @@ def no_trees(count: int, depth: int, pieces: int, like: Any) -> Trees:
 
 
 def split_rows(
-    draws: Array,
-    inputs: Array,
-    odds: Array,
-    tally: Callable[[Array, int], Array],
-    gain: Callable[[Array], Array],
-    tried: int,
-    bins: int,
+    draws: Array, inputs: Array, odds: Array, tally: Tally, gain: Gain, tried: int, bins: int
 ) -> tuple[Any, Any, Array]:
     """A tree's features and thresholds, and each row's leaf.
 
     It tries a few inputs, drawn with these log odds, on a grid with a random phase. `draws` has a
-    uniform number for each input, and then for each level. `tally(slots, size)` sums the rows into
-    `(k, size)`, and `gain` scores a child from its k sums.
+    uniform number for each input, and then for each level.
     """
     n, phases = inputs.shape[1], draws[len(odds) :]
     width, rows = 2 ** (len(phases) - 1), jnp.arange(n, dtype=jnp.int32)
@@ -103,18 +97,15 @@ def split_rows(
     values = take(inputs, chosen)
 
     def level(node: Array, phase: Array) -> tuple[Array, tuple[Array, Array]]:
-        slots = lambda cells: (
-            node * bins + jnp.clip((cells * (bins - 1) + phase).astype(jnp.int32), 0, bins - 1)
-        )
-        sums = map_on_any_device(lambda cells: tally(slots(cells), width * bins), values)
+        bin_of = lambda cells: jnp.clip((cells * (bins - 1) + phase).astype(jnp.int32), 0, bins - 1)
+        histogram = lambda cells: tally(node * bins + bin_of(cells), width * bins)
+        sums = map_on_any_device(histogram, values)
         sums = sums.reshape(tried, -1, width, bins).swapaxes(0, 1)
         left = jnp.matmul(sums, jnp.tri(bins, dtype=sums.dtype).T, precision="highest")
         gains = gain(left) + gain(left[..., -1:] - left)
         best = last_largest(gains.swapaxes(0, 1).reshape(width, -1)).astype(jnp.int32)
-        feature, threshold = (
-            best // bins,
-            ((best % bins).astype(phase.dtype) + 1 - phase) / (bins - 1),
-        )
+        feature = best // bins
+        threshold = ((best % bins).astype(phase.dtype) + 1 - phase) / (bins - 1)
         is_right = take(values.ravel(), take(feature, node) * n + rows) >= take(threshold, node)
         return 2 * node + is_right, (take(chosen, feature), threshold)
 

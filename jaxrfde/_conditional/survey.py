@@ -33,7 +33,7 @@ class Known(NamedTuple):
     """What is known of a column besides its values."""
 
     step: Any
-    spread: Any  # the lattice over whose steps its values were spread, if it is not discrete
+    spread: Lattice  # the lattice over whose steps its values were spread, if it is not discrete
     bounds: Any
     zero: Any  # where it lies, once the column is centred
     is_discrete: Any  # may it have spikes?
@@ -118,10 +118,9 @@ def _caps(ends: np.ndarray, is_shared: np.ndarray, lattice: Lattice, known: Know
     keeps_sign = (SIGNS * (ends - known.zero) <= 0) & has_range & ~known.is_smooth
     keeps_sign &= known.clock is None  # a time's zero is arbitrary
     off_zero = known.zero - SIGNS * (ends != known.zero) * known.step / 2
-    caps = np.where(is_hard, ends, np.where(keeps_sign, off_zero, SIGNS * np.inf)).astype(
-        ends.dtype
-    )
-    return np.stack(lattice.outer_edges(*caps.clip(*known.bounds))).clip(-1e37, 1e37)
+    caps = np.where(is_hard, ends, np.where(keeps_sign, off_zero, SIGNS * np.inf))
+    caps = caps.astype(ends.dtype).clip(*known.bounds)
+    return np.stack(lattice.outer_edges(*caps)).clip(-1e37, 1e37)
 
 
 def _fit_curve(evenly: Any, least_width: Any) -> Curve:

@@ -14,15 +14,15 @@ class Sizes(NamedTuple):
 
     inputs: int
     width: int
-    lengths: tuple[float, ...]  # of each network's training, as shares of the task's steps
-    networks: int  # the best so many are kept
-    mean_folds: int  # networks for a number's mean, each with a fold of its own
-    mean_steps: int
-    refits: bool  # whether those are fitted again at the end, on all the rows
     layers: int  # at most
     depth: int
     tree_rows: int
     forgets: bool  # whether the table is so small that the model must not memorise its rows
+    lengths: tuple[float, ...] = (1.0,)  # of each network's training, as shares of the task's steps
+    networks: int = 1  # the best so many are kept
+    mean_folds: int = 0  # networks for a number's mean, each with a fold of its own
+    mean_steps: int = 0
+    refits: bool = False  # whether those are fitted again at the end, on all the rows
     chunk_steps: int = 0  # that use up a chunk of a large table
     is_in_step: bool = False  # whether devices exchange chunks, so that none may stop early
 
@@ -63,7 +63,7 @@ class Rows(NamedTuple):
     features: Array  # (FEATURES · d, n), of the whole table
     training: Array  # weights
     held_out: Array
-    room: Room
+    room: Room = None
 
 
 class Task(NamedTuple):

@@ -10,12 +10,12 @@ from jax.tree_util import Partial
 from jaxrfde._conditional import network, optimiser
 from jaxrfde._conditional.batches import make_batches
 from jaxrfde._conditional.conditional import Conditional, Parents
-from jaxrfde._conditional.examples import constants_of, lay_out, loss_of
+from jaxrfde._conditional.examples import Constants, Corrections, lay_out, loss_of
 from jaxrfde._conditional.head import Head
 from jaxrfde._conditional.means import fit_mean
 from jaxrfde._conditional.optimiser import Candidate, Examples, Objective, Schedule, Stream
 from jaxrfde._conditional.resuming import resume
-from jaxrfde._conditional.task import Sizes, Task, Tuning
+from jaxrfde._conditional.task import Rows, Sizes, Task, Tuning
 from jaxrfde._core.arrays import mix, numpy_of
 from jaxrfde._core.programs import each
 
@@ -41,16 +41,13 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
         # Held-out rows stay out of all its folds. Otherwise the density could recover a value from
         # its neighbours' predictions, and they would not show that up.
         mean, added = fit_mean(task, head, rows.training, sizes)
-        parents, corrections = (
-            dataclasses.replace(parents, mean=mean),
-            (np.arange(len(rows.x)), added),
-        )
+        parents = dataclasses.replace(parents, mean=mean)
+        corrections = np.arange(len(rows.x)), added
         if sizes.refits:
             last = fit_mean(task, head, rows.training + rows.held_out, sizes)[0]
             last = dataclasses.replace(last, spread=mean.spread)
             last_parents = dataclasses.replace(parents, mean=last)
-    table, *weights = lay_out(rows, parents, head, corrections, np.True_)
-    examples = Examples(table, constants_of(parents, head), make_batches(*weights))
+    examples = _examples(rows, parents, head, corrections)
     objective = Objective(loss_of(type(head)), sizes.inputs, len(head.prior), sizes.forgets)
 
     def train(i: Array) -> tuple[Candidate, Any]:
@@ -60,9 +57,8 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
         first = network.random_network(seed, *objective[1:3], sizes.width, start.variance)
         is_resumed, stream = np.False_, None
         if start.carried is not None:
-            first, schedule, is_resumed = resume(
-                objective, examples, start.carried, i, first, schedule
-            )
+            resumed = resume(objective, examples, start.carried, i, first, schedule)
+            first, schedule, is_resumed = resumed
         if task.chunk is not None:
             of_chunk = Partial(_chunk_examples, task.chunk, parents, head)
             stream = Stream(of_chunk, sizes.chunk_steps, sizes.is_in_step)
@@ -89,7 +85,11 @@ def _schedule(seed: Array, steps: Array, n: Array, tuning: Tuning) -> Schedule:
     return Schedule(seed, steps, speed * LEARNING_RATE, decay, noise)
 
 
+def _examples(rows: Rows, parents: Parents, head: Head, corrections: Corrections) -> Examples:
+    table, *weights = lay_out(rows, parents, head, corrections)
+    constants = Constants(head.prior, parents.mean.spread, parents.echoes and parents.echoes.gain)
+    return Examples(table, constants, make_batches(*weights))
+
+
 def _chunk_examples(chunk: Partial, parents: Parents, head: Head, c: Array) -> Examples:
-    rows = chunk(c)
-    table, *weights = lay_out(rows, parents, head, None, np.False_)
-    return Examples(table, constants_of(parents, head), make_batches(*weights))
+    return _examples(chunk(c), parents, head, None)

@@ -78,9 +78,8 @@ def grow_destructor(places: Array, index: Array, depth: int, data: Any) -> tuple
     piece = add_up((places[0] + within * places[1] >= inner[:, None]).astype(jnp.int32))
 
     def tally(slots: Array, size: int) -> Array:
-        return add_at(jnp.zeros(PIECES * size, dtype), piece * size + slots, weights).reshape(
-            PIECES, size
-        )
+        counts = add_at(jnp.zeros(PIECES * size, dtype), piece * size + slots, weights)
+        return counts.reshape(PIECES, size)
 
     def unevenness(counts: Array) -> Array:
         total = add_up(counts)
@@ -112,9 +111,8 @@ def grow_shifter(misses: Array, index: Array, depth: int, data: Any) -> tuple[An
     gain = lambda sums: sums[1] ** 2 / (sums[0] + _SHIFT_PRIOR_ROWS)
     feature, threshold, leaf = split_rows(draws, inputs, odds, tally, gain, tried=4, bins=32)
     sums = tally(leaf, 2**depth, 3)
-    tree = Tree(
-        feature, threshold, unit * _SHIFT_RATE * sums[1:] / (sums[0] + _SHIFT_PRIOR_ROWS), None
-    )
+    shifts = unit * _SHIFT_RATE * sums[1:] / (sums[0] + _SHIFT_PRIOR_ROWS)
+    tree = Tree(feature, threshold, shifts, None)
     left = misses - tree.values_at(leaf) / unit
     return tree, left, (misses[0] ** 2 - left[0] ** 2) / 2
 
