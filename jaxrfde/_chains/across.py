@@ -37,7 +37,7 @@ def fit_across(
     d: Array,
     weights: Array,
     held_out: Array,
-    old: Any,
+    old: tuple[Stack, Array] | None,
     *,
     sizes: Across,
     patience: int,
@@ -87,15 +87,15 @@ def from_uniform(chains: Chains, choices: Array, u: Array) -> Array:
 
 
 def _grow(u: Array, index: Array, depth: int, data: Any) -> Any:
-    (seed, weights, d), settings = data, {"learning_rate": _LEARNING_RATE, "depth": depth}
+    seed, weights, d = data
     key = jax.random.fold_in(jax.random.key(seed), index)
-    return grow_layer(key, u, weights, index, d=d, **settings)
+    return grow_layer(key, u, weights, index, d=d, learning_rate=_LEARNING_RATE, depth=depth)
 
 
 def _apply(f: Callable[..., Array], chains: Chains, member: Any, rows: Any, inverts: bool) -> Array:
     if is_traced(rows):
         return f(pick(jax.tree.map(jnp.asarray, chains.across), member), rows)
-    # The trees' maps are worked out once for all the blocks.
+    # The trees' maps are worked out anew in each call, and then serve all of its blocks.
     layers = _with_maps(pick(to_numpy(chains.across), member), np.bool_(inverts))
     size = _FEW if len(jax.tree.leaves(rows)[0]) <= 4 * _FEW else _BLOCK
     return in_blocks(lambda block: f(layers, block), rows, size)

@@ -5,7 +5,7 @@ How many particles a row gets depends on that row alone, and so does its answer.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -73,12 +73,12 @@ def fill(
     if key is None and d == 1 and is_number[0] and evidence is None:
         filled[rows] = on_rows(scoring.quantiles, chains, x[rows], np.full(1, 0.5, x.dtype))
     elif key is None and rows.any():
-        filled[rows] = _summarise(chains, cells, likeliest, *counts, _of(rows, evidence))
+        filled[rows] = _summarise(chains, cells, likeliest, counts, _of(rows, evidence))
     elif key is not None and rows.any():
         cells = cells._replace(seeds=weighing.row_seeds(seed := seed_of(key), x)[rows])
         doubted = functools.partial(under_doubt, chains, seed)
         one: Any = lambda x, w, cells: weighing.pick_one(x, doubted(x, w, cells), cells.seeds)
-        filled[rows] = _summarise(chains, cells, one, *counts, _of(rows, evidence))
+        filled[rows] = _summarise(chains, cells, one, counts, _of(rows, evidence))
     return np.where(is_wanted, filled, x[:, :d])
 
 
@@ -110,7 +110,7 @@ def mean_and_quantiles(
     wanted = min(max(wanted, _PREDICT_PARTICLES), _MOST_PARTICLES)
     least = _PREDICT_EFFECTIVE // pooled
     for rows, cells, particles in _by_gaps(chains, x, j, round(wanted / pooled)):
-        found[rows] = _summarise(chains, cells, summary, particles, least, _of(rows, evidence))
+        found[rows] = _summarise(chains, cells, summary, (particles, least), _of(rows, evidence))
     return found
 
 
@@ -145,12 +145,9 @@ def log_known(chains: Chains, x: np.ndarray) -> np.ndarray:
     """Roughly, and quickly, the log density of the cells that are no gaps."""
     if not len(x):
         return np.zeros(0)
-    cells, pair = (
-        _unknown(chains, x, np.zeros((len(x), chains.targets), bool)),
-        min(chains.members, 2),
-    )
-    found = on_rows(_log_weights, chains, cells, members=np.arange(pair, dtype=np.int32))
-    return scoring.log_mean_exp(found, 1)
+    cells = _unknown(chains, x, np.zeros((len(x), chains.targets), bool))
+    pair = np.arange(min(chains.members, 2), dtype=np.int32)
+    return scoring.log_mean_exp(on_rows(_log_weights, chains, cells, members=pair), 1)
 
 
 @np.errstate(all="ignore")
@@ -187,13 +184,11 @@ def _of(is_kept: Any, evidence: Evidence) -> Evidence:
 
 
 def _summarise(
-    chains: Chains,
-    cells: Cells,
-    summary: Summary,
-    particles: int,
-    least_effective: int,
-    evidence: Evidence,
+    chains: Chains, cells: Cells, summary: Summary, counts: Iterable[int], evidence: Evidence
 ) -> np.ndarray:
+    """`counts` are a row's particles, and how many must be effective, or else it gets more."""
+    particles, least_effective = counts
+
     def of_rows(chains: Chains, rows: np.ndarray, particles: int) -> tuple[np.ndarray, np.ndarray]:
         some = pick(cells, rows)
         x, weights = weighing.posterior(chains, some, particles=particles)
@@ -215,5 +210,4 @@ def _summarise(
 
 def _log_weights(chains: Chains, cells: Cells, **settings: Any) -> Array:
     """`(n, members)`: the log density of the known cells."""
-    draws = weighing.weigh(chains, cells, completes=False, **settings)
-    return scoring.log_mean_exp(draws.log_weights, 2)
+    return scoring.log_mean_exp(weighing.weigh(chains, cells, completes=False, **settings)[1], 2)

@@ -80,11 +80,9 @@ class Law(NamedTuple):
     def log_gap_and_not(self) -> tuple[Array, Array]:
         odds = self.conditional.gap_odds(self.axis, self.reading)
         both = odds - softplus(odds), -softplus(odds)
-        return (
-            both
-            if self.fixed is None
-            else select(self.fixed.is_empty, (0 * odds, 0 * odds + NEVER), both)
-        )
+        if self.fixed is None:
+            return both
+        return select(self.fixed.is_empty, (0 * odds, 0 * odds + NEVER), both)
 
     def distribution(self, head: Head) -> Any:
         return ruled.within(self.conditional.distribution(head, self.reading, self.room), self.room)
@@ -108,9 +106,8 @@ class Law(NamedTuple):
 
         found = self.heads.switch(self.j, with_head, is_modelled=True)
         place = trees.forward(forest, inputs, found.place, scores)
-        return found._replace(
-            place=place if self.fixed is None else self.fixed.place(found.x, place)
-        )
+        place = place if self.fixed is None else self.fixed.place(found.x, place)
+        return found._replace(place=place)
 
 
 def law_of(
@@ -148,9 +145,8 @@ def visit(
         wish, level = None, jnp.where(jnp.isnan(x), levels, x)
         if formulas is not None and steers is not False:
             spans = steering.spans_in(formulas, cells, rows, is_before, features)
-            wish = steering.wish_for(
-                formulas, jnp.where(steers, j, -1), spans, features, chains.heads.most_labels
-            )
+            steered, labels = jnp.where(steers, j, -1), chains.heads.most_labels
+            wish = steering.wish_for(formulas, steered, spans, features, labels)
         asked = Asked(*map(column, (cells.is_hidden, cells.allows_gap, cells.ranges)))
         aim = steering.take_aim(axis, asked, level, lax.stop_gradient(log_gap), wish, fixed)
         aim, found = _draw(law, known, aim)
@@ -190,9 +186,8 @@ def _scored(
 ) -> Outcome:
     """Half of the unseen mass goes to a gap, and half is spread over all else."""
     (x, place, log_broad, _), is_gap = found, jnp.isnan(found.x)
-    seen = jnp.where(is_gap, log_gaps[0], log_gaps[1] + place.log_density) + jnp.log1p(
-        -chains.unseen
-    )
+    seen = jnp.where(is_gap, log_gaps[0], log_gaps[1] + place.log_density)
+    seen += jnp.log1p(-chains.unseen)
     unseen = jnp.where(is_gap, 0, log_broad) + jnp.log(chains.unseen / 2)
     is_outside, floor = jnp.isneginf(unseen), clamp(unseen, -1e30, np.inf)  # the caller's bounds
     total = jnp.where(floor > seen, floor, seen) + softplus(-abs(floor - seen))

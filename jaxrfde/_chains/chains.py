@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -105,9 +106,19 @@ class Chains:
 
 
 def by_column(blocks: Sequence[Block], parts: Sequence[Any]) -> Any:
-    """Joins an array for each block, which has an entry for each of its columns, in their order."""
-    numpy = numpy_of([block.columns for block in blocks], parts)
-    return numpy.concatenate(parts)[numpy.concatenate([b.columns for b in blocks]).argsort()]
+    """Joins pytrees whose entries follow the blocks' columns, and puts those in table order."""
+    numpy = numpy_of(parts)
+    order = numpy.concatenate([block.columns for block in blocks]).argsort()
+    return jax.tree.map(lambda *arrays: numpy.concatenate(arrays)[order], *parts)
+
+
+def with_parts(chains: Chains, parts: dict[int, dict[str, Any]]) -> Chains:
+    """With these fields of each block's conditionals replaced."""
+    blocks: list[Any] = list(chains.blocks)
+    for b, fields in parts.items():
+        conditionals = dataclasses.replace(blocks[b].conditionals, **fields)
+        blocks[b] = dataclasses.replace(blocks[b], conditionals=conditionals)
+    return dataclasses.replace(chains, blocks=tuple(blocks))
 
 
 def features_of(heads: Sequence[Any], x: np.ndarray) -> np.ndarray:

@@ -11,14 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
+from jaxrfde._chains import observations
 from jaxrfde._chains.heads import Heads
-from jaxrfde._chains.observations import (
-    NO_OWNER,
-    HolderKind,
-    Observations,
-    identities,
-    spread_over_steps,
-)
+from jaxrfde._chains.observations import NO_OWNER, HolderKind, Observations
 from jaxrfde._chains.plan import Plan
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._conditional.task import Rows
@@ -52,13 +47,13 @@ class Column:
         twins, x = chunk.twins[self.kind], chunk.features[FEATURES * self.j + VALUE]
         is_used = (twins < 0) | (take(self.training, jnp.maximum(twins, 0)) > 0)
         training = chunk.weights * (is_used if chunk.sides is None else chunk.sides != self.side)
-        return self.under_rules(Rows(x, chunk.features, training, 0 * training, None))
+        return self.under_rules(Rows(x, chunk.features, training, 0 * training))
 
 
 @program("plan", "shards")
 def deal(
     seed: Array,
-    rows: Any,
+    rows: tuple[Any, ...],
     bounds: Array,
     surveyed: Observations,
     heads: Heads,
@@ -77,22 +72,18 @@ def deal(
     running = jnp.cumsum(pad_to(weights, size * width).reshape(size, width), 1)
     totals, phases = running[:, -1], uniform(seed, runs, x.dtype)
 
-    def features_of(j: Array, column: Array) -> Array:
-        pulled_in = lambda head: head.pull_in(column) if head.is_number else column
-        return heads.switch(j, lambda head: jnp.stack(head.features(pulled_in(head))))
-
     def chunk(c: Array) -> Chunk:
         levels = (phases + c.astype(x.dtype) / count) % 1
         places = _first_past(running, jnp.minimum(levels, 1 - 1e-6) * totals)
         picked = jnp.minimum(runs * width + places, len(x) - 1)
         cells, luck = jnp.where(totals[:, None] > 0, take(x, picked), 0), mix(seed, picked)
-        names = (identities(cells, kind) for kind in take(owners, picked).T)
+        names = (observations.identities(cells, kind) for kind in take(owners, picked).T)
         twins = [_twins(name, luck, pick(surveyed.holders, k)) for k, name in enumerate(names)]
         draws = uniform(mix(seed, c), jnp.arange(cells.size).reshape(cells.shape), x.dtype)
-        columns = spread_over_steps(cells, surveyed.spreads.step, bounds, draws).T
-        features = lax.map(lambda pair: features_of(*pair), (jnp.arange(len(columns)), columns))
+        columns = observations.spread_over_steps(cells, surveyed.spreads.step, bounds, draws).T
+        features = heads.all_features(columns, pulls_in=True)
         side = None if sides is None else take(sides, picked)
-        return Chunk(features.reshape(-1, size), totals, jnp.stack(twins), side)
+        return Chunk(features, totals, jnp.stack(twins), side)
 
     return lax.map(chunk, jnp.arange(count, dtype=np.int32))
 
@@ -103,9 +94,8 @@ def _first_past(running: Array, levels: Array) -> Array:
     place = 0 * runs
     for bit in reversed(range((width - 1).bit_length())):
         further = jnp.minimum(place + 2**bit, width - 1)
-        place = jnp.where(
-            take(running, jnp.maximum(further - 1, 0), runs) <= levels, further, place
-        )
+        is_reached = take(running, jnp.maximum(further - 1, 0), runs) <= levels
+        place = jnp.where(is_reached, further, place)
     return place
 
 

@@ -50,9 +50,8 @@ def walk_members(
     k, count = -(-particles // shares), len(members) * shares
     walkers = members.repeat(shares), (np.arange(count) / count).astype(cells.x.dtype)
     route = Route(None, None, None, chains.columns, k, resamples, completes, steers)
-    by_rows = lambda found, rows: jax.tree.map(
-        lambda a: a.reshape(len(a), rows, k, *a.shape[2:]).swapaxes(0, 1), found
-    )
+    unflattened = lambda a, rows: a.reshape(len(a), rows, k, *a.shape[2:]).swapaxes(0, 1)
+    by_rows = lambda found, rows: jax.tree.map(lambda a: unflattened(a, rows), found)
     if is_traced(chains, cells, members):
         packed, tile = pack(chains), _TILE if compiles_for_cpu() and k > 1 else None
 
@@ -100,9 +99,8 @@ def _walk(
     chains: Packed, cells: Cells, route: Route, walkers: tuple[Any, Any], **settings: Any
 ) -> Trail:
     """For each of some members and their turns."""
-    one = lambda walker: walk(
-        chains, cells, route._replace(member=walker[0], turn=walker[1]), **settings
-    )
+    route_of = lambda member, turn: route._replace(member=member, turn=turn)
+    one = lambda walker: walk(chains, cells, route_of(*walker), **settings)
     if chains.orders.shape[1] > 32:  # a gradient would keep all the features at each column
         one = jax.checkpoint(one, prevent_cse=False)  # pyright: ignore[reportPrivateImportUsage]
     return map_on_any_device(one, jax.tree.map(jnp.asarray, walkers), _SCRATCH * len(cells.x))

@@ -10,6 +10,7 @@ from jaxrfde._chains.chains import Chains
 from jaxrfde._chains.plan import Plan
 from jaxrfde._conditional import carrying, network, trees
 from jaxrfde._conditional.carrying import UNKNOWN, Renaming
+from jaxrfde._conditional.conditional import Parents
 from jaxrfde._conditional.labels import MOST_LABELS
 from jaxrfde._conditional.splitting import no_trees
 from jaxrfde._conditional.task import Carried, Start
@@ -74,21 +75,17 @@ class Earlier:
         sizes, dtype = plan.sizes, heads[0].prior.dtype
         has_trees = sizes.layers and self.chains.modelled[0].conditionals.trees is not None
 
-        def of_column(j: int, parents: Any) -> Carried:
+        def of_column(j: int, parents: Parents) -> Carried:
             one: Any = np.ones((), dtype)
             if names is None:
                 shape = network.shape_of(sizes.inputs, len(heads[j].prior), sizes.width)
                 empty = no_trees(sizes.layers, sizes.depth, trees.PIECES, one)
                 blank = np.zeros((len(sizes.lengths), *shape), dtype)
                 return Carried(blank, empty if has_trees else None, 0 * one)
-            old = self._conditional(member, self.columns[j])
-            return Carried(
-                carrying.carry_networks(
-                    old, parents.inputs, heads[j], j, names, len(sizes.lengths)
-                ),
-                carrying.carry_trees(old, parents.tree_inputs, names) if has_trees else None,
-                one * self.chains.observations,
-            )
+            old, count = self._conditional(member, self.columns[j]), len(sizes.lengths)
+            networks = carrying.carry_networks(old, parents.inputs, heads[j], j, names, count)
+            kept = carrying.carry_trees(old, parents.tree_inputs, names) if has_trees else None
+            return Carried(networks, kept, one * self.chains.observations)
 
         return [of_column(j, start.parents) for j, start in enumerate(starts)]
 

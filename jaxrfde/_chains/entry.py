@@ -72,10 +72,8 @@ def fit(
     if not isinstance(smooth, bool):
         raise TypeError(f"smooth must be True or False, and static; got {smooth!r}")
 
-    tuning = Tuning(
-        checks.positive("learning_rate", learning_rate),
-        checks.non_negative("regularisation", regularisation),
-    )
+    speed = checks.positive("learning_rate", learning_rate)
+    tuning = Tuning(speed, checks.non_negative("regularisation", regularisation))
     if start is not None:
         check_start(start)
         x = in_order("x", x, start.columns)
@@ -96,12 +94,10 @@ def fit(
         validation = [in_order("validation", *named) for named in zip(pair, names, strict=False)]
     parts = {name: checks.real_array(name, part) for name, part in parts.items()}
     d = sum(count_columns(*part) for part in parts.items())
-    own_kinds = (NUMBER,) * d if kinds is None else check_kinds(kinds, d)
-    is_discrete = kinds is not None
-    data = check_rows(
-        parts, own_kinds, is_discrete, weights, bounds, [resolution, None], validation
-    )
-    plan = make_plan(data, own_kinds, Aim(is_discrete, smooth, effort))
-    earlier = None if start is None else as_earlier(start, data, own_kinds)
+    has_kinds = kinds is not None
+    kinds = (NUMBER,) * d if kinds is None else check_kinds(kinds, d)
+    data = check_rows(parts, kinds, has_kinds, weights, bounds, [resolution, None], validation)
+    plan = make_plan(data, kinds, Aim(has_kinds, smooth, effort))
+    earlier = None if start is None else as_earlier(start, data, kinds)
     chains = fit_chains(key, data, plan, progress, tuning, earlier, _SURVEY_SEED)
     return make_ensemble(chains, data.centrings, names[0], names[1])

@@ -9,20 +9,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.chains import Calibration, Chains
+from jaxrfde._chains.chains import Calibration, Chains, with_parts
 from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.meter import START, report, with_meter
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.prepare import Prepared, member_weights, prepare
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.sample import take_sample
-from jaxrfde._chains.stages import (
-    Shared,
-    fit_all_across,
-    grow_all_trees,
-    train_networks,
-    with_parts,
-)
+from jaxrfde._chains.stages import Shared, fit_all_across, grow_all_trees, train_networks
 from jaxrfde._chains.suspicion import calibrate
 from jaxrfde._conditional.task import Tuning
 from jaxrfde._core.arrays import numpy_of, seed_of
@@ -58,7 +52,7 @@ def fit_chains(
         inner_meter = meter if is_heard else None
         shared = Shared(seed, table, data.bounds, is_valid, tuning, earlier, inner_meter)
 
-        def run(f: Callable[..., Any], rows: Any, *arrays: Any, done: int, **static: Any) -> Any:
+        def run(f: Callable, *arrays: Any, done: int, rows: Any = None, **static: Any) -> Any:
             static |= {"f": f, "plan": plan, "shards": data.shards}
             result = drive(_on_each_device, rows, shared, *arrays, **static)
             for part in range(0 if meter is inner_meter else done):
@@ -66,14 +60,14 @@ def fit_chains(
             return result
 
         # Without the rows, an accelerator's program serves every table of about this size.
-        rows = (data.x, data.weights, data.owners, data.sides) if plan.chunks > 1 else None
-        chains, trained = run(train_networks, rows, done=conditionals, rules=data.rules or NO_RULES)
+        rows, rules = data.by_rows if plan.chunks > 1 else None, data.rules or NO_RULES
+        chains, trained = run(train_networks, done=conditionals, rows=rows, rules=rules)
         if plan.sizes.layers:
-            chains = run(grow_all_trees, None, chains, trained, done=2 * conditionals)
+            chains = run(grow_all_trees, chains, trained, done=2 * conditionals)
         parents = {b: found.last_parents for b, found in trained.items() if found.last_parents}
         chains = with_parts(chains, {b: {"parents": parents[b]} for b in parents})
         if plan.across.layers:
-            chains = run(fit_all_across, None, chains, done=parts)
+            chains = run(fit_all_across, chains, done=parts)
         is_calibrated = data.rules is not None and data.sides is None
         return _calibrated(to_numpy(chains), shared, plan) if is_calibrated else chains
 
@@ -92,11 +86,14 @@ def _survey(seed: Any, data: FitRows, plan: Plan, earlier: Earlier | None) -> tu
 
 
 def _on_each_device(rows: Any, *shared: Any, f: Callable[..., Any], **static: Any) -> Any:
-    return static["shards"].reduce(functools.partial(f, **static), rows, *shared)
+    """Runs a stage. If there are rows, its last argument is the device's part of them."""
+    f = functools.partial(f, **static)
+    stage = lambda part, *arrays: f(*arrays) if part is None else f(*arrays, part)
+    return static["shards"].reduce(stage, rows, *shared)
 
 
 def _calibrated(chains: Chains, shared: Shared, plan: Plan) -> Chains:
-    """An earlier model may have trained on the rows that are held out, so its own scores count."""
+    """An earlier model may have trained on the rows that are held out, so its scores count too."""
     rows, before = shared.table.rows, shared.earlier and shared.earlier.chains.calibration
     held_out = lambda member: member_weights(rows, member, plan)[1]
     # With extremes pulled in, or their scores would say how far out they lay.

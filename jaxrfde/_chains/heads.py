@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._chains.chains import Block
+from jaxrfde._chains.chains import Block, by_column
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._conditional.axis import Axis, axes_of
 from jaxrfde._conditional.head import Head
@@ -39,9 +39,8 @@ class Heads:
         if not head.is_number or (clocks := self.clocks) is None:
             return head
         row = entry(self.clock_rows, j)
-        clock = dataclasses.replace(
-            clocks, start=entry(clocks.start, row), tick=entry(clocks.tick, row), row=row
-        )
+        start, tick = entry((clocks.start, clocks.tick), row)
+        clock = dataclasses.replace(clocks, start=start, tick=tick, row=row)
         return dataclasses.replace(head, clock=clock)
 
     @property
@@ -58,24 +57,25 @@ class Heads:
         count = self.modelled_shapes if is_modelled else len(self.stacks)
         return lax.switch(entry(self.shapes, j), [functools.partial(call, k) for k in range(count)])
 
-    def features(self, j: Array, x: Array) -> Array:
-        """`(FEATURES, n)`, of these cells of column j."""
-        return self.switch(j, lambda head: jnp.stack(head.features(x)))
+    def features(self, j: Array, x: Array, *, pulls_in: bool = False) -> Array:
+        """`(FEATURES, n)`, of these cells of column j, whose extremes it may pull in first."""
+        cells = lambda head: head.pull_in(x) if pulls_in and head.is_number else x
+        return self.switch(j, lambda head: jnp.stack(head.features(cells(head))))
 
-    def all_features(self, x: Array) -> Array:
+    def all_features(self, x: Array, *, pulls_in: bool = False) -> Array:
         """`(d, n)` cells to `(FEATURES · d, n)`."""
-        columns = jnp.arange(len(x), dtype=np.int32)
-        return lax.map(lambda pair: self.features(*pair), (columns, x)).reshape(-1, x.shape[1])
+        of_column = lambda pair: self.features(*pair, pulls_in=pulls_in)
+        return lax.map(of_column, (jnp.arange(len(x), dtype=np.int32), x)).reshape(-1, x.shape[1])
 
 
 def stack_heads(blocks: Sequence[Block], modelled: Sequence[Block]) -> Heads:
     numpy, first = numpy_of(blocks), sorted({_shape(block.heads) for block in modelled})
     shapes = first + sorted({_shape(block.heads) for block in blocks} - set(first))
     blocks = sorted(blocks, key=lambda block: shapes.index(_shape(block.heads)))
-    order = numpy.concatenate([block.columns for block in blocks]).argsort()
-    size = padded_columns(len(order))
+    size = padded_columns(sum(len(block.columns) for block in blocks))
     join = lambda *parts: pad_to(numpy.concatenate(parts), size)
-    by_column = lambda parts: pad_to(numpy.asarray(np.concatenate(parts), np.int32)[order], size)
+    padded = lambda parts: jax.tree.map(lambda a: pad_to(a, size), by_column(blocks, parts))
+    indices = lambda parts: padded([numpy.asarray(np.concatenate(parts), np.int32)])
 
     groups = [[b.heads for b in blocks if _shape(b.heads) == shape] for shape in shapes]
     bare = lambda head: dataclasses.replace(head, clock=None) if head.is_number else head
@@ -84,14 +84,11 @@ def stack_heads(blocks: Sequence[Block], modelled: Sequence[Block]) -> Heads:
     is_time = np.repeat([clock is not None for clock in clocks], [len(b.columns) for b in blocks])
     return Heads(
         stacks=tuple(jax.tree.map(join, *map(bare, group)) for group in groups),
-        shapes=by_column([np.full(count, k) for k, count in enumerate(counts)]),
-        places=by_column(list(map(np.arange, counts))),
+        shapes=indices([np.full(count, k) for k, count in enumerate(counts)]),
+        places=indices(list(map(np.arange, counts))),
         clocks=_stack_clocks(list(filter(None, clocks))) if is_time.any() else None,
-        clock_rows=by_column([is_time * is_time.cumsum()]),
-        axes=jax.tree.map(
-            lambda *parts: pad_to(numpy.concatenate(parts)[order], size),
-            *(axes_of(b.heads) for b in blocks),
-        ),
+        clock_rows=indices([is_time * is_time.cumsum()]),
+        axes=padded([axes_of(block.heads) for block in blocks]),
         modelled_shapes=len(first),
     )
 

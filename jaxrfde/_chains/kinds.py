@@ -30,11 +30,8 @@ def check_kinds(kinds: Any, d: int) -> tuple[Kind, ...]:
 def _check_kind(j: int, kind: Any) -> Kind:
     if isinstance(kind, str) and kind in (NUMBER, INTEGER):
         return str(kind)
-    if (
-        isinstance(kind, int | np.integer)
-        and not isinstance(kind, bool)
-        and 1 <= kind <= MOST_LABELS
-    ):
+    is_count = isinstance(kind, int | np.integer) and not isinstance(kind, bool)
+    if is_count and 1 <= int(kind) <= MOST_LABELS:
         return int(kind)
     choices = f"'number', 'integer', or a count of categories from 1 to {MOST_LABELS}"
     raise ValueError(f"kinds[{j}] must be {choices}; got {kind!r}")

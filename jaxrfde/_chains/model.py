@@ -12,12 +12,12 @@ from jax import Array
 
 from jaxrfde._chains import drawing, scoring, weighing
 from jaxrfde._chains.cells import Cells
-from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.chains import Chains, with_parts
 from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
 from jaxrfde._chains.kinds import Kind
 from jaxrfde._chains.rows import FitRows
-from jaxrfde._core.arrays import seed_of
+from jaxrfde._core.arrays import numpy_of, seed_of
 from jaxrfde._core.centring import Centring
 from jaxrfde._core.checks import AnyArray, is_traced
 from jaxrfde._core.fitted import check_model
@@ -49,22 +49,14 @@ class Ensemble(Model):
 
     def with_networks(self, networks: Sequence[Array]) -> Self:
         """A copy that has these in place of `networks`, and so no longer has p-values."""
-        shapes, chains, new = (
-            [weights.shape for weights in self.networks],
-            self._chains,
-            iter(networks),
-        )
-        if (got := list(map(jnp.shape, networks))) != shapes:
-            raise ValueError(
-                f"networks must be a list of arrays with the shapes {shapes}; got {got}"
-            )
-        changed = lambda old: old and dataclasses.replace(old, networks=next(new))
-        blocks = [
-            dataclasses.replace(b, conditionals=changed(b.conditionals)) for b in chains.blocks
-        ]
-        return dataclasses.replace(
-            self, _chains=dataclasses.replace(chains, blocks=tuple(blocks), calibration=None)
-        )
+        shapes, got = [weights.shape for weights in self.networks], list(map(jnp.shape, networks))
+        if got != shapes:
+            wanted = f"a list of arrays with the shapes {shapes}"
+            raise ValueError(f"networks must be {wanted}; got {got}")
+        modelled = [b for b, block in enumerate(self._chains.blocks) if block.conditionals]
+        parts = {b: {"networks": new} for b, new in zip(modelled, networks, strict=True)}
+        chains = dataclasses.replace(with_parts(self._chains, parts), calibration=None)
+        return dataclasses.replace(self, _chains=chains)
 
     @property
     def is_discrete(self) -> bool:
@@ -73,9 +65,8 @@ class Ensemble(Model):
         if is_traced(heads):
             return self._chains.has_gaps
         has_points = lambda head: np.isfinite(np.asarray(head.spikes)[np.equal(head.step, 0)]).any()
-        return any(
-            not h.is_number or np.max(np.asarray(h.step)) >= 1 or has_points(h) for h in heads
-        )
+        has_steps = lambda head: np.max(np.asarray(head.step)) >= 1
+        return any(not head.is_number or has_steps(head) or has_points(head) for head in heads)
 
     @property
     def _bounds(self) -> tuple[Array, Array]:
@@ -136,9 +127,7 @@ class Ensemble(Model):
 
     def _sample_given(self, key: Array, shape: tuple[int, ...], given: Any) -> Array:
         (batch, rows), d = self._join(None, given), self._centring.d
-        given = (np if isinstance(rows, np.ndarray) else jnp).tile(
-            rows[:, d:], (math.prod(shape), 1)
-        )
+        given = numpy_of(rows).tile(rows[:, d:], (math.prod(shape), 1))
         drawn = self._sample(key, len(given), given) if len(given) else rows[:0, :d]
         return jax.device_put(self._centring.restore(drawn).reshape(shape + batch + self.row_shape))
 
@@ -154,9 +143,8 @@ class Ensemble(Model):
         try:
             shape = jnp.broadcast_shapes(*shapes)
         except ValueError:
-            raise ValueError(
-                f"x has {shapes[0]} rows and given has {shapes[1]}, which don't broadcast"
-            ) from None
+            sizes = f"x has {shapes[0]} rows and given has {shapes[1]}"
+            raise ValueError(f"{sizes}, which don't broadcast") from None
         is_host = on_cpu(self, parts)
         numpy, centre = (np, Centring.centre_on_host) if is_host else (jnp, Centring.centre)
         tables = [
@@ -167,10 +155,7 @@ class Ensemble(Model):
 
 
 def make_ensemble(
-    chains: Chains,
-    centrings: Sequence[Centring],
-    names: Names | None,
-    given_names: Names | None,
+    chains: Chains, centrings: Sequence[Centring], names: Names | None, given_names: Names | None
 ) -> Ensemble:
     centrings = centrings if is_traced(chains) else jax.device_put(centrings)
     given = centrings[1] if centrings[1:] else None
@@ -195,10 +180,8 @@ def as_earlier(start: Ensemble, data: FitRows, kinds: tuple[Kind, ...]) -> Earli
             was = "a number" if chains.heads[j].is_number else "a category"
             raise ValueError(f"column {j} is {was} in start; give it that kind again")
     numpy = jnp if is_traced(centrings, data.centrings) else np
-    moves = [
-        new.offset - numpy.asarray(old.offset)
-        for new, old in zip(data.centrings, centrings, strict=True)
-    ]
+    pairs = zip(data.centrings, centrings, strict=True)
+    moves = [new.offset - numpy.asarray(old.offset) for new, old in pairs]
     zeros, d = numpy.concatenate(moves, 1).sum(0), len(kinds)
     return earlier_of(chains, zeros, same_codes(d), range(d), data.x.dtype)
 

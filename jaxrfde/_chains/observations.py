@@ -5,18 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxrfde._core.arrays import numpy_of, scramble
+from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.programs import stacked
-from jaxrfde._data import columns
+from jaxrfde._data import columns, repeats
 from jaxrfde._data.folds import fold_positions
 from jaxrfde._data.gate import MIN_COUNT, Gate
-from jaxrfde._data.repeats import (
-    Repeats,
-    fingerprints,
-    merge_equal_rows,
-    one_row_each,
-    weigh_repeats,
-)
-from jaxrfde._data.steps import lattice_of
+from jaxrfde._data.steps import Lattice, lattice_of
 from jaxrfde._data.thinning import thin
 
 NO_OWNER = -1
@@ -38,33 +32,40 @@ class Observations(NamedTuple):
     x: Any  # (d, n)
     weights: Any
     holders: HolderKind  # stacked
-    held_by: Any  # (d,): the kind of holder that is held out whole while each column is learned
+    held_by: (
+        AnyArray  # (d,): the kind of holder that is held out whole while each column is learned
+    )
     sides: Any  # of the table, if each is held out by half the members; or None
     is_held: Any  # marks the caller's validation rows; or None
-    spreads: Any  # a stack of the lattices over whose steps each column's values were spread
+    spreads: Lattice  # a stack of the lattices over whose steps each column's values were spread
 
 
-def identities(x: Any, owners: Any) -> Any:
-    numpy = numpy_of(x)
-    x = numpy.nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
-    return numpy.where(owners == NO_OWNER, fingerprints(x), scramble(owners.astype(np.uint32)))
+def identities(x: AnyArray, owners: AnyArray) -> Any:
+    of_cells = repeats.fingerprints(_without_nan(x))
+    return numpy_of(x).where(owners == NO_OWNER, of_cells, scramble(owners.astype(np.uint32)))
 
 
-def spread_over_steps(x: Any, steps: Any, bounds: Any, draws: Any) -> Any:
+def _without_nan(x: Any) -> Any:
+    """Gaps become one value, so that they compare as equal."""
+    return numpy_of(x).nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
+
+
+def spread_over_steps(x: AnyArray, steps: AnyArray, bounds: AnyArray, draws: AnyArray) -> Any:
     numpy = numpy_of(x)
     lo, hi = (numpy.clip(x + sign * steps / 2, *bounds.T) for sign in (-1, 1))
     return numpy.where(steps > 0, numpy.minimum(lo + (hi - lo) * draws, hi), x)
 
 
-def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> Repeats:
+def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> repeats.Repeats:
     """Rows with different owners are never equal."""
-    x = np.nan_to_num(x, nan=float(np.finfo(x.dtype).min) / 4)
-    first, totals = merge_equal_rows(fingerprints(x) + scramble(owners.astype(np.uint32)), weights)
+    x = _without_nan(x)
+    names = repeats.fingerprints(x) + scramble(owners.astype(np.uint32))
+    first, totals = repeats.merge_equal_rows(names, weights)
     picked, shares = thin(totals, _ENTROPY_ROWS)
     entropy = columns.entropy(columns.sort_columns(x[picked], shares))
     if ((owners != NO_OWNER) & (weights > 0)).any():  # then the table is no tally
         entropy = entropy._replace(unweighted=np.inf)
-    return weigh_repeats(first, weights, totals, entropy, x.dtype.type(1))
+    return repeats.weigh_repeats(first, weights, totals, entropy, x.dtype.type(1))
 
 
 def observe_rows(
@@ -77,11 +78,11 @@ def observe_rows(
     """
     x, weights, owners, sides = rows
     compared = x if sides is None else np.c_[x, sides.astype(x.dtype)]
-    repeats = find_repeats(np.where(weights[:, None] > 0, compared, 0), weights, owners[:, 0])
-    picked, weights = one_row_each(repeats, size)
+    merged = find_repeats(np.where(weights[:, None] > 0, compared, 0), weights, owners[:, 0])
+    picked, weights = repeats.one_row_each(merged, size)
     x, weights, is_held = x[picked], weights.astype(x.dtype), None
     # A row that stands for several people is dealt out among them.
-    start, people = np.searchsorted(picked, picked), repeats.holders[picked].clip(1, size)
+    start, people = np.searchsorted(picked, picked), merged.holders[picked].clip(1, size)
     strangers = start + (np.arange(size) - start) % people.astype(int)
     if np.isnan(spreads).any():
         spreads = np.where(np.isnan(spreads), _tie_steps(x, weights), spreads).astype(x.dtype)
@@ -107,9 +108,8 @@ def _holders(seed: Any, x: Any, weights: Any, owners: Any, strangers: np.ndarray
     the one in `strangers`.
     """
     size, slots = len(owners), np.arange(len(x))
-    leaders = np.where(
-        owners == NO_OWNER, slots[:size], merge_equal_rows(owners, weights[:size])[0]
-    )
+    first_owned = repeats.merge_equal_rows(owners, weights[:size])[0]
+    leaders = np.where(owners == NO_OWNER, slots[:size], first_owned)
     firsts = np.r_[np.where(owners == NO_OWNER, strangers, leaders), slots[size:]]
     count = ((leaders == slots[:size]) & (weights[:size] > 0)).sum()
     leaders, least_share = np.r_[leaders, slots[size:]], 2 / max(count, 1)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.chains import Block, Chains
+from jaxrfde._chains.chains import Block, Chains, by_column
 from jaxrfde._chains.heads import Heads, stack_heads
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.ruled import Formulas, formulas_of
@@ -49,14 +49,13 @@ def pack(chains: Chains) -> Packed:
     given = np.tile(np.arange(chains.targets, chains.columns, dtype=np.int32), (members, 1))
     orders = numpy.concatenate([given, chains.orders], 1)
     entries = np.split(np.arange(members * chains.targets), members * np.cumsum(counts)[:-1])
-    entries = numpy.asarray(np.hstack([part.reshape(members, -1) for part in entries]), np.int32)
-    entries = entries[:, numpy.concatenate([block.columns for block in blocks]).argsort()]
+    entries = [numpy.asarray(part.reshape(members, -1).T, np.int32) for part in entries]
     most = max(block.conditionals.networks.shape[3] for block in blocks)
     stacks = [_flat(block, most) for block in blocks]
     return Packed(
         heads=stack_heads(chains.blocks, blocks),
         conditionals=jax.tree.map(lambda *parts: numpy.concatenate(parts), *stacks),
-        entries=pad_to(entries, None, size),
+        entries=pad_to(by_column(blocks, entries).T, None, size),
         orders=pad_to(orders, None, size),
         positions=pad_to(orders.argsort(1).astype(np.int32), None, size),
         formulas=formulas_of(chains.rules, chains.blocks, chains.targets),
@@ -85,9 +84,8 @@ def packed_on_device(chains: Chains) -> Packed:
 def _padded(stack: Conditional, count: int) -> Conditional:
     if (trees := stack.trees) is not None:
         room = lambda a: pad_to(a, count, max(a.shape[1], _LEAST_TREES))
-        stack = dataclasses.replace(
-            stack, trees=Trees(jax.tree.map(room, trees._layers), trees._n_layers)
-        )
+        trees = Trees(jax.tree.map(room, trees._layers), trees._n_layers)
+        stack = dataclasses.replace(stack, trees=trees)
     return jax.tree.map(lambda a: pad_to(a, count), stack)
 
 

@@ -14,7 +14,7 @@ from jaxrfde._rules.protocol import View
 _TOLD = 24  # particles of a row, on which evidence from outside it is weighed
 
 
-def under_doubt(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: Cells) -> Any:
+def under_doubt(chains: Chains, seed: Any, x: np.ndarray, weights: np.ndarray, cells: Cells) -> Any:
     """The particles' weights under a model that the training rows could as well have given."""
     if chains.doubts is None:
         return weights
@@ -24,12 +24,8 @@ def under_doubt(chains: Chains, seed: Any, x: Any, weights: np.ndarray, cells: C
     features = features_of(chains.heads, known.T)
     for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
         rows, head = cells.is_hidden[:, j], chains.heads[j]
-        drawn = (
-            features[:, rows],
-            x[rows, j],
-            weights[rows],
-            0 if head.is_number else int(head.count),
-        )
+        codes = 0 if head.is_number else int(head.count)
+        drawn = features[:, rows], x[rows, j], weights[rows], codes
         rng = np.random.default_rng([int(seed), j + 1])
         tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*drawn, rng)
     return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)

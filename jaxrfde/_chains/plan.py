@@ -33,13 +33,6 @@ class Aim(NamedTuple):
     echoes: tuple[tuple[int, ...], ...] = ()  # for each modelled column, given ones that it repeats
 
 
-class Group(NamedTuple):
-    """Columns whose heads have one shape, so that they can be stacked."""
-
-    columns: tuple[int, ...]
-    is_target: bool
-
-
 class Across(NamedTuple):
     """The sizes of the boosted layers across columns."""
 
@@ -76,14 +69,14 @@ class Plan(NamedTuple):
         return padded_columns(len(self.kinds))
 
     @property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[list[int]]:
+        """Columns that can be stacked: their heads have one shape, and all or none are given."""
         found: dict[tuple[int | bool, bool], list[int]] = {}
         for j, kind in enumerate(self.kinds):
             shape = label_outputs(kind) if isinstance(kind, int) else kind == TIME
             found.setdefault((shape, j < self.targets), []).append(j)
         # Times last, since they share the programs of numbers.
-        shapes = sorted(found, key=lambda shape: shape[0] is True)
-        return [Group(tuple(found[shape]), shape[1]) for shape in shapes]
+        return [found[shape] for shape in sorted(found, key=lambda shape: shape[0] is True)]
 
     def steps(self, n: Any, has_parents: Any) -> Any:
         """For a network that learns from n observations. A column alone is soon learned."""
@@ -119,11 +112,6 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     sizes = Sizes(
         inputs=inputs,
         width=32 if aim.effort < 2 else 48,
-        lengths=(1.0,),
-        networks=1,
-        mean_folds=0,
-        mean_steps=0,
-        refits=False,
         layers=0 if aim.is_smooth else power_of_two(round(128 * root)) * (1 + has_across),
         depth=5 if n <= _SMALL else 6,
         tree_rows=min(rows, _snug_rows(room), 2**15),

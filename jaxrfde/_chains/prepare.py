@@ -11,6 +11,7 @@ from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
+from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional import choosing
 from jaxrfde._conditional.conditional import Mean, Parents, with_base_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
@@ -24,6 +25,7 @@ from jaxrfde._conditional.survey import Known, fit_numbers
 from jaxrfde._conditional.task import Start
 from jaxrfde._conditional.trends import fit_trend
 from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.programs import stacked
 from jaxrfde._data.folds import hold_out
 from jaxrfde._data.gate import Gate
@@ -39,7 +41,7 @@ _MOST_ORDERS = 64  # that hold a column from each side
 
 class Prepared(NamedTuple):
     rows: Observations
-    x: Any  # (d, n), with lone extremes pulled in
+    x: AnyArray  # (d, n), with lone extremes pulled in
     features: Any
     orders: Any
     blocks: list[Block]  # for each of the plan's groups, with heads alone
@@ -57,10 +59,8 @@ def member_weights(rows: Observations, member: Any, plan: Plan, kind: Any = 0) -
 
 def discrete_columns(plan: Plan) -> np.ndarray:
     """Which of them keep to their steps."""
-    is_smooth = [
-        plan.is_smooth and kind != INTEGER and not isinstance(kind, int) for kind in plan.kinds
-    ]
-    return plan.is_discrete & ~np.array(is_smooth)
+    is_whole = np.array([kind == INTEGER or isinstance(kind, int) for kind in plan.kinds])
+    return plan.is_discrete & (is_whole | (not plan.is_smooth))
 
 
 def prepare(
@@ -72,27 +72,18 @@ def prepare(
     fold_seed = seed if earlier is None else earlier.chains.seed
     rows = _observe(fold_seed, data, plan)
     weights = rows.weights if rows.is_held is None else rows.weights * ~rows.is_held
-    heads = [
-        _fit_head(j, rows, weights, data, label_shares.get(j), plan) for j in range(len(plan.kinds))
-    ]
+    columns = range(len(plan.kinds))
+    heads = [_fit_head(j, rows, weights, data, label_shares.get(j), plan) for j in columns]
     rules = data.rules or NO_RULES
     for j in rules.results:
         heads[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
-    blocks = [
-        Block(np.array(group.columns, np.int32), stacked([heads[j] for j in group.columns]))  # pyright: ignore[reportArgumentType]
-        for group in plan.groups
-    ]
-    x = np.stack(
-        [
-            head.pull_in(column) if head.is_number else column
-            for head, column in zip(heads, rows.x, strict=True)
-        ]
-    )
+    blocks = [Block(np.array(js, np.int32), stacked([heads[j] for j in js])) for js in plan.groups]  # pyright: ignore[reportArgumentType]
+    pulled_in = lambda head, cells: head.pull_in(cells) if head.is_number else cells
+    x = np.stack(list(map(pulled_in, heads, rows.x)))
     table = _Table(plan, heads, x, features_of(heads, x), rows, weights, data)
 
-    orders = _orders(
-        seed, plan, rules, np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
-    )
+    gap_shares = np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
+    orders = _orders(seed, plan, rules, gap_shares)
     names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
     if earlier and names:
         orders = np.array(list(map(rules.sort, earlier.orders())), np.int32)
@@ -101,18 +92,16 @@ def prepare(
         starts = table.starts(np.int32(m), orders[m])
         if earlier is None:
             return starts
-        worth = (
-            earlier.worth(m, orders[m], rules).astype(x.dtype)
-            if names
-            else np.zeros(len(starts), x.dtype)
-        )
-        carried = zip(earlier.carry(m, starts, heads, names, plan), worth, strict=True)
-        carried = (old._replace(observations=old.observations * k) for old, k in carried)
-        return [start._replace(carried=old) for start, old in zip(starts, carried, strict=True)]
+        worth = earlier.worth(m, orders[m], rules) if names else np.zeros(len(starts))
+        carried = earlier.carry(m, starts, heads, names, plan)
+        for j, (old, share) in enumerate(zip(carried, worth.astype(x.dtype), strict=True)):
+            old = old._replace(observations=old.observations * share)
+            starts[j] = starts[j]._replace(carried=old)
+        return starts
 
     starts = list(map(of_member, range(plan.members)))
-    of_group = lambda group: stacked([stacked([each[j] for j in group.columns]) for each in starts])
-    by_groups = {b: of_group(group) for b, group in enumerate(plan.groups) if group.is_target}
+    of_group = lambda js: stacked([stacked([each[j] for j in js]) for each in starts])
+    by_groups = {b: of_group(js) for b, js in enumerate(plan.groups) if js[0] < plan.targets}
     doubts = table.doubts() if plan.is_discrete else None
     return Prepared(rows, x, table.features, orders, blocks, by_groups, doubts, fold_seed)
 
@@ -125,11 +114,8 @@ def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.n
     """
     rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
     pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
-    orders = [
-        sorted(order[::step].tolist(), key=lambda j: lateness[j])
-        for order in pairs
-        for step in (1, -1)
-    ]
+    both_ways = [order[::step].tolist() for order in pairs for step in (1, -1)]
+    orders = [sorted(order, key=lambda j: lateness[j]) for order in both_ways]
     return np.array(list(map(rules.sort, orders[: plan.members])), np.int32)
 
 
@@ -143,18 +129,15 @@ def _apart_from_formulas(
     return dataclasses.replace(head, prior=prior)
 
 
-def _observe(seed: Any, data: Any, plan: Plan) -> Observations:
+def _observe(seed: Any, data: FitRows, plan: Plan) -> Observations:
     if (held := data.validation) is not None:
         held = [pad_to(part, padded_rows(len(held))) for part in (held, np.ones_like(held[:, 0]))]
     is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
-    spreads, rows = (
-        np.where(is_spread, data.steps, 0),
-        (data.x, data.weights, data.owners, data.sides),
-    )
-    return observe_rows(seed, rows, held, spreads, data.bounds, plan.rows)
+    spreads = np.where(is_spread, data.steps, 0)
+    return observe_rows(seed, data.by_rows, held, spreads, data.bounds, plan.rows)
 
 
-def _fit_head(j: int, rows: Any, weights: np.ndarray, data: Any, shares: Any, plan: Plan) -> Any:
+def _fit_head(j: int, rows: Observations, weights: Any, data: Any, shares: Any, plan: Plan) -> Any:
     kind, is_discrete, zero = plan.kinds[j], discrete_columns(plan)[j], rows.x.dtype.type(0)
     if isinstance(kind, int):
         x = rows.x[j]
@@ -184,9 +167,9 @@ class _Table:
     heads: list[Any]
     x: np.ndarray
     features: np.ndarray
-    rows: Any
+    rows: Observations
     weights: np.ndarray  # without the caller's validation rows
-    data: Any
+    data: FitRows
 
     def __post_init__(self) -> None:
         picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
@@ -230,7 +213,7 @@ class _Table:
             found.append(fit_doubt(self.inputs, evidence, j, features, weights, n))
         return stacked(found)
 
-    def _evidence(self, features: Any, shares: Any) -> np.ndarray:
+    def _evidence(self, features: np.ndarray, shares: np.ndarray) -> np.ndarray:
         parts = (slice(k, k + 1024) for k in range(0, len(self.inputs.gain), 1024))
         values = (pick(self.inputs, part).read(features) for part in parts)
         return choosing.evidence(values, features[RANK::FEATURES][: self.plan.targets], shares)
@@ -251,16 +234,15 @@ class _Table:
             trend = fit_trend(inputs, self.some_features, self.edges, j, self.shares)
         offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
-        echoes = (
-            fit_echoes(head, j, self.plan.echoes[j], features, shares) if self.plan.echoes else None
-        )
+        repeated = self.plan.echoes
+        echoes = fit_echoes(head, j, repeated[j], features, shares) if repeated else None
         parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend, echoes)  # pyright: ignore[reportArgumentType]
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
         return Start(parents, picked[again], corrections[:, again], variance, tree_odds)
 
 
-def _sample(weights: Any, most: int) -> tuple[Any, Any]:
+def _sample(weights: np.ndarray, most: int) -> tuple[Any, Any]:
     """`thin`, without padding. If all the rows are held out, any one stands for them."""
     picked, shares = thin(weights, most)
     is_real = shares > 0

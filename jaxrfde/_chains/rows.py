@@ -40,9 +40,7 @@ class FitRows:
     validation: AnyArray | None
     bounds: AnyArray  # (d, 2)
     steps: AnyArray  # NaN where ties are to decide
-    clocks: Clock | None  # stacked, for the times
     owners: AnyArray  # (n, kinds of holder), equal for rows that share a key
-    sides: AnyArray | None  # (n,), 0 or 1, if each half is to be held out by half the members
     has_pool: AnyArray  # (d,): whether the last code stands for labels that have no name
     min_count: AnyArray
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
@@ -50,6 +48,12 @@ class FitRows:
     has_weights: bool = static()
     shards: Shards = static()
     rules: Rules | None = static(default=None)  # without them, orders are looked for
+    clocks: Clock | None = None  # stacked, for the times
+    sides: AnyArray | None = None  # (n,), 0 or 1, if each half is held out by half the members
+
+    @property
+    def by_rows(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in BY_ROWS)
 
     @property
     def offsets(self) -> Any:
@@ -91,33 +95,21 @@ def check_rows(
     for i, (name, x) in enumerate(parts.items()):
         its_kinds = kinds[done : (done := done + count_columns(name, x))]
         is_label = np.array([isinstance(kind, int) for kind in its_kinds]) if has_gaps else None
-        data = check_training(
-            x,
-            weights,
-            bounds if i == 0 else None,
-            resolutions[i],
-            name=name,
-            is_label=is_label,
-            middles=None if middles is None else middles[i],
-        )
+        ends, middle = bounds if i == 0 else None, None if middles is None else middles[i]
+        settings = {"name": name, "is_label": is_label, "middles": middle}
+        data = check_training(x, weights, ends, resolutions[i], **settings)
         is_valid &= _check_cells(name, x, its_kinds, data)
         checked.append(data)
         steps.append(_steps(x, its_kinds, data))
         if validation is not None:
-            more.append(
-                check_more_rows(
-                    "validation", validation[i], None, data.centring, data.lo, data.hi, has_gaps
-                )
-            )
-            is_valid &= _check_cells(
-                "validation", checks.real_array("validation", validation[i]), its_kinds, more[-1]
-            )
+            held, like = validation[i], (data.centring, data.lo, data.hi, has_gaps)
+            more.append(check_more_rows("validation", held, None, *like))
+            held = checks.real_array("validation", held)
+            is_valid &= _check_cells("validation", held, its_kinds, more[-1])
     for name, tables in (("x and given", checked), ("the two parts of validation", more)):
-        lengths = [len(data.rows.values) for data in tables]
-        if len(set(lengths)) > 1:
-            raise ValueError(
-                f"{name} must have equally many rows; got {lengths[0]} and {lengths[1]}"
-            )
+        counts = [len(data.rows.values) for data in tables]
+        if len(set(counts)) > 1:
+            raise ValueError(f"{name} must have equally many rows; got {counts[0]} and {counts[1]}")
 
     centre = lambda data: data.centring.centre_on_host(data.rows) if is_host else data.x
     join = lambda tables: numpy.concatenate(list(map(centre, tables)), 1)
@@ -131,9 +123,7 @@ def check_rows(
         validation=join(more) if more else None,
         bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
         steps=numpy.concatenate(steps).astype(dtype),
-        clocks=None,
         owners=ones.astype(np.int32)[:, None] * NO_OWNER,
-        sides=None,
         has_pool=np.zeros(len(kinds), bool),
         min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),
@@ -183,9 +173,8 @@ def _check_cells(name: str, x: AnyArray, kinds: tuple[Kind, ...], data: Training
     if is_found:
         kind = kinds[column]
         wanted = "whole numbers" if kind == INTEGER else f"codes from 0 to {int(kind) - 1}"
-        raise ValueError(
-            f"{name} has {value} at row {row}, column {column}, whose kind asks for {wanted}"
-        )
+        place = f"row {row}, column {column}"
+        raise ValueError(f"{name} has {value} at {place}, whose kind asks for {wanted}")
     return is_valid
 
 

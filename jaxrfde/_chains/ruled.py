@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrfde._chains.chains import Block
+from jaxrfde._chains.chains import Block, by_column
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.conditional import Room
 from jaxrfde._conditional.head import NEVER, Place
@@ -49,8 +49,7 @@ def formulas_of(rules: Rules, blocks: Sequence[Block], targets: int) -> Formulas
             return numpy.stack([0 * heads.count, heads.count - 1], 1)
         return heads.with_sentinels(numpy.where(is_result[:, None], heads.caps, heads.limits))
 
-    order = numpy.concatenate([block.columns for block in blocks]).argsort()
-    ranges = numpy.concatenate(list(map(of_block, blocks)))[order]
+    ranges = by_column(blocks, [numpy.asarray(of_block(block)) for block in blocks])
     return Formulas(ranges, dataclasses.replace(rules, orders=(), waits=()), targets)
 
 
@@ -138,8 +137,6 @@ def codes_in(count: int, span: Any) -> Array:
 
 def within(found: Any, room: Room) -> Any:
     """A head's distribution, in the room that formulas leave. A number's already keeps to it."""
-    return (
-        found
-        if room is None or found.head.is_number
-        else found.only(codes_in(len(found.odds), room))
-    )
+    if room is None or found.head.is_number:
+        return found
+    return found.only(codes_in(len(found.odds), room))

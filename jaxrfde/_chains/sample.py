@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._chains.plan import Plan
-from jaxrfde._chains.rows import FitRows
+from jaxrfde._chains.rows import BY_ROWS, FitRows
 from jaxrfde._core.arrays import add_at, numpy_of
 from jaxrfde._core.shards import find_shards
 from jaxrfde._data.thinning import some_rows
@@ -17,12 +17,12 @@ _MOST_VALIDATION_ROWS = 2**15
 @np.errstate(all="ignore")
 def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
     """Also returns each label's share of a large table, since its sample may miss a rare one."""
-    rows, numpy = {"x": data.x, "owners": data.owners, "sides": data.sides}, numpy_of(data.x)
+    rows = {name: getattr(data, name) for name in BY_ROWS if name != "weights"}
     rows, weights = some_rows(rows, data.weights, plan.rows, data.shards)
+    numpy = numpy_of(data.x)
     if (held := data.validation) is not None:
-        ones = (~numpy.isinf(held[:, 0])).astype(
-            held.dtype
-        )  # XLA would sum a constant as it compiled
+        # Not a constant, which XLA would sum as it compiled.
+        ones = (~numpy.isinf(held[:, 0])).astype(held.dtype)
         held = some_rows(held, ones, _MOST_VALIDATION_ROWS, find_shards(held))[0]
     some = rows | {"weights": weights, "validation": held}
     sample = dataclasses.replace(data, is_valid=numpy.asarray(data.is_valid), **some)
@@ -33,9 +33,7 @@ def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
         shares = weights / data.shards.total(weights.sum())
 
         def of_column(j: int) -> Any:
-            codes = numpy.clip(numpy.nan_to_num(x[:, j], nan=counts[j]), 0, counts[j]).astype(
-                np.int32
-            )
+            codes = numpy.nan_to_num(x[:, j], nan=counts[j]).clip(0, counts[j]).astype(np.int32)
             return data.shards.total(add_at(numpy.zeros(counts[j] + 1, x.dtype), codes, shares))
 
         return {j: of_column(j) for j in counts}

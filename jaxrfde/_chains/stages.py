@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 
 from jaxrfde._chains import across
 from jaxrfde._chains.cells import Cells, Outcome
-from jaxrfde._chains.chains import UNSEEN_ROWS, Chains
+from jaxrfde._chains.chains import UNSEEN_ROWS, Chains, with_parts
 from jaxrfde._chains.chunks import Column, deal
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.earlier import Earlier
@@ -31,10 +31,12 @@ from jaxrfde._conditional.task import Rows, Task, Tuning, is_mostly_old
 from jaxrfde._conditional.training import Trained, train_conditional, untrained
 from jaxrfde._conditional.trees import PIECES
 from jaxrfde._core.arrays import mix, numpy_of, pick, uniform
+from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.programs import each, side_by_side
 from jaxrfde._core.shards import Shards
 from jaxrfde._core.threads import is_under_jit
 from jaxrfde._data.thinning import thin
+from jaxrfde._destructor.stack import Stack
 from jaxrfde._rules.book import Rules
 
 
@@ -43,7 +45,7 @@ class Shared(NamedTuple):
 
     seed: Array
     table: Prepared
-    bounds: Any
+    bounds: AnyArray
     is_valid: Array
     tuning: Tuning
     earlier: Earlier | None
@@ -51,7 +53,7 @@ class Shared(NamedTuple):
 
 
 def train_networks(
-    all_rows: Any, shared: Shared, *, plan: Plan, rules: Rules, shards: Shards
+    shared: Shared, all_rows: Any = None, *, plan: Plan, rules: Rules, shards: Shards
 ) -> tuple[Chains, dict[int, Trained]]:
     """Chains whose trees are empty, and for each block what else its training found."""
     table, rows, sizes = shared.table, shared.table.rows, plan.sizes
@@ -68,7 +70,7 @@ def train_networks(
         column = chunks and Column(chunks, j, weights[0], kind, side_held_by(member), ruled, shards)
         task = Task(
             seed=mix(shared.seed, 1 + part),
-            rows=ruled(Rows(table.x[j], table.features, *weights, None)),
+            rows=ruled(Rows(table.x[j], table.features, *weights)),
             folds=rows.holders.folds[kind],
             start=start,
             steps=plan.steps(n, start.parents.inputs.gain.any()),
@@ -93,7 +95,7 @@ def train_networks(
 
 
 def grow_all_trees(
-    _: None, shared: Shared, chains: Chains, trained: Any, *, plan: Plan, shards: Shards
+    shared: Shared, chains: Chains, trained: dict[int, Trained], *, plan: Plan, shards: Shards
 ) -> Chains:
     table, sizes, d = shared.table, plan.sizes, plan.targets
     keep = lambda found: (found.start[:, :d], found.width[:, :d], found.predicted_rank[:, :d])
@@ -118,13 +120,11 @@ def grow_all_trees(
     return with_parts(chains, {b: {"trees": trees} for b, trees in grown.items()})
 
 
-def fit_all_across(
-    _: None, shared: Shared, chains: Chains, *, plan: Plan, shards: Shards
-) -> Chains:
+def fit_all_across(shared: Shared, chains: Chains, *, plan: Plan, shards: Shards) -> Chains:
     earlier, done = shared.earlier, 2 * plan.members * plan.targets
     sizes = {"sizes": plan.across, "patience": across.PATIENCE}
 
-    def of_member(member: Array) -> Any:
+    def of_member(member: Array) -> Stack:
         keep, old = lambda found: found.start, None
         picked, shares, u = _walk_some_rows(chains, shared, member, plan.across.rows, keep)
         weights = member_weights(shared.table.rows, member, plan)
@@ -139,15 +139,6 @@ def fit_all_across(
 
     work = 256 * plan.across.rows * plan.targets
     return dataclasses.replace(chains, across=each(of_member, plan.members, work, shards))
-
-
-def with_parts(chains: Chains, parts: dict[int, dict[str, Any]]) -> Chains:
-    """With these fields of each block's conditionals replaced."""
-    blocks: list[Any] = list(chains.blocks)
-    for b, fields in parts.items():
-        conditionals = dataclasses.replace(blocks[b].conditionals, **fields)
-        blocks[b] = dataclasses.replace(blocks[b], conditionals=conditionals)
-    return dataclasses.replace(chains, blocks=tuple(blocks))
 
 
 def _each_conditional(
@@ -171,10 +162,9 @@ def _chains_of(
     table, sizes, blocks = shared.table, plan.sizes, list(shared.table.blocks)
     empty = no_trees(sizes.layers, sizes.depth, PIECES, n) if sizes.layers else None
     for b, found in conditionals.items():
-        stack = lambda a, shape=found.networks.shape[:2]: numpy_of(a).broadcast_to(
-            a, shape + a.shape
-        )
-        found = dataclasses.replace(found, trees=jax.tree.map(stack, empty))
+        shape = found.networks.shape[:2]
+        trees = jax.tree.map(lambda a, s=shape: numpy_of(a).broadcast_to(a, s + a.shape), empty)
+        found = dataclasses.replace(found, trees=trees)
         blocks[b] = dataclasses.replace(blocks[b], conditionals=found)
     return Chains(
         blocks=tuple(blocks),

@@ -99,9 +99,8 @@ class Aim(NamedTuple):
         mass, is_solved = self._mass, self.is_solved(axis)
         if self.is_steered is not None:
             width = jnp.maximum(self._closed(axis)[1], np.finfo(x.dtype).eps * abs(x) + 1e-30)
-            mass = jnp.where(
-                is_solved, jnp.where((axis.step == 0) & axis.is_spike(x), 1, width), mass
-            )
+            is_point = (axis.step == 0) & axis.is_spike(x)
+            mass = jnp.where(is_solved, jnp.where(is_point, 1, width), mass)
         log_mass = jnp.log(clamp(mass, 0, np.inf)) + jnp.where(is_solved, log_density, 0)
         return jnp.where(self.is_gap, 0, log_mass + log_labels - self.log_share)
 
@@ -131,9 +130,8 @@ def take_aim(
         is_steered = jnp.isfinite(wish.span.lo) | jnp.isfinite(wish.span.hi)
         is_steered &= is_free & axis.is_number & (span.lo <= span.hi)
         allowed, u, log_share = select(is_steered, (span, u, log_share), (allowed, aim.u, zeros))
-        aim = aim._replace(
-            u=u, is_steered=is_steered, log_share=log_share, labels=wish.labels | ~is_free
-        )
+        labels = wish.labels | ~is_free
+        aim = aim._replace(u=u, is_steered=is_steered, log_share=log_share, labels=labels)
     ends = clamp(jnp.stack(allowed), -2 * _FARTHEST, 2 * _FARTHEST)
     return aim._replace(ends=ends, cdfs=jnp.stack([zeros, zeros + 1]))
 
@@ -184,10 +182,8 @@ def _stratum(axis: Axis, wish: Wish, allowed: Span, u: Array) -> tuple[Span, Arr
 
     Parts are often 0, and a part that is drawn freely would all but never leave the others that.
     """
-    values_in = lambda span: Span(
-        *axis.lattice.inner_values(*span.meet(allowed).meet(Span(*axis.ends)))
-    )
-    span, whole = values_in(wish.span), values_in(wish.whole)
+    parts = (part.meet(allowed).meet(Span(*axis.ends)) for part in (wish.span, wish.whole))
+    span, whole = (Span(*axis.lattice.inner_values(*part)) for part in parts)
     has_both = (whole.hi >= span.hi) & (whole.lo <= whole.hi) & (whole.lo > span.lo)
     is_whole, rest = has_both & (u > 1 - _WHOLE_SHARE), Span(span.lo, whole.lo - axis.step)
     share = jnp.where(is_whole, _WHOLE_SHARE, 1 - has_both * _WHOLE_SHARE).astype(u.dtype)

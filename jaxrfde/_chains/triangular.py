@@ -35,9 +35,8 @@ class Triangular(OnNormalScores):
         return u, seen - jnp.log1p(-self._chains.unseen)
 
     def _restore(self, u: Array) -> tuple[Array, Array]:
-        z = walk_members(self._chains, at_levels(u), lambda found: found.value)[
-            :, 0, 0, : u.shape[1]
-        ]
+        values = walk_members(self._chains, at_levels(u), lambda found: found.value)
+        z = values[:, 0, 0, : u.shape[1]]
         return z, self._destroy(z)[1]
 
 

@@ -80,9 +80,8 @@ def walk(chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | N
 
         def at_cell(rows: Array, features: Array, levels: Array | None) -> Array:
             particles = Particles(rows, features.reshape(len(rows), -1).T, levels)
-            found = visit(
-                chains, conditional, cells, positions < position, j, particles, route.steers
-            )
+            is_before = positions < position
+            found = visit(chains, conditional, cells, is_before, j, particles, route.steers)
             return jnp.concatenate([chains.heads.features(j, found.value), jnp.stack(found)]).T
 
         arguments = rows, state.features, levels
@@ -92,19 +91,20 @@ def walk(chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | N
             is_scored = state.is_first & is_used & ~is_hidden
             found = _in_tiles(at_cell, arguments, is_hidden, is_scored, tile)
         features, kept, added = jnp.split(found, [FEATURES, FEATURES + _KEPT], 1)
-        write = lambda whole, part: lax.dynamic_update_index_in_dim(
-            whole, part, j, 1, allow_negative_indices=False
-        )
-        trail = Trail(write(state.trail.cells, kept), state.trail.sums + added)
+        trail = Trail(_written(state.trail.cells, j, kept), state.trail.sums + added)
         value = jnp.where(jnp.isnan(kept[:, 0]), np.inf, kept[:, 0])
         is_first = state.is_first | (value != jnp.append(value[:1], value[:-1]))
-        return _State(write(state.features, features), trail, is_first)
+        return _State(_written(state.features, j, features), trail, is_first)
 
     shapes = (size, len(order), _KEPT), (size, len(Outcome._fields) - _KEPT)
     blank = Trail(*(jnp.zeros(shape, dtype) for shape in shapes))
     first = _State(jnp.full((size, len(order), FEATURES), np.nan, dtype), blank, places == 0)
     trail = lax.fori_loop(0, _length(cells, route, order), step, first).trail
     return trail._replace(sums=_without_faults(chains, cells, rows, trail.sums))
+
+
+def _written(whole: Array, j: Array, part: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(whole, part, j, 1, allow_negative_indices=False)
 
 
 def _length(cells: Cells, route: Route, order: Array) -> Any:
@@ -146,10 +146,6 @@ def _along_rows(combine: Callable[..., Array], values: Array, places: Array, k: 
     return lax.while_loop(lambda carry: carry[0] < k, double, (jnp.int32(1), values))[1]
 
 
-def _fraction(x: Array) -> Array:
-    return x - jnp.floor(x)
-
-
 def _levels(is_first: Array, places: Array, route: Route, seeds: Array, dtype: Any) -> Array:
     """Evenly spaced within each run."""
     k, left = route.particles, route.particles - 1 - places
@@ -157,7 +153,8 @@ def _levels(is_first: Array, places: Array, route: Route, seeds: Array, dtype: A
     both = jnp.stack([places, left[::-1]])
     ends = _along_rows(jnp.maximum, jnp.stack([is_first, is_last[::-1]]) * both, both, k)
     first, stop = ends[0], k - ends[1, ::-1]
-    shifts = _fraction(uniform(seeds, first, dtype) + route.turn)
+    shifts = uniform(seeds, first, dtype) + route.turn
+    shifts -= jnp.floor(shifts)
     levels = ((places - first).astype(dtype) + shifts) / (stop - first).astype(dtype)
     return clamp(levels, 1e-7, 1 - 1e-7)
 
@@ -165,11 +162,8 @@ def _levels(is_first: Array, places: Array, route: Route, seeds: Array, dtype: A
 def _resample(state: _State, places: Array, k: Any, shifts: Array, is_hidden: Array) -> _State:
     """Before a cell is drawn, heavy particles take light ones' places, where weights are uneven."""
     slots = jnp.arange(len(shifts), dtype=np.int32)
-    first, log_weights, k_as_float = (
-        slots - places,
-        state.trail.sums[:, 0],
-        jnp.asarray(k, shifts.dtype),
-    )
+    first, log_weights = slots - places, state.trail.sums[:, 0]
+    k_as_float = jnp.asarray(k, shifts.dtype)
     of_row = lambda running: take(running, jnp.minimum(first + k - 1, len(slots) - 1))
     top = of_row(_along_rows(jnp.maximum, log_weights, places, k))
     weights = jnp.exp(log_weights - top)
@@ -196,8 +190,7 @@ def _without_faults(chains: Packed, cells: Cells, rows: Array, sums: Array) -> A
     x = cells.x if cells.is_hidden is None else jnp.where(cells.is_hidden, 0, cells.x)
     is_given = jnp.arange(x.shape[1]) >= chains.targets
     is_bad = ((jnp.isinf(x) & is_given) | (jnp.isnan(x) & ~chains.has_gaps)).any(1)
-    sums = jnp.where(
-        take(jnp.isinf(x).any(1), rows)[:, None], np.array([-np.inf, 0, -np.inf]), sums
-    )
+    is_infinite = take(jnp.isinf(x).any(1), rows)[:, None]
+    sums = jnp.where(is_infinite, np.array([-np.inf, 0, -np.inf]), sums)
     is_bad = take(is_bad, rows)[:, None] | ~chains.is_valid
     return jnp.where(is_bad, np.array([-np.inf, 0, np.nan]), sums).astype(x.dtype)

@@ -1,6 +1,6 @@
 """Weighted draws of hidden cells, given known ones. Every conditional answer comes from here."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,20 +8,19 @@ from jax import Array
 
 from jaxrfde._chains import across
 from jaxrfde._chains.cells import Cells, Outcome
-from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.chains import Chains, by_column
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._core.arrays import mix, numpy_of, pick, scramble, uniform
+from jaxrfde._core.checks import AnyArray
 
 _BLIND = 50.0  # nats against a member that can't follow a trend
 
 
-class Draws(NamedTuple):
-    x: Any  # (n, targets, members, particles)
-    log_weights: Any  # (n, members, particles)
+def weigh(chains: Chains, cells: Cells, **settings: Any) -> tuple[Any, Any]:
+    """`(n, targets, members, particles)` draws, and `(n, members, particles)` log weights.
 
-
-def weigh(chains: Chains, cells: Cells, **settings: Any) -> Draws:
-    """The settings are those of `walk_members`. Whatever a hidden cell holds is ignored."""
+    The settings are those of `walk_members`. Whatever a hidden cell holds is ignored.
+    """
     numpy, d = numpy_of(cells), chains.targets
     is_hidden = numpy.pad(cells.is_hidden, ((0, 0), (0, chains.columns - d)))
     cells = cells._replace(x=numpy.where(is_hidden, np.nan, cells.x))
@@ -30,29 +29,28 @@ def weigh(chains: Chains, cells: Cells, **settings: Any) -> Draws:
         return found.value[:, :d], found.log_weight, across.needed(chains, found)
 
     x, log_weights, places = walk_members(chains, cells, keep, steers=True, **settings)
-    return Draws(x.transpose(0, 3, 1, 2), log_weights + across.log_gains(chains, places))
+    return x.transpose(0, 3, 1, 2), log_weights + across.log_gains(chains, places)
 
 
-def is_past(ends: Literal["edges", "limits"], chains: Chains, x: Any) -> Any:
-    """Which modelled cells of these rows are numbers beyond those of their head."""
+def _is_past_edges(chains: Chains, x: AnyArray) -> AnyArray:
+    """Which modelled cells of these rows are numbers beyond the range that training saw."""
     numpy, found = numpy_of(x), []
     for block in chains.modelled:
         heads, columns = jax.tree.map(numpy.asarray, (block.heads, block.columns))
         for i, cells in enumerate(x.T[columns]):
             head = heads.is_number and pick(heads, i)
-            found.append(head.is_past(cells, getattr(head, ends)) if head else cells > np.inf)
-    order = numpy.concatenate([block.columns for block in chains.modelled]).argsort()
-    return numpy.stack(found)[order].T
+            found.append(head.is_past(cells, head.edges) if head else cells > np.inf)
+    return by_column(chains.modelled, [numpy.stack(found)]).T
 
 
-def member_odds(chains: Chains, cells: Cells) -> Any:
+def member_odds(chains: Chains, cells: Cells) -> AnyArray:
     """`(n, members, 1)`, to add to log weights. They are 0 within the training range.
 
     Past it, a known cell's density says nothing of hidden cells before it. So the members that
     have it first, and carry its trend on to them, answer alone.
     """
     orders = numpy_of(cells).asarray(chains.orders)
-    is_far = (is_past("edges", chains, cells.x) & ~cells.is_hidden)[:, orders]
+    is_far = (_is_past_edges(chains, cells.x) & ~cells.is_hidden)[:, orders]
     faults = (is_far * cells.is_hidden[:, orders].cumsum(2)).sum(2, keepdims=True)
     return -_BLIND * (faults - faults.min(1, keepdims=True)).astype(cells.x.dtype)
 
