@@ -1,13 +1,12 @@
 """A number or a time whose ranges fix another column, as an age does its band."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxrfde._rules.protocol import DATE, DURATION, NUMBER, Fix, Formula, Span, Spans, View, Words
-from jaxrfde._rules.table import Table, cut_between
+from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
+from jaxrfde._rules.table import MEASURES, Table, cost_of_values, cut_between
 
 _MOST_BANDS, _ROWS = 128, 2**16
 _LEAST_RUN = 3
@@ -32,9 +31,8 @@ class Bands(Formula):
         lo, hi = numpy.where(is_fit, edges[:-1], np.inf), numpy.where(is_fit, edges[1:], -np.inf)
         return Span(*(numpy.where(is_fit.any(0), end, np.nan) for end in (lo.min(0), hi.max(0))))
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
-        named = [own for own in self.values if own is not None]
-        return float(surprise(named).sum()) + 8 * len(self.cuts)
+    def cost(self, surprise: Surprise) -> float:
+        return cost_of_values(self.values, surprise) + 8 * len(self.cuts)
 
     def words(self, words: Words) -> str:
         return f"{words.names[self.sources[0]]} fixes {words.names[self.result]}"
@@ -44,7 +42,7 @@ class Bands(Formula):
 
 
 def find_bands(table: Table) -> Iterator[Sequence[Formula]]:
-    for k in table.varying(NUMBER, DATE, DURATION):
+    for k in table.varying(*MEASURES):
         for j in table.steady_columns(k, table.strangers[k], within_ties=False):
             if rule := _bands(table, j, k):
                 yield [rule]
@@ -63,7 +61,7 @@ def _bands(table: Table, j: int, k: int) -> Bands | None:
     if not 0 < len(ends) < _MOST_BANDS:
         return None
     pairs = list(zip(x[kept[ends]], x[kept[ends + 1]], strict=True))
-    values: list[Any] = y[kept[[*ends, -1]]].tolist()
+    values: list[float | None] = y[kept[[*ends, -1]]].tolist()
     if (lower := x[x < x[kept[0]]]).size:
         pairs, values = [(lower[-1], x[kept[0]]), *pairs], [None, *values]
     if (higher := x[x > x[kept[-1]]]).size:

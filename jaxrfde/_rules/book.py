@@ -19,16 +19,8 @@ from jaxrfde._rules.protocol import ANY, Fix, Formula, Rule, Span, Spans, View
 from jaxrfde._rules.sums import Sum
 
 # These names are part of the file format, as are those of the rules' fields.
-_KINDS: dict[str, type[Any]] = {
-    "age": Age,
-    "bands": Bands,
-    "date_part": DatePart,
-    "exemption": Exemption,
-    "lookup": Lookup,
-    "order": Order,
-    "product": Product,
-    "sum": Sum,
-}
+_KINDS: dict[str, type[Rule]] = {"age": Age, "bands": Bands, "date_part": DatePart}
+_KINDS |= {"exemption": Exemption, "lookup": Lookup, "order": Order, "product": Product, "sum": Sum}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,16 +54,15 @@ class Rules:
         found, new = set(), {j}
         while new:
             found |= new
-            new = {k for own in new for k in self._before.get(own, ())} - found
+            new = {k for column in new for k in self._before.get(column, ())} - found
         return found
 
     def sort(self, order: Sequence[int]) -> list[int]:
         """The nearest order in which sources come first. A formula's result follows at once."""
         places = {j: place for place, j in enumerate(order)}
-        places |= {own.result: -1 for own in self.formulas if not isinstance(own, Exemption)}
-        sorter = graphlib.TopologicalSorter(
-            {j: self._before.get(j, set()) & places.keys() for j in order}
-        )
+        places |= {rule.result: -1 for rule in self.formulas if not isinstance(rule, Exemption)}
+        before = {j: self._before.get(j, set()) & places.keys() for j in order}
+        sorter = graphlib.TopologicalSorter(before)
         sorter.prepare()
         ready, found = [], []
         while sorter.is_active():
@@ -87,9 +78,9 @@ class Rules:
         nothing = numpy.zeros(view.x.shape[1], view.x.dtype)
         found = Fix(nothing > 0, nothing, nothing, nothing + 1)
         for rule in self.fixing(j):
-            own = rule.fix(view)
-            wins = own.applies & ~(found.applies & numpy.isnan(found.centre))
-            found = Fix(*(numpy.where(wins, *pair) for pair in zip(own, found, strict=True)))
+            fix = rule.fix(view)
+            wins = fix.applies & ~(found.applies & numpy.isnan(found.centre))
+            found = Fix(*(numpy.where(wins, *pair) for pair in zip(fix, found, strict=True)))
         return found
 
     def reach(self, j: int, spans: Spans, view: View) -> Span:
@@ -99,14 +90,12 @@ class Rules:
         def wanted(k: int) -> Span:
             span = ANY if k == j else spans(k)
             for rule in self.reading(k):
-                known = lambda own, result=rule.result: (wanted if own == result else spans)(own)
+                known = lambda i, result=rule.result: (wanted if i == result else spans)(i)
                 span = span.meet(rule.reach(k, known, view))
             return span
 
-        like = view.x[j]
-        return Span(
-            *(view.numpy.broadcast_to(end, like.shape).astype(like.dtype) for end in wanted(j))
-        )
+        ends = (view.numpy.broadcast_to(end, view.x[j].shape) for end in wanted(j))
+        return Span(*(end.astype(view.x.dtype) for end in ends))
 
     def broken(self, view: View) -> np.ndarray:
         """`(rules, n)`, in NumPy, and in the order of `all`."""
@@ -120,22 +109,24 @@ class Rules:
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
-        frozen: Any = lambda own: tuple(map(frozen, own)) if isinstance(own, list) else own
-        rules = [
-            _KINDS[tag](**{name: frozen(own) for name, own in fields.items()})
-            for tag, fields in saved["rules"]
-        ]
-        of_kind = lambda kind: tuple(rule for rule in rules if isinstance(rule, kind))
-        return cls(
-            of_kind(Formula), of_kind(Order), *map(frozen, (saved["waits"], saved["offsets"]))
-        )
+        rules = [_KINDS[tag](**_frozen(fields)) for tag, fields in saved["rules"]]
+        formulas = tuple(rule for rule in rules if isinstance(rule, Formula))
+        orders = tuple(rule for rule in rules if isinstance(rule, Order))
+        return cls(formulas, orders, _frozen(saved["waits"]), _frozen(saved["offsets"]))
 
     @functools.cached_property
     def _before(self) -> dict[int, set[int]]:
-        found = {}
-        for j, k in [(own.result, k) for own in self.formulas for k in own.sources] + [*self.waits]:
+        found, reads = {}, [(rule.result, k) for rule in self.formulas for k in rule.sources]
+        for j, k in (*reads, *self.waits):
             found.setdefault(j, set()).add(k)
         return found
 
 
 NO_RULES = Rules()
+
+
+def _frozen(saved: Any) -> Any:
+    """JSON with tuples for its lists, so that a rule can be hashed."""
+    if isinstance(saved, dict):
+        return {name: _frozen(value) for name, value in saved.items()}
+    return tuple(map(_frozen, saved)) if isinstance(saved, list) else saved

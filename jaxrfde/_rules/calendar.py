@@ -2,14 +2,14 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrfde._core.arrays import numpy_of
-from jaxrfde._rules.protocol import ANY, DATE, NUMBER, Fix, Formula, Span, Spans, View, Words
-from jaxrfde._rules.table import EXCEPTIONS, Table, view_of
+from jaxrfde._rules.protocol import ANY, Fix, Formula, Span, Spans, Surprise, View, Words
+from jaxrfde._rules.table import DATE, EXCEPTIONS, NUMBER, Table, cost_of_values, view_of
 
 _YEAR = 365.2425  # days
 _SIZES = {"month": 12, "weekday": 7, "day": 31}
@@ -25,7 +25,7 @@ def date_parts(days: Any) -> dict[str, Any]:
     month, rest = numpy.divmod(rest // 4 * 5 + 2, 153)
     parts = {"year": 100 * century + year + (month >= 10), "month": (month + 2) % 12}
     parts |= {"day": rest // 5, "weekday": (whole + 3) % 7}
-    return {name: own.astype(days.dtype) + 0 * days for name, own in parts.items()}
+    return {name: part.astype(days.dtype) + 0 * days for name, part in parts.items()}
 
 
 def avoids_times(days: np.ndarray, step: float) -> bool:
@@ -34,7 +34,7 @@ def avoids_times(days: np.ndarray, step: float) -> bool:
     with np.errstate(all="ignore"):
         parts = date_parts(np.unique(days // 1))
     slots = [(parts["weekday"], 7), (parts["day"], 28), *[(days * 24 // 1 % 24, 24)] * (step < 1)]
-    chance = lambda own, size: len(own) * np.log(max(len(set(own)), 1) / size)
+    chance = lambda used, size: len(used) * np.log(max(len(set(used)), 1) / size)
     return any(chance(*slot) < -12 for slot in slots)
 
 
@@ -62,10 +62,10 @@ class Age(Formula):
         plain = lambda column: spans(column).shifted(view.offsets[column])
         lived = plain(self.result).shifted(0.5).widened(0.5).times(_YEAR).widened(2)
         lived = lived.times(-1 if k == self.sources[0] else 1)
-        (other,) = [plain(own) for own in self.sources if own != k] or [Span(self.day, self.day)]
+        (other,) = [plain(i) for i in self.sources if i != k] or [Span(self.day, self.day)]
         return Span(other.lo + lived.lo, other.hi + lived.hi).shifted(-view.offsets[k])
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
+    def cost(self, surprise: Surprise) -> float:
         return 10.0 * (len(self.sources) == 1)
 
     def words(self, words: Words) -> str:
@@ -81,18 +81,18 @@ class DatePart(Formula):
     values: tuple[float | None, ...] = ()  # for each month, weekday or day
 
     def fix(self, view: View) -> Fix:
-        own = _parts_of(view, self.sources[0], self.origin)[self.part]
+        part = _parts_of(view, self.sources[0], self.origin)[self.part]
         if self.part == "year":
-            return self.exactly(view, own - view.offsets[self.result])
-        return self.look_up(view, self.values, own)
+            return self.exactly(view, part - view.offsets[self.result])
+        return self.look_up(view, self.values, part)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
         years = spans(self.result).shifted(view.offsets[self.result] - 1969.5).widened(0.5)
         days = years.times(_YEAR).widened(2).shifted(-self.origin - view.offsets[k])
         return days if self.part == "year" else ANY
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
-        return float(surprise([own for own in self.values if own is not None]).sum())
+    def cost(self, surprise: Surprise) -> float:
+        return cost_of_values(self.values, surprise)
 
     def words(self, words: Words) -> str:
         name, part = words.names[self.result], f"the {self.part} of {words.names[self.sources[0]]}"
@@ -125,5 +125,5 @@ def _age_on_one_day(table: Table, rule: Age, middle: int) -> Age:
     misses = np.array([on(day).is_broken(view).sum() for day in days])
     days = days[misses == misses.min()]
     now, after = (date_parts(days + rule.origin + k) for k in (0, 1))
-    turns = sum((own["day"] == 0) * (1 + (own["month"] == 0)) for own in (now, now, after))
+    turns = sum((part["day"] == 0) * (1 + (part["month"] == 0)) for part in (now, now, after))
     return on(days[np.argmax(turns - abs(days - days.mean()) / 1000)])

@@ -1,12 +1,13 @@
 """A cell that is empty, or constant, where another column says so: it does not apply."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxrfde._rules.protocol import Fix, Formula, View, Words
+from jaxrfde._rules.protocol import Fix, Formula, Surprise, View, Words
 from jaxrfde._rules.table import EXCEPTIONS, Table, cut_between
 
 _FEW_VALUES = 12  # of a number, which are then treated as labels
@@ -35,7 +36,7 @@ class Exemption(Formula):
         value = np.nan if self.value is None else self.value - view.offsets[self.result]
         return self.exactly(view, view.numpy.full_like(x, value), applies)
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
+    def cost(self, surprise: Surprise) -> float:
         return 3.0 * max(len(self.ranges), 1)
 
     def words(self, words: Words) -> str:
@@ -69,13 +70,13 @@ def find_exemptions(table: Table) -> Iterator[Sequence[Formula]]:
             conditions.append(_at_values(table, k, patterns))
         else:
             conditions += [_at_end(table, k, patterns, sign) for sign in (1, -1)]
-        for i, ranges, rows in (own for some in conditions for own in some):
+        for i, ranges, rows in itertools.chain(*conditions):
             j, value = patterns.columns[i], patterns.values[i]
             is_sure = np.max(rows) >= _SURE_ROWS or np.sum(rows) >= _MOST * patterns.hits[i].sum()
             if j != k and (value is None or (is_sure and table.may_name(j, value))):
                 rule = Exemption(j, table.steps[j], (k,), value, ranges)
                 found.append(((value is not None, not ranges, -np.sum(rows), len(ranges)), rule))
-    return ([rule] for _, rule in sorted(found, key=lambda own: own[0]))
+    return ([rule] for _, rule in sorted(found, key=lambda pair: pair[0]))
 
 
 def _patterns(table: Table) -> _Patterns:
@@ -89,10 +90,10 @@ def _patterns(table: Table) -> _Patterns:
             if 3 * least <= counts[code + 1] < (~is_gap).sum() and value != table.pools[j]:
                 found.append((j, value, codes == code, ~is_gap))
     columns, values, *masks = zip(*found, strict=True) if found else [()] * 4
-    return _Patterns(list(columns), list(values), *(np.array(own, np.float32) for own in masks))
+    return _Patterns(list(columns), list(values), *(np.array(mask, np.float32) for mask in masks))
 
 
-def _pure_groups(table: Table, is_in: np.ndarray, patterns: _Patterns) -> tuple[Any, Any]:
+def _pure_groups(table: Table, is_in: np.ndarray, patterns: _Patterns) -> tuple[np.ndarray, ...]:
     """`(patterns, groups)`: which are held to each, and their rows.
 
     A group must stand out from the mixed group that comes nearest, not only from their mean.
@@ -121,7 +122,7 @@ def _at_values(table: Table, k: int, patterns: _Patterns) -> Iterator[tuple]:
         is_held &= table.may_name(k, values)
     half = table.steps[k] / 2 or np.diff(values).min() / 1000
     for i in np.flatnonzero(is_held.any(1)):
-        ranges = tuple((own - half, own + half) for own in values[is_held[i]].tolist())
+        ranges = tuple((value - half, value + half) for value in values[is_held[i]].tolist())
         yield i, ranges, rows[i, is_held[i]]
 
 

@@ -32,9 +32,9 @@ def keep(
         moved = _within(x[j], span, step)
         if j in rules.results:
             fix = rules.fix(j, view)
-            own = Span(fix.centre, fix.centre).widened(step / 2 + 0.99 * fix.slack + fix.error)
+            allowed = Span(fix.centre, fix.centre).widened(step / 2 + 0.99 * fix.slack + fix.error)
             value = np.where((fix.slack > 0) & ~np.isnan(x[j]), x[j], _on_step(fix.centre, step))
-            value = _within(_within(value, own, step), own.meet(span), step)
+            value = _within(_within(value, allowed, step), allowed.meet(span), step)
             moved = np.where(fix.applies, value + 0 * fix.centre, moved)
             moved = np.where(was_gap[j], np.nan, moved)
         x[j], is_settled[j] = np.where(is_free[j], moved, x[j]), True
@@ -53,7 +53,7 @@ def keep(
 
 
 def _within(x: np.ndarray, span: Span, step: float) -> np.ndarray:
-    """Unless no value is."""
+    """The nearest steps within the span. A value stays as it is where the span holds none."""
     lo, hi = span
     if step:
         lo, hi = np.ceil(lo / step - 1e-4) * step, np.floor(hi / step + 1e-4) * step
@@ -65,6 +65,6 @@ def _on_step(x: np.ndarray, step: float) -> np.ndarray:
     """As `round(x, decimals)` would, since that is how most tables were made."""
     if not step:
         return x
-    return (
-        np.round(x * round(1 / step)) / round(1 / step) if step < 0.6 else np.round(x / step) * step
-    )
+    if step < 0.6:
+        return np.round(x * round(1 / step)) / round(1 / step)
+    return np.round(x / step) * step

@@ -17,16 +17,14 @@ _ROWS, _SPARE_ROWS = 2048, 8
 _ROUNDS, _TRIMMED = 8, 0.0075  # of the rows in each; a large error hides the smaller ones
 _SLIPS = 2.5
 _MOST_NEIGHBOURS, _MOST_RESULTS = 8, 4
-# Pounds, ounces, miles, feet, gallons, square feet, nautical miles, calories, years and bytes.
-_UNITS = (
-    *(0.45359237, 28.349523125, 1.609344, 0.3048, 3.785411784, 0.09290304, 1.852, 4.184),
-    *(365.25, 1024, 1024**2),
-)
+# Pounds, ounces, miles, feet, gallons, square feet, nautical miles and calories.
+_CUSTOMARY = 0.45359237, 28.349523125, 1.609344, 0.3048, 3.785411784, 0.09290304, 1.852, 4.184
+_UNITS = *_CUSTOMARY, 365.25, 1024, 1024**2  # and years and bytes
 
 
 class Line(NamedTuple):
     slopes: np.ndarray
-    errors: np.ndarray  # standard ones
+    errors: np.ndarray  # the slopes' standard errors
 
 
 def fit_line(y: np.ndarray, x: np.ndarray) -> Line:
@@ -46,8 +44,8 @@ def simplest(number: float, doubt: float) -> float:
     if plain:
         inverse = roundest(1 / hi, 1 / lo)
         options.append((digits(inverse) + 0.5, 1 / inverse))
-        options += [(2.75, own) for unit in _UNITS for own in (unit, 1 / unit) if lo <= own <= hi]
-        options += [(2.75, -own) for unit in _UNITS for own in (unit, 1 / unit) if lo <= -own <= hi]
+        factors = (sign * size for unit in _UNITS for size in (unit, 1 / unit) for sign in (1, -1))
+        options += [(2.75, factor) for factor in factors if lo <= factor <= hi]
     return min(options)[1]
 
 
@@ -128,7 +126,7 @@ def _subsets(z: np.ndarray, columns: list[int]) -> Iterator[list[int]]:
     subsets = {frozenset(sorted(taken)[k : k + size]) for k in range(0, len(taken), size)}
     if len(taken) < len(columns) or size < len(taken):
         subsets |= {_neighbours(z[:, :1024], j, columns) for j in columns}
-    for subset in sorted(subsets, key=lambda own: (-len(own), sorted(own))):
+    for subset in sorted(subsets, key=lambda subset: (-len(subset), sorted(subset))):
         if len(subset) > 1:
             yield [k for k in columns if k in subset]
 
@@ -137,14 +135,14 @@ def _neighbours(z: np.ndarray, j: int, columns: list[int]) -> frozenset[int]:
     """Chosen one by one, each to explain what the others leave of j; or none, if much is left."""
     chosen, left = [j], 1.0
     while len(chosen) <= _MOST_NEIGHBOURS:
-        own = z[:, ~np.isnan(z[chosen]).any(0)]
-        if own.shape[1] < len(chosen) + _SPARE_ROWS:
+        rows = z[:, ~np.isnan(z[chosen]).any(0)]
+        if rows.shape[1] < len(chosen) + _SPARE_ROWS:
             break
-        basis = np.linalg.qr(np.vstack([np.ones(own.shape[1]), own[chosen[1:]]]).T)[0]
-        residual = own[j] - basis @ (own[j] @ basis)
-        left = np.median(abs(residual)) / (abs(own[j] - own[j].mean()).mean() + 1e-300)
-        limit, is_known = np.quantile(abs(residual), 0.95), ~np.isnan(own[columns])
-        others = np.nan_to_num(own[columns])
+        basis = np.linalg.qr(np.vstack([np.ones(rows.shape[1]), rows[chosen[1:]]]).T)[0]
+        residual = rows[j] - basis @ (rows[j] @ basis)
+        left = np.median(abs(residual)) / (abs(rows[j] - rows[j].mean()).mean() + 1e-300)
+        limit, is_known = np.quantile(abs(residual), 0.95), ~np.isnan(rows[columns])
+        others = np.nan_to_num(rows[columns])
         others = (others - (others.sum(1) / is_known.sum(1).clip(1))[:, None]) * is_known
         others = (others - others @ basis @ basis.T) * is_known
         residual = residual.clip(-limit, limit)
@@ -164,11 +162,11 @@ def _trimmed(z: np.ndarray, subset: list[int]) -> Iterator[np.ndarray]:
     if EXCEPTIONS * z.shape[1] < 1 or len(rows) < 2 * len(subset) + _SPARE_ROWS:
         return
     for _ in range(_ROUNDS):
-        own = z[subset][:, rows]
-        own = own - own.mean(1, keepdims=True)
-        own /= np.linalg.norm(own, axis=1, keepdims=True) + 1e-300
-        sizes, axes = np.linalg.eigh(own @ own.T)
-        leverage = ((axes.T @ own) ** 2).T @ (1 / (abs(sizes) + 1e-14))
+        centred = z[subset][:, rows]
+        centred = centred - centred.mean(1, keepdims=True)
+        centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-300
+        sizes, axes = np.linalg.eigh(centred @ centred.T)
+        leverage = ((axes.T @ centred) ** 2).T @ (1 / (abs(sizes) + 1e-14))
         rows = rows[np.argsort(leverage)[: int((1 - _TRIMMED) * len(rows))]]
     yield rows
 

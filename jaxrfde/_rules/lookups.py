@@ -1,13 +1,12 @@
 """A label that fixes another column, as a town does its county."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jaxrfde._rules.protocol import FLAG, LABEL, Fix, Formula, View, Words
-from jaxrfde._rules.table import Table
+from jaxrfde._rules.protocol import Fix, Formula, Surprise, View, Words
+from jaxrfde._rules.table import FLAG, LABEL, Table, cost_of_values
 
 _EXCUSED = 0.1  # the share of rows whose labels may fix nothing
 
@@ -19,8 +18,8 @@ class Lookup(Formula):
     def fix(self, view: View) -> Fix:
         return self.look_up(view, self.values, view.x[self.sources[0]])
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
-        return float(surprise([own for own in self.values if own is not None]).sum())
+    def cost(self, surprise: Surprise) -> float:
+        return cost_of_values(self.values, surprise)
 
     def words(self, words: Words) -> str:
         return f"{words.names[self.sources[0]]} fixes {words.names[self.result]}"
@@ -33,6 +32,6 @@ def find_lookups(table: Table) -> Iterator[Sequence[Formula]]:
         for j in table.steady_columns(k, named(table.strangers[k]), within_ties=True):
             codes = named(table.x[k])
             values = table.commonest(j, codes, int(np.nanmax(codes)) + 1)
-            is_silent = np.isin(codes, [code for code, own in enumerate(values) if own is None])
+            is_silent = np.isin(codes, [code for code, value in enumerate(values) if value is None])
             if (is_silent & ~np.isnan(table.x[j])).mean() <= _EXCUSED:
                 yield [Lookup(j, table.steps[j], (k,), values)]

@@ -45,25 +45,21 @@ def find_orders(view: View, steps: Sequence[float], columns: list[int]) -> Itera
     x = {k: view.x[k].astype(float) + view.offsets[k] for k in columns}
     if not x:
         return
-    first = np.stack([own[:_SCREENED_ROWS] for own in x.values()])
+    first = np.stack([column[:_SCREENED_ROWS] for column in x.values()])
     # Columns with different offsets, or steps, round equal values differently.
     sizes = np.nan_to_num(abs(view.x[columns])).max(1) * view.rounding / 2
     every = -(-view.x.shape[1] // _COUNTED_ROWS)
-    ordered = {k: np.sort(own[::every][~np.isnan(own[::every])]) for k, own in x.items()}
+    ordered = {k: np.sort(x[k][::every][~np.isnan(x[k][::every])]) for k in x}
+    most_crossings = 1 + 4 * EXCEPTIONS * first.shape[1]
     for i, upper in enumerate(columns):
         slacks = steps[upper] / 50 + sizes[i] + sizes
-        may_hold = (first[i] - first < -slacks[:, None]).sum(1) <= 1 + 4 * EXCEPTIONS * first.shape[
-            1
-        ]
-        for lower, slack in zip(
-            np.array(columns)[may_hold].tolist(), slacks[may_hold], strict=True
-        ):
-            if lower == upper or not (len(ordered[lower]) and len(ordered[upper])):
+        crossings = (first[i] - first < -slacks[:, None]).sum(1)
+        for k in np.flatnonzero(crossings <= most_crossings):
+            lower, slack, uppers = int(columns[k]), slacks[k], ordered[upper]
+            if lower == upper or not (len(ordered[lower]) and len(uppers)):
                 continue
             # The share of rows that would cross, if the two were unrelated.
-            chance = ordered[upper].searchsorted(ordered[lower] - slack).mean() / len(
-                ordered[upper]
-            )
+            chance = uppers.searchsorted(ordered[lower] - slack).mean() / len(uppers)
             if chance and (leads := _leads(x[lower], x[upper], chance, slack, len(x))) is not None:
                 step = min(steps[lower], steps[upper])
                 lead = step * bool(leads.min() > 0.98 * step)

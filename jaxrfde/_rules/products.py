@@ -4,15 +4,14 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from jaxrfde._core.arrays import numpy_of
 from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
-from jaxrfde._rules.protocol import NUMBER, Fix, Formula, Span, Spans, View, Words
-from jaxrfde._rules.table import Table, digits
+from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
+from jaxrfde._rules.table import NUMBER, Table, digits
 
 _POWERS = np.array([-3, -2, -1, 0.5, 1, 2, 3])
 
@@ -27,10 +26,8 @@ class Product(Formula):
     def fix(self, view: View) -> Fix:
         terms = list(zip(map(view.plain, self.sources), self.powers, self.roundings, strict=True))
         value = math.prod((x**power for x, power, _ in terms), start=self.factor)
-        at_most = (
-            view.numpy.maximum(abs(x) + math.copysign(off, p), 0) ** p for x, p, off in terms
-        )
-        slack = math.prod(at_most, start=abs(self.factor)) - abs(value)
+        at_most = lambda x, p, off: view.numpy.maximum(abs(x) + math.copysign(off, p), 0) ** p
+        slack = math.prod(itertools.starmap(at_most, terms), start=abs(self.factor)) - abs(value)
         slack = slack if any(self.roundings) else 0 * value
         # A centred source has lost the digits that its offset takes.
         lost = (abs(view.offsets[k]) / (abs(view.plain(k)) + 1e-30) for k in self.sources)
@@ -51,12 +48,12 @@ class Product(Formula):
                 corners = numpy.stack(numpy.broadcast_arrays(*(a * b for a in left for b in ends)))
                 left = Span(corners.min(0), corners.max(0))
         i = self.sources.index(k)
-        own = _power(left, 1 / self.powers[i]).widened(0.99 * self.roundings[i])
+        lo, hi = _power(left, 1 / self.powers[i]).widened(0.99 * self.roundings[i])
         # An even power says nothing of the sign.
         is_signed = (self.powers[i] % 2 == 0) & (plain(k).lo < 0)
-        return Span(numpy.where(is_signed, -own.hi, own.lo), own.hi).shifted(-view.offsets[k])
+        return Span(numpy.where(is_signed, -hi, lo), hi).shifted(-view.offsets[k])
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
+    def cost(self, surprise: Surprise) -> float:
         return 2.3 * digits(self.factor) + 2 * len(self.sources)
 
     def words(self, words: Words) -> str:
@@ -77,11 +74,9 @@ def _power(span: Span, power: float) -> Span:
         return span
     lo, hi = span if abs(power) == 1 else (numpy.maximum(span.lo, 0), span.hi)
     lo = numpy.where(abs(lo) < 1e-30, 1e-30, lo)
-    ends = lo**power, hi**power
+    ends = (lo**power, hi**power) if power > 0 else (hi**power, lo**power)
     is_split = (span.lo < 0) & (hi > 0) & (abs(power) >= 1)
-    return Span(
-        *(numpy.where(is_split, np.nan, end) for end in (ends if power > 0 else ends[::-1]))
-    )
+    return Span(*(numpy.where(is_split, np.nan, end) for end in ends))
 
 
 def find_products(table: Table) -> Iterator[Sequence[Formula]]:
@@ -107,6 +102,6 @@ def _products(table: Table, j: int, sources: tuple, logs: np.ndarray) -> Iterato
     factors = dict.fromkeys(simplest(middle, doubt * error) for doubt in (8, 2, 0))
     noises = NOISES if not (table.steps[j] and steps.all()) else NOISES[:1]
     # Whole numbers are more often counts, which are exact.
-    roundings = dict.fromkeys(tuple((steps * own / 2).tolist()) for own in (0, steps < 1, 1))
+    roundings = dict.fromkeys(tuple((steps * share / 2).tolist()) for share in (0, steps < 1, 1))
     for off, noise, factor in itertools.product(roundings, noises, filter(None, factors)):
         yield Product(j, table.steps[j], sources, tuple(powers.tolist()), factor, off, noise)

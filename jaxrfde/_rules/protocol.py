@@ -12,8 +12,6 @@ import numpy as np
 
 from jaxrfde._core.arrays import numpy_of
 
-NUMBER, LABEL, FLAG, DATE, DURATION = "number", "label", "flag", "date", "duration"
-
 
 class View(NamedTuple):
     x: Any  # (d, n), less the offsets
@@ -54,6 +52,7 @@ class Span(NamedTuple):
 
 ANY = Span(-np.inf, np.inf)
 Spans = Callable[[int], Span]  # what is known of each column
+Surprise = Callable[[Any], Any]  # minus the log of the share of rows that have each of some values
 
 
 class Fix(NamedTuple):
@@ -111,11 +110,8 @@ class Formula(Rule):
     def fix(self, view: View) -> Fix: ...
 
     @abc.abstractmethod
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
-        """The log of the number of rules like it that were tried, on these columns.
-
-        `surprise` is minus the log of the share of rows that have each value of the result.
-        """
+    def cost(self, surprise: Surprise) -> float:
+        """The log of the number of rules like it that were tried, on these columns."""
 
     def is_broken(self, view: View) -> Any:
         fix, x = self.fix(view), view.x[self.result]
@@ -128,9 +124,8 @@ class Formula(Rule):
         values = values.astype(view.x.dtype)
         error = view.rounding * (abs(view.numpy.nan_to_num(values)) + 1e-20)
         error += 1e-15 * abs(view.offsets[self.result])
-        return Fix(
-            ~view.numpy.isnan(values) if applies is None else applies, values, 0 * error, error
-        )
+        applies = ~view.numpy.isnan(values) if applies is None else applies
+        return Fix(applies, values, 0 * error, error)
 
     def look_up(self, view: View, values: Sequence[float | None], index: Any) -> Fix:
         """It is silent where the index is NaN or past the end, and where the value is None."""

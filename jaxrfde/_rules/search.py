@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from jaxrfde._rules.exemptions import Exemption, find_exemptions
 from jaxrfde._rules.lookups import find_lookups
 from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.products import Product, find_products
-from jaxrfde._rules.protocol import DATE, DURATION, NUMBER, Formula
+from jaxrfde._rules.protocol import Formula
 from jaxrfde._rules.sums import Sum, find_sums
-from jaxrfde._rules.table import EXCEPTIONS, MARGIN, SAMPLE_ROWS, Table, view_of
+from jaxrfde._rules.table import EXCEPTIONS, MARGIN, MEASURES, SAMPLE_ROWS, Table, view_of
 
 # Each yields lists of ways to write one relation. Of rules that fit as well, the earlier wins.
 _FINDERS = find_calendars, find_sums, find_products, find_lookups, find_bands
@@ -32,13 +31,14 @@ def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
         proposed = [options for find in _FINDERS for options in find(table)]
         proposed.sort(key=lambda options: table.misses(options[0]))
         for options in itertools.chain(proposed, find_exemptions(table)):
-            fit = (own for own in options if _fits(rules, own) and _is_evident(table, rules, own))
-            rules = dataclasses.replace(
-                rules, formulas=(*rules.formulas, *itertools.islice(fit, 1))
-            )
-        listed = {own.columns for own in known.orders}
-        for order in (own for own in _orders(table) if own.columns not in listed):
-            rules = _with_order(table, rules, order)
+            for rule in options:
+                if _fits(rules, rule) and _is_evident(table, rules, rule):
+                    rules = dataclasses.replace(rules, formulas=(*rules.formulas, rule))
+                    break
+        listed = {order.columns for order in known.orders}
+        for order in _orders(table):
+            if order.columns not in listed:
+                rules = _with_order(table, rules, order)
     return rules
 
 
@@ -60,9 +60,8 @@ def _is_evident(table: Table, rules: Rules, rule: Formula) -> bool:
     x, fix = view.x[rule.result], rule.fix(view)
     is_new = fix.applies & (np.isnan(fix.centre) | ~np.isnan(x))
     for other in rules.fixing(rule.result):
-        is_new &= ~other.fix(view).applies | np.isnan(fix.centre) & (
-            not isinstance(other, Exemption)
-        )
+        is_overruled = np.isnan(fix.centre) & (not isinstance(other, Exemption))
+        is_new &= ~other.fix(view).applies | is_overruled
     ordered = np.sort(x[~np.isnan(x)])
 
     def surprise(centre: Any, half: Any = 0) -> Any:
@@ -85,14 +84,14 @@ def _is_evident(table: Table, rules: Rules, rule: Formula) -> bool:
     return misses <= rows * min(EXCEPTIONS, 1 if isinstance(rule, Exemption) else unusual / 20)
 
 
-def _orders(table: Table) -> Iterator[Order]:
+def _orders(table: Table) -> list[Order]:
     """Those with the nearest columns come first."""
     n = table.x.shape[1]
     x = table.some if n <= SAMPLE_ROWS else table.x[:, :: n // _ORDER_ROWS + 1]
     of_sort = lambda sort: find_orders(view_of(x), table.steps, table.varying(sort))
-    orders = itertools.chain.from_iterable(map(of_sort, (NUMBER, DATE, DURATION)))
-    kept = (own for own in orders if min(own.columns) < table.targets)
-    return iter(sorted(kept, key=lambda own: own.distance))
+    orders = itertools.chain.from_iterable(map(of_sort, MEASURES))
+    kept = (order for order in orders if min(order.columns) < table.targets)
+    return sorted(kept, key=lambda order: order.distance)
 
 
 def _with_order(table: Table, rules: Rules, order: Order) -> Rules:

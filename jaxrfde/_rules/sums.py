@@ -3,26 +3,15 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
-from jaxrfde._rules.protocol import (
-    DATE,
-    DURATION,
-    FLAG,
-    NUMBER,
-    Fix,
-    Formula,
-    Span,
-    Spans,
-    View,
-    Words,
-)
-from jaxrfde._rules.table import Table, digits, view_of
+from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
+from jaxrfde._rules.table import DATE, DURATION, FLAG, NUMBER, Table, digits, view_of
 
 _TIME_UNITS = {1 / 7: "weeks", 1: "days", 24: "hours", 1440: "minutes", 86400: "seconds"}
 
@@ -39,20 +28,19 @@ class Sum(Formula):
         terms = [f * view.x[k] for k, f in zip(self.sources, self.factors, strict=True)]
         centre = sum(terms[1:], terms[0]) + self._intercept(view)
         error = self._error(view, sum(map(abs, terms)))
-        return Fix(
-            view.numpy.isfinite(centre), centre, view.numpy.full_like(centre, self.slack), error
-        )
+        slack = view.numpy.full_like(centre, self.slack)
+        return Fix(view.numpy.isfinite(centre), centre, slack, error)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
         factors = dict(zip(self.sources, self.factors, strict=True))
-        own, terms = factors.pop(k), [spans(self.result)]
+        divisor, terms = factors.pop(k), [spans(self.result)]
         terms += [spans(other).times(-factor) for other, factor in factors.items()]
         size = sum(view.numpy.minimum(abs(lo), abs(hi)) for lo, hi in terms)
         total = Span(*map(sum, zip(*terms, strict=True))).shifted(-self._intercept(view))
         margin = self.step / 2 + 0.99 * self.slack + self._error(view, size) / 4
-        return total.widened(margin).times(1 / own)
+        return total.widened(margin).times(1 / divisor)
 
-    def cost(self, surprise: Callable[[Any], Any]) -> float:
+    def cost(self, surprise: Surprise) -> float:
         return 2.3 * sum(map(digits, (*self.factors, self.constant))) + len(self.sources)
 
     def words(self, words: Words) -> str:
@@ -66,8 +54,7 @@ class Sum(Formula):
                 terms = {self.result: -scale} | {k: f * scale for k, f in terms.items()}
                 constant *= scale
             size = abs(terms[times[0]])
-            if unit := _TIME_UNITS.get(min(_TIME_UNITS, key=lambda own: abs(own - size)), ""):
-                unit *= any(np.isclose(size, own) for own in _TIME_UNITS)
+            unit = next((name for n, name in _TIME_UNITS.items() if np.isclose(size, n)), "")
             if unit:
                 terms, constant = {k: f / size for k, f in terms.items()}, constant / size
         parts = [_term(f, words.names[k]) for k, f in sorted(terms.items(), key=lambda t: -t[1])]
@@ -105,9 +92,8 @@ def _term(factor: float, name: str) -> str:
 def find_sums(table: Table) -> Iterator[Sequence[Formula]]:
     columns = table.varying(NUMBER, FLAG, DATE, DURATION)
     noise = np.square(table.steps)[:, None] / 12 + (NOISES[-1] * np.nan_to_num(table.some)) ** 2
-    is_choosy = lambda k: (
-        table.sorts[k] == DATE and avoids_times(table.some[k] + table.origin, table.steps[k])
-    )
+    avoids = lambda k: avoids_times(table.some[k] + table.origin, table.steps[k])
+    is_choosy = lambda k: table.sorts[k] == DATE and avoids(k)
     for options in find_linear(table, columns, table.some, noise, functools.partial(_sums, table)):
         # A date that is worked out would not avoid the weekends and nights that its rows do.
         options = sorted(options, key=lambda rule: is_choosy(rule.result))
@@ -143,9 +129,8 @@ def _completed(table: Table, rule: Sum, columns: list[int]) -> Sum:
     """With any part that is so seldom more than 0 that it passed for a few exceptions."""
     view = view_of(table.x[:, rule.is_broken(view_of(table.x))])
     for k, sign in itertools.product(columns if view.x.size else (), (1.0, -1.0)):
-        longer = dataclasses.replace(
-            rule, sources=(*rule.sources, k), factors=(*rule.factors, sign)
-        )
+        sources, factors = (*rule.sources, k), (*rule.factors, sign)
+        longer = dataclasses.replace(rule, sources=sources, factors=factors)
         is_mended = k not in rule.columns and (abs(view.x[k]) > 0)[~longer.is_broken(view)].any()
         if is_mended and longer.is_broken(view_of(table.x)).sum() < view.x.shape[1]:
             return _completed(table, longer, columns)

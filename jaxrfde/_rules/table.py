@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._data.gate import Gate, roundest
-from jaxrfde._rules.protocol import FLAG, LABEL, Formula, View
+from jaxrfde._rules.protocol import Formula, Surprise, View
 
+# The sorts of column that rules tell apart.
+NUMBER, LABEL, FLAG, DATE, DURATION = "number", "label", "flag", "date", "duration"
+MEASURES = NUMBER, DATE, DURATION  # the sorts whose values have an order
 EXCEPTIONS = 0.005  # the share of its rows that may break a rule
 MARGIN = 7.0  # nats of evidence, beyond the log of the number of rules that were tried
 SAMPLE_ROWS = 4096
@@ -54,7 +57,7 @@ class Table:
     @functools.cached_property
     def codes(self) -> np.ndarray:
         """Of `strangers`: each value's rank among the distinct ones, or -1 for a gap."""
-        ranks = [np.unique(own, return_inverse=True)[1] for own in self.strangers]
+        ranks = [np.unique(column, return_inverse=True)[1] for column in self.strangers]
         return np.where(np.isnan(self.strangers), -1, ranks).astype(np.int16)
 
     def is_label(self, k: int) -> bool:
@@ -96,6 +99,11 @@ def view_of(x: np.ndarray) -> View:
     return View(x, (0.0,) * len(x))
 
 
+def cost_of_values(values: Sequence[float | None], surprise: Surprise) -> float:
+    """Of a rule that lists the values of its result, with None where it is silent."""
+    return float(surprise([value for value in values if value is not None]).sum())
+
+
 def cut_between(below: float, above: float, step: float) -> float:
     """A round threshold, which is no row's own value unless the two are a step apart."""
     if not step:
@@ -104,6 +112,6 @@ def cut_between(below: float, above: float, step: float) -> float:
     return float(cut + step / 2 if cut < below + step / 2 else min(cut, above) - step / 2)
 
 
-def digits(number: Any) -> int:
-    """Significant ones."""
+def digits(number: float) -> int:
+    """How many significant digits it has."""
     return len(f"{abs(number):.14e}".split("e")[0].replace(".", "").rstrip("0"))

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxrfde._conditional.head import NEVER
-from jaxrfde._rules import protocol
 from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.keeping import keep
 from jaxrfde._rules.protocol import View, Words
 from jaxrfde._rules.search import find_rules
-from jaxrfde._rules.table import SAMPLE_ROWS, Table, view_of
+from jaxrfde._rules.table import DATE, DURATION, FLAG, LABEL, NUMBER, SAMPLE_ROWS, Table, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
 from jaxrfde.tables._columns.holders import Holders, inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
 from jaxrfde.tables._model import TableModel
 
+Ranges = Mapping[int, tuple[float, float]]  # the two ends, by column
 _COMPARED_ROWS = 2**15  # among which copies are looked for
 
 
@@ -33,17 +33,17 @@ def search_rules(
     copies = np.arange(len(x))
     copies[rows] = rows[inseparable_rows(x[rows])]
     # A pool of named labels is shared out only after the draw, so no rule can speak of them.
-    is_shared_out = [isinstance(own, Category) and own.pooled > 0 for own in codecs]
-    is_pooled = lambda own: isinstance(own, Category) and own.unnamed > 0
-    dates = [own for own in codecs if _sort(own) == protocol.DATE]
+    is_shared_out = [isinstance(codec, Category) and codec.pooled > 0 for codec in codecs]
+    is_pooled = lambda codec: isinstance(codec, Category) and codec.unnamed > 0
+    dates = [codec for codec in codecs if _sort(codec) == DATE]
     table = Table(
         x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
         holders=copies if holders.owners is None else holders.owners,
         sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
         sorts=list(map(_sort, codecs)),
         steps=_steps(codecs),
-        pools=[int(own.core_kind) - 1 if is_pooled(own) else np.nan for own in codecs],
-        origin=next((own.origin for own in dates if isinstance(own, Time)), 0),
+        pools=[int(codec.core_kind) - 1 if is_pooled(codec) else np.nan for codec in codecs],
+        origin=next((codec.origin for codec in dates), 0),
         targets=targets,
         gate=holders.gate,
     )
@@ -51,10 +51,7 @@ def search_rules(
 
 
 def keep_rules(
-    model: TableModel,
-    x: np.ndarray,
-    is_free: np.ndarray,
-    ranges: Mapping[int, tuple[float, float]] | None = None,
+    model: TableModel, x: np.ndarray, is_free: np.ndarray, ranges: Ranges | None = None
 ) -> np.ndarray:
     """Moves the free cells of these rows by what the model's floats lost, within any ranges."""
     rules, steps = model.chains.rules, _steps(model.schema.codecs)
@@ -63,11 +60,11 @@ def keep_rules(
     ends = np.tile([-np.inf, np.inf], (len(steps), 1))
     for j in {k for rule in rules.all for k in rule.columns}:
         ends[j] = caps_of(model, j)
-    for j, own in (ranges or {}).items():
-        ends[j] = np.clip(ends[j], *own)
+    for j, (lo, hi) in (ranges or {}).items():
+        ends[j] = np.clip(ends[j], lo, hi)
     kept = keep(rules, x.T, is_free.T, steps, ends).T
     # Known cells that break a sum of flags would ask for a flag of -1.
-    is_flag = np.array([_sort(own) == protocol.FLAG for own in model.schema.codecs])
+    is_flag = np.array([_sort(codec) == FLAG for codec in model.schema.codecs])
     return np.where(is_free & is_flag, kept.clip(0, 1), kept)
 
 
@@ -98,35 +95,34 @@ def in_words(rules: Rules, codecs: Sequence[AnyCodec]) -> list[str]:
         time = time if codec.is_duration else np.datetime64(0, "s") + time
         return str(time).removesuffix("T00:00:00")
 
-    words = Words([str(own.name) for own in codecs], list(map(_sort, codecs)), value)
+    words = Words([str(codec.name) for codec in codecs], list(map(_sort, codecs)), value)
     return [rule.words(words) for rule in rules.all]
 
 
 def are_worth_listing(model: TableModel) -> list[bool]:
     """An order is not, if two others imply it through a column that has no gaps."""
     rules = model.chains.rules
-    above = {own.lower: set() for own in rules.orders}
+    above = {}
     for order in rules.orders:
-        above[order.lower].add(order.upper)
+        above.setdefault(order.lower, set()).add(order.upper)
     middles = {k for k in above if model.chains.heads[k].prior[0] < NEVER / 2}
-    is_implied = lambda own: any(
-        own.upper in above[k] and own.lower not in above[k] and k not in above.get(own.upper, ())
-        for k in above[own.lower] & middles
-    )
-    return [True] * len(rules.formulas) + [not is_implied(own) for own in rules.orders]
+    is_below = lambda j, k: k in above.get(j, ()) and j not in above.get(k, ())
+    is_implied = lambda j, k: any(is_below(j, i) and is_below(i, k) for i in above[j] & middles)
+    are_listed = [not is_implied(order.lower, order.upper) for order in rules.orders]
+    return [True] * len(rules.formulas) + are_listed
 
 
 def _sort(codec: AnyCodec) -> str:
     if isinstance(codec, Category):
-        is_flag = len(codec.labels) == 2 and all(isinstance(own, bool) for own in codec.labels)
-        return protocol.FLAG if is_flag else protocol.LABEL
+        is_flag = len(codec.labels) == 2 and all(isinstance(label, bool) for label in codec.labels)
+        return FLAG if is_flag else LABEL
     if isinstance(codec, Time):
-        return protocol.DURATION if codec.is_duration else protocol.DATE
-    return protocol.NUMBER
+        return DURATION if codec.is_duration else DATE
+    return NUMBER
 
 
 def _steps(codecs: Sequence[AnyCodec]) -> list[float]:
-    return [1.0 if isinstance(own, Category) else own.step for own in codecs]
+    return [1.0 if isinstance(codec, Category) else codec.step for codec in codecs]
 
 
 def caps_of(model: TableModel, j: int) -> np.ndarray:
