@@ -10,11 +10,14 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME, Kind
+from jaxrfde._data.steps import round_step
 from jaxrfde.tables._columns import spelled_dates
-from jaxrfde.tables._columns.frames import Cells
+from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.literals import from_json
 
 EXACT = 2**53  # the largest whole number that float64 can count to
+TOO_LONG = "integers beyond 2⁵³ would lose digits"
+_STEPS_A_DAY = [1, 24, 48, 96, 288, 1440, *(86400 * 1000**k for k in range(4))]
 _MIDNIGHT = datetime.datetime(1970, 1, 1)
 
 
@@ -44,6 +47,8 @@ class Codec:
 
 @dataclasses.dataclass(frozen=True)
 class Number(Codec):
+    origin: ClassVar[int] = 0
+
     kind: str
     step: float
     form: str  # of its cells: "native", "Decimal", "object" or "text"
@@ -67,9 +72,8 @@ class Number(Codec):
         try:
             x = np.array(cells.values, float)
         except (TypeError, ValueError) as error:
-            raise self.fault(
-                f"should hold numbers ({error}); correct it, or change its kind"
-            ) from None
+            problem = f"should hold numbers ({error}); correct it, or change its kind"
+            raise self.fault(problem) from None
         x[cells.is_gap] = np.nan
         if self.single_digits:
             plain = self._on_step(x)
@@ -77,24 +81,15 @@ class Number(Codec):
         return x
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        x = (
-            as_single(self._on_step(x), self.single_digits)
-            if self.single_digits
-            else self._on_step(x)
-        )
+        x = self._on_step(x)
+        x = as_single(x, self.single_digits) if self.single_digits else x
         x = x if self.decimals is None else x.round(self.decimals)
         x = np.clip(x, self.room[0], self.room[1])
         if self.form == "native":
             return x
         plain = int if self.kind == INTEGER else float
-        convert = {
-            "Decimal": lambda v: decimal.Decimal(repr(plain(v))),
-            "text": lambda v: str(plain(v)),
-            "object": plain,
-        }
-        return np.array(
-            [None if np.isnan(value) else convert[self.form](value) for value in x], object
-        )
+        spell = {"Decimal": lambda v: decimal.Decimal(repr(v)), "text": str, "object": plain}
+        return np.array([None if np.isnan(v) else spell[self.form](plain(v)) for v in x], object)
 
     def _on_step(self, x: np.ndarray) -> np.ndarray:
         if not self.step:
@@ -103,10 +98,36 @@ class Number(Codec):
         return np.round(np.round(x / self.step) * self.step, decimals) + 0.0
 
 
+def fit_number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
+    values, room = cells.values, list(map(float, frame.room(base.name)))
+    room = [max(room[0], -EXACT), min(room[1], EXACT)] if values.dtype.kind in "iu" else room
+    decimals = frame.decimals(base.name)
+    codec = Number(base.literal, base.dtype, kind, 0, form_of(cells), room, decimals, 0)
+    x = codec.encode(cells)
+
+    def refuse(is_bad: np.ndarray, problem: str) -> None:
+        if is_bad.any():
+            raise base.fault(f"has {x[is_bad][0]} in row {is_bad.argmax()}; {problem}")
+
+    refuse(np.isinf(x), "replace it with a gap or a finite number")
+    refuse(abs(x) > 1e37, "that is too large, so rescale the column")
+    if kind == INTEGER:
+        refuse(np.nan_to_num(x) % 1 != 0, "that is not whole, so make its kind 'number'")
+        refuse(abs(x) > EXACT, f"{TOO_LONG}, so make its kind 'category' or 'ignore'")
+    is_whole = kind == INTEGER or values.dtype.kind in "iu"
+    some = np.unique(x[~np.isnan(x)][:4096])
+    # A short number, such as 0.25, is a float32 by chance.
+    was_single = (some % 2.0**-10).any() and np.allclose(as_single(some, 17), some, 1e-13, 0)
+    digits = 0 if not was_single else 17 if (as_single(some, 17) == some).all() else 15
+    step = round_step(x.astype(np.float32) if digits or values.dtype == np.float32 else x, is_whole)
+    digits *= bool(step) and values.dtype != np.float32
+    return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)
+
+
 def as_single(x: np.ndarray, digits: int) -> np.ndarray:
     """Rounded to float32, and then written with so many digits and read back."""
     values, places = np.unique(x.astype(np.float32), return_inverse=True)
-    return np.array([float(f"{own:.{digits}g}") for own in values.tolist()])[places]
+    return np.array([float(f"{value:.{digits}g}") for value in values.tolist()])[places]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,12 +159,10 @@ class Time(Codec):
 
     @property
     def step(self) -> float:
-        return self.ticks / ticks_a_day(np.dtype(self.unit))
+        return self.ticks / ticks_a_day(self.unit)
 
     def unrounded(self) -> Self:
-        return dataclasses.replace(
-            self, ticks=max(1, ticks_a_day(np.dtype(self.unit)) // 86_400_000_000)
-        )
+        return dataclasses.replace(self, ticks=max(1, ticks_a_day(self.unit) // 86_400_000_000))
 
     def spelled_as(self, cells: Cells) -> Self:
         form = form_of(cells)
@@ -158,37 +177,47 @@ class Time(Codec):
         if times.dtype.kind != np.dtype(self.unit).kind:
             raise self.fault(f"should hold {'durations' if self.is_duration else 'dates or times'}")
         if is_zoned != self.is_zoned:
-            raise self.fault(
-                f"was fitted {'with' if self.is_zoned else 'without'} a time zone, "
-                "so its values must be too"
-            )
+            how = "with" if self.is_zoned else "without"
+            raise self.fault(f"was fitted {how} a time zone, so its values must be too")
         a_day = ticks_a_day(times.dtype)
         days, rest = np.divmod(times.astype(np.int64), a_day)
         return np.where(cells.is_gap, np.nan, (days - self.origin) + rest / a_day)
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         steps = np.round(np.nan_to_num(x) / self.step).astype(np.int64)
-        times = (steps * self.ticks + self.origin * ticks_a_day(np.dtype(self.unit))).astype(
-            self.unit
-        )
+        times = (steps * self.ticks + self.origin * ticks_a_day(self.unit)).astype(self.unit)
         times[np.isnan(x)] = "NaT"
         if self.digits:
             return spelled_dates.write(times, self.digits)
         if self.form == "native":
             return times
         cells = times.astype({"date": "M8[D]"}.get(self.form, f"{times.dtype.kind}8[us]")).tolist()
-        local = lambda t: (
-            t.replace(tzinfo=datetime.UTC).astimezone(self.zone) if self.is_zoned else t
-        )
-        convert = {
-            "time": lambda t: (_MIDNIGHT + min(t, datetime.timedelta(1 - self.step))).time(),
-            "datetime": local,
-            "text": lambda t: str(t.date() if self.step >= 1 and not self.is_zoned else local(t)),
-        }.get(self.form, lambda t: t)
-        return np.array([None if cell is None else convert(cell) for cell in cells], object)
+        return np.array([None if cell is None else self._in_form(cell) for cell in cells], object)
+
+    def _in_form(self, time: Any) -> Any:
+        """One of Python's dates, times in UTC or durations, as the column's cells have it."""
+        if self.form == "time":
+            return (_MIDNIGHT + min(time, datetime.timedelta(1 - self.step))).time()
+        if self.is_zoned and self.form in ("datetime", "text"):
+            time = time.replace(tzinfo=datetime.UTC).astimezone(self.zone)
+        if self.form == "text":
+            return str(time.date() if self.step >= 1 and not self.is_zoned else time)
+        return time
 
 
-def ticks_a_day(dtype: np.dtype) -> int:
+def fit_time(base: Codec, cells: Cells) -> Time:
+    """With 1970 as its origin."""
+    if cells.is_gap.all() and cells.values.dtype.kind not in "mM":
+        raise base.fault("has no times; change its kind")
+    times, is_zoned = as_times(base, cells)
+    ticks, a_day = times[~cells.is_gap].astype(np.int64), ticks_a_day(times.dtype)
+    step = next(a_day // count for count in _STEPS_A_DAY if not (ticks % (a_day // count)).any())
+    unit, form = times.dtype.name, form_of(cells)
+    offset, digits = common_offset(cells), spelled_dates.length(cells)
+    return Time(base.literal, base.dtype, unit, 0, step, form, is_zoned, offset, digits)
+
+
+def ticks_a_day(dtype: np.dtype | str) -> int:
     return int(np.timedelta64(1, "D") // np.timedelta64(1, np.datetime_data(dtype)[0]))  # pyright: ignore[reportCallIssue, reportArgumentType]
 
 
@@ -229,17 +258,13 @@ def as_times(codec: Codec, cells: Cells) -> tuple[np.ndarray, bool]:
 
 def form_of(cells: Cells) -> str:
     """What sort of object its cells are, or "native" if they are NumPy's own."""
-    forms = {
-        "text": str,
-        "Decimal": decimal.Decimal,
-        "datetime": datetime.datetime,
-        "date": datetime.date,
-        "time": datetime.time,
-        "timedelta": datetime.timedelta,
-        "object": numbers.Real,
-    }
     example = cells.example if cells.values.dtype == object else None
-    return next((name for name, cls in forms.items() if isinstance(example, cls)), "native")
+    if isinstance(example, str):
+        return "text"
+    for cls in decimal.Decimal, datetime.datetime, datetime.date, datetime.time, datetime.timedelta:
+        if isinstance(example, cls):
+            return cls.__name__
+    return "object" if isinstance(example, numbers.Real) else "native"
 
 
 def common_offset(cells: Cells) -> int:

@@ -110,15 +110,9 @@ def _wider(dtype: Any, known: np.ndarray) -> Any:
         unit: Any = np.datetime_data(known.dtype)[0]
         zone = getattr(dtype, "time_zone", None)
         return nw.Datetime(unit, zone) if known.dtype.kind == "M" else nw.Duration(unit)
-    cells = {
-        nw.String: str,
-        nw.Binary: bytes,
-        nw.Boolean: bool,
-        nw.Date: datetime.date,
-        nw.Datetime: datetime.datetime,
-        nw.Duration: datetime.timedelta,
-        nw.Time: datetime.time,
-    }
+    cells = {nw.String: str, nw.Binary: bytes, nw.Boolean: bool}
+    cells |= {nw.Date: datetime.date, nw.Time: datetime.time}
+    cells |= {nw.Datetime: datetime.datetime, nw.Duration: datetime.timedelta}
     wanted = next((cls for kind, cls in cells.items() if dtype == kind), object)
     return dtype if known.dtype == object and are(wanted) else None
 

@@ -1,4 +1,4 @@
-"""Decides each column's kind, and makes its codec."""
+"""Decides each column's kind, and which of its values a model may keep."""
 
 import dataclasses
 import datetime
@@ -14,19 +14,8 @@ import numpy as np
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
 from jaxrfde._core import checks
 from jaxrfde._data.gate import MIN_COUNT, Gate
-from jaxrfde._data.steps import round_step
 from jaxrfde.tables._columns import spelled_dates
-from jaxrfde.tables._columns.codecs import (
-    EXACT,
-    Codec,
-    Number,
-    Time,
-    as_single,
-    as_times,
-    common_offset,
-    form_of,
-    ticks_a_day,
-)
+from jaxrfde.tables._columns.codecs import EXACT, TOO_LONG, Codec, Time, fit_number, fit_time
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import Holders, gate_without_keys
 from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
@@ -37,7 +26,6 @@ from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec
 
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
-_STEPS_A_DAY = [1, 24, 48, 96, 288, 1440, *(86400 * 1000**k for k in range(4))]
 _NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
 
 
@@ -90,13 +78,14 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
             continue
         if kind == CATEGORY:
             codec = list_labels(base, column)
+        elif kind == TIME:
+            codec = fit_time(base, column)
         else:
-            codec = _time(base, column) if kind == TIME else _number(base, column, kind, frame)
+            codec = fit_number(base, column, kind, frame)
         codecs.append(dataclasses.replace(codec, is_empty=bool(column.is_gap.all())))
     if not codecs:
-        raise ValueError(
-            "frame has no column that can be modelled; give it numbers, labels or times"
-        )
+        advice = "give it numbers, labels or times"
+        raise ValueError(f"frame has no column that can be modelled; {advice}")
 
     x = np.stack([codec.encode(cells[codec.name]) for codec in codecs], 1)
     gate = gate if roles.holders else gate_without_keys(x, weights, request.min_count)
@@ -105,10 +94,8 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
         if isinstance(codec, Category):
             codec = _without_rare_labels(codec, frame, x[:, j], gate)
         elif request.is_for_a_model and not gate.admits_column(x[:, j]):
-            _warn(
-                f"in column {codec.name!r}, the values are those of fewer than "
-                f"min_count={request.min_count} holders, so samples show gaps in their place"
-            )
+            problem = f"the values are those of fewer than min_count={request.min_count} holders"
+            _warn(f"in column {codec.name!r}, {problem}, so samples show gaps in their place")
             codec, x[:, j] = dataclasses.replace(codec, is_empty=True), np.nan
         if isinstance(codec, Time) and not codec.is_duration:
             origin = math.floor(gate.middle(x[:, j])[0]) if origin is None else origin
@@ -136,9 +123,8 @@ def _base(name: Hashable) -> Codec:
     try:
         return Codec(to_json(name), None)
     except TypeError:
-        raise TypeError(
-            f"the name of column {name!r} must be text or a number; rename it"
-        ) from None
+        problem = f"the name of column {name!r} must be text or a number"
+        raise TypeError(f"{problem}; rename it") from None
 
 
 def _warn(message: str) -> None:
@@ -146,16 +132,16 @@ def _warn(message: str) -> None:
 
 
 def kind_of(base: Codec, cells: Cells) -> str:
-    values = cells.values[~cells.is_gap]
+    values = cells.known
     if values.dtype.kind in "mM":
         return TIME
     if values.dtype == object:
         types = set(map(type, values))
-        for own in types:
-            if issubclass(own, list | tuple | dict | set | np.ndarray):
+        for cls in types:
+            if issubclass(cls, list | tuple | dict | set | np.ndarray):
                 advice = f"give each part a column, or pass kinds={{{base.name!r}: 'ignore'}}"
-                raise base.fault(f"holds a {own.__name__} in a cell; {advice}")
-        are = lambda wanted: bool(types) and all(issubclass(own, wanted) for own in types)
+                raise base.fault(f"holds a {cls.__name__} in a cell; {advice}")
+        are = lambda wanted: bool(types) and all(issubclass(cls, wanted) for cls in types)
         if cells.is_category or bool in types:
             return CATEGORY
         if are(datetime.date | datetime.time | datetime.timedelta):
@@ -173,7 +159,7 @@ def kind_of(base: Codec, cells: Cells) -> str:
 def _why_unusable(kind: str, cells: Cells, gate: Gate) -> str | None:
     known = cells.known
     if kind == INTEGER and len(known) and max(int(known.max()), -int(known.min())) > EXACT:
-        return "integers beyond 2⁵³ would lose digits"
+        return TOO_LONG
     if kind != CATEGORY:
         return None
     codes = number_values(cells)
@@ -197,55 +183,3 @@ def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gat
     named = set(codec.labels)
     is_listed = lambda label: min_count == 1 or isinstance(label, bool) or label in named
     return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed))
-
-
-def _number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
-    values, room = cells.values, list(map(float, frame.room(base.name)))
-    room = [max(room[0], -EXACT), min(room[1], EXACT)] if values.dtype.kind in "iu" else room
-    codec = Number(
-        base.literal, base.dtype, kind, 0, form_of(cells), room, frame.decimals(base.name), 0
-    )
-    x = codec.encode(cells)
-    for is_bad, problem in (
-        (np.isinf(x), "replace it with a gap or a finite number"),
-        (abs(x) > 1e37, "that is too large, so rescale the column"),
-        (
-            (np.nan_to_num(x) % 1 != 0) & (kind == INTEGER),
-            "that is not whole, so make its kind 'number'",
-        ),
-        (
-            (abs(x) > EXACT) & (kind == INTEGER),
-            "integers beyond 2⁵³ would lose digits, so make its kind 'category' or 'ignore'",
-        ),
-    ):
-        if is_bad.any():
-            raise base.fault(f"has {x[is_bad][0]} in row {is_bad.argmax()}; {problem}")
-    is_whole = kind == INTEGER or values.dtype.kind in "iu"
-    some = np.unique(x[~np.isnan(x)][:4096])
-    # A short number, such as 0.25, is a float32 by chance.
-    was_single = (some % 2.0**-10).any() and np.allclose(as_single(some, 17), some, 1e-13, 0)
-    digits = 0 if not was_single else 17 if (as_single(some, 17) == some).all() else 15
-    step = round_step(x.astype(np.float32) if digits or values.dtype == np.float32 else x, is_whole)
-    digits *= bool(step) and values.dtype != np.float32
-    return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)
-
-
-def _time(base: Codec, cells: Cells) -> Time:
-    """With 1970 as its origin."""
-    if cells.is_gap.all() and cells.values.dtype.kind not in "mM":
-        raise base.fault("has no times; change its kind")
-    times, is_zoned = as_times(base, cells)
-    ticks, a_day = times[~cells.is_gap].astype(np.int64), ticks_a_day(times.dtype)
-    step = next(a_day // count for count in _STEPS_A_DAY if not (ticks % (a_day // count)).any())
-    unit, form = times.dtype.name, form_of(cells)
-    return Time(
-        base.literal,
-        base.dtype,
-        unit,
-        0,
-        step,
-        form,
-        is_zoned,
-        common_offset(cells),
-        spelled_dates.length(cells),
-    )

@@ -88,9 +88,9 @@ class Column:
         if self.texts:
             is_short = float(np.median([len(text.split()) for text in self.texts])) <= _MOST_WORDS
             return is_short and not (self.mostly(_VALUE) or vocabulary.names_a_note(self.words))
-        return self.could_be_codes and (
-            self.is_serial or self.is_counter or vocabulary.ends_in_id(self.words)
-        )
+        if not self.could_be_codes:
+            return False
+        return self.is_serial or self.is_counter or vocabulary.ends_in_id(self.words)
 
     @functools.cached_property
     def could_be_codes(self) -> bool:
@@ -137,7 +137,7 @@ def whole_numbers(cells: Cells) -> np.ndarray | None:
     """The known cells, if there are some and all are whole numbers."""
     known = cells.known
     if known.dtype == object:
-        is_number = lambda own: issubclass(own, numbers.Number) and own is not bool
+        is_number = lambda cls: issubclass(cls, numbers.Number) and cls is not bool
         if not all(map(is_number, set(map(type, known)))):
             return None
     elif known.dtype.kind not in "iuf":
@@ -154,9 +154,8 @@ def number_values(cells: Cells) -> np.ndarray:
         codes[~cells.is_gap] = np.unique(cells.known, return_inverse=True)[1]
         return codes
     is_blank = lambda cell: isinstance(cell, str) and not cell.strip()
-    places = {
-        cell: i for i, cell in enumerate(c for c in dict.fromkeys(cells.known) if not is_blank(c))
-    }
+    distinct = (cell for cell in dict.fromkeys(cells.known) if not is_blank(cell))
+    places = {cell: i for i, cell in enumerate(distinct)}
     codes[~cells.is_gap] = [places.get(cell, -1) for cell in cells.known]
     return codes
 
@@ -177,12 +176,9 @@ def _is_key(column: Column, others: list[Column]) -> bool:
 def _is_text_key(column: Column) -> bool:
     if column.mostly(_VALUE) or vocabulary.names_a_note(column.words):
         return False
-    is_name = lambda text: (
-        vocabulary.is_personal_name(text) and len(text.split()) <= _MOST_WORDS + 1
-    )
-    if column.is_varied and (
-        column.mostly(_SERIAL) or np.mean([*map(is_name, column.texts)]) > 0.3
-    ):
+    is_short = lambda text: len(text.split()) <= _MOST_WORDS + 1
+    are_names = (vocabulary.is_personal_name(text) and is_short(text) for text in column.texts)
+    if column.is_varied and (column.mostly(_SERIAL) or np.mean(list(are_names)) > 0.3):
         return True
     return column.could_be_a_name and column.is_lone and column.size >= MANY
 

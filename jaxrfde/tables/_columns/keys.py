@@ -33,15 +33,14 @@ class Key(Codec):
         if self.form == "number":
             first = self._first_number(copy, done + n) + done
             return np.fromiter(range(first, first + n), object, n)
-        tail = lambda i: f"{self.prefix}{(copy + i) % 2**64:016x}"
-        spell: Any = {
-            "text": lambda i: f"{self.prefix}{copy % 2**32:08x}-{i}",
-            "email": lambda i: f"{self.prefix}{copy % 2**32:08x}-{i}@example.invalid",
-            "uuid": lambda i: str(uuid.UUID(tail(i))),
-            "UUID": lambda i: uuid.UUID(tail(i)),
-            "bytes": lambda i: bytes.fromhex(tail(i)),
-        }[self.form]
-        return np.fromiter(map(spell, range(done + 1, done + n + 1)), object, n)
+        counts = range(done + 1, done + n + 1)
+        if self.form in ("text", "email"):
+            stem = f"{self.prefix}{copy % 2**32:08x}"
+            domain = "@example.invalid" if self.form == "email" else ""
+            return np.fromiter((f"{stem}-{i}{domain}" for i in counts), object, n)
+        spell = {"uuid": lambda h: str(uuid.UUID(h)), "UUID": uuid.UUID, "bytes": bytes.fromhex}
+        digits = (f"{self.prefix}{(copy + i) % 2**64:016x}" for i in counts)
+        return np.fromiter(map(spell[self.form], digits), object, n)
 
     def _first_number(self, copy: int, count: int) -> int:
         """A random one, in the first range where two copies of that size would seldom meet."""
@@ -72,10 +71,8 @@ def fit_key(base: Codec, cells: Cells, place: int, room: tuple[Any, Any]) -> Key
         return Key(base.literal, base.dtype, place, "number", "", starts)
     if known.dtype != object:
         raise base.fault("can't be a key, which is text or a whole number; make its kind 'ignore'")
-    example, texts = (
-        cells.example,
-        {c.hex() if isinstance(c, bytes) else str(c) for c in set(known)},
-    )
+    example = cells.example
+    texts = {cell.hex() if isinstance(cell, bytes) else str(cell) for cell in set(known)}
     is_mostly = lambda pattern: 2 * sum(bool(re.fullmatch(pattern, t)) for t in texts) > len(texts)
     if isinstance(example, uuid.UUID | bytes) or is_mostly(UUID):
         form = "uuid" if isinstance(example, str) else type(example).__name__
@@ -100,6 +97,6 @@ def _free_starts(real: list[int], least: int, most: int) -> list[list[int]]:
     above = 10 ** len(str(max(real[-1], 0)))
     starts = [above, *(sign * 10**k for sign in (1, -1) for k in range(20))]
     free = [[start, room(start)] for start in starts if least <= start <= most]
-    best = max(free, key=lambda own: min(own[1], _ENOUGH_ROOM))
+    best = max(free, key=lambda pair: min(pair[1], _ENOUGH_ROOM))
     # When its own dtype has too little room, the column is widened.
     return [best, [above, EXACT - above]] if above < EXACT and most < EXACT else [best]

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxrfde._chains.kinds import Kind
 from jaxrfde.tables._columns.codecs import Codec
 from jaxrfde.tables._columns.frames import Cells
 from jaxrfde.tables._columns.literals import from_json, to_json
@@ -28,6 +27,7 @@ class Category(Codec):
 
     kind: ClassVar[str] = CATEGORY
     step: ClassVar[float] = 0.0
+    origin: ClassVar[int] = 0
 
     literals: list[Any]
     pooled: int  # the last so many labels are in the pool
@@ -39,7 +39,7 @@ class Category(Codec):
         return np.fromiter(map(from_json, self.literals), object, len(self.literals))
 
     @property
-    def core_kind(self) -> Kind:
+    def core_kind(self) -> int:
         return max(1, len(self.literals) - self.pooled + bool(self.pooled or self.unnamed))
 
     @property
@@ -52,7 +52,7 @@ class Category(Codec):
 
     def encode(self, cells: Cells) -> np.ndarray:
         """A new label joins any unnamed ones, or else gets the first code that no label has."""
-        places, last = self.places(cells), int(self.core_kind) - 1
+        places, last = self.places(cells), self.core_kind - 1
         codes = np.where(places < 0, last + (not self.unnamed), np.minimum(places, last))
         return np.where(cells.is_gap, np.nan, codes)
 
@@ -71,8 +71,8 @@ class Category(Codec):
         def find(value: Any) -> int:
             if value in places:
                 return places[value]
-            own = alike.get(meaning(value), [])
-            return own[0] if len(own) == 1 else -1
+            matches = alike.get(meaning(value), [])
+            return matches[0] if len(matches) == 1 else -1
 
         try:
             found = {value: find(value) for value in set(values) - {None}} | {None: -1}
@@ -88,23 +88,20 @@ class Category(Codec):
             return
         divergence = lambda count, share: count * np.log(count / n / share) if count else 0
         if not p or divergence(k, p) + divergence(n - k, 1 - p) > _SURPRISE:
-            raise self.fault(
-                f"mostly holds labels that the model doesn't know, such as "
-                f"{cells.as_objects()[is_new.argmax()]!r}; it knows {self.labels[:10].tolist()}"
-                + " and more"
-                * (len(self.labels) > 10)
-            )
+            example, known = cells.as_objects()[is_new.argmax()], self.labels[:10].tolist()
+            problem = f"mostly holds labels that the model doesn't know, such as {example!r}"
+            raise self.fault(f"{problem}; it knows {known}" + " and more" * (len(self.labels) > 10))
 
     def spelled_as(self, cells: Cells) -> Self:
         places, values = self.places(cells), cells.as_objects()
-        own = dict(zip(places.tolist(), values, strict=True))
+        seen = dict(zip(places.tolist(), values, strict=True))
         example = next(iter(values[~cells.is_gap]), None)
-        labels = (own.get(i, _in_type_of(example, label)) for i, label in enumerate(self.labels))
+        labels = (seen.get(i, _in_type_of(example, label)) for i, label in enumerate(self.labels))
         return dataclasses.replace(self, literals=list(map(to_json, labels)))
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         """The pool becomes any of its named labels, or without `rng` the commonest; or a gap."""
-        is_gap, count = np.isnan(x), int(self.core_kind)
+        is_gap, count = np.isnan(x), self.core_kind
         is_bad = ~is_gap & ((x < 0) | (x >= count) | (x != np.round(x)))
         if is_bad.any():
             raise self.fault(f"has no label with the code {x[is_bad][0]}")
@@ -116,7 +113,7 @@ class Category(Codec):
     def log_share(self, x: np.ndarray) -> np.ndarray:
         """Of its code's probability, that a label has."""
         size = max(self.pooled + self.unnamed, 1)
-        return np.where(x == int(self.core_kind) - 1, -np.log(size), 0)
+        return np.where(x == self.core_kind - 1, -np.log(size), 0)
 
 
 def list_labels(base: Codec, cells: Cells) -> Category:

@@ -60,7 +60,10 @@ def find_roles(
         if name in ignored or name in guessed:
             may_group = group is None and name in holders and repeats(name, _REPEATED)
             kind = guessed.get(name) or ("number" if columns[name].is_measure else "category")
-            _warn(name, name in keys, name in ignored, people.get(name), kind, may_group)
+            message = _of_role(name, name in keys, name in ignored, people.get(name), kind)
+            if name in keys and may_group:
+                message += f"; to keep the rows that share it together, pass group={name!r}"
+            warnings.warn(f"column {name!r} {message}", stacklevel=6)
     return Roles(keys, holders)
 
 
@@ -104,23 +107,12 @@ def _repeats(codes: np.ndarray, share: float) -> bool:
     return len(np.unique(known := codes[codes >= 0])) < share * len(known)
 
 
-def _warn(
-    name: Hashable,
-    is_key: bool,
-    is_ignored: bool,
-    traits: list[Hashable] | None,
-    kind: str,
-    may_group: bool,
-) -> None:
+def _of_role(name: Hashable, is_key: bool, is_ignored: bool, traits: list | None, kind: str) -> str:
+    """What a warning says of a key, or of a column that counts holders."""
     shared = " and ".join(map(repr, (traits or [])[:3]))
     why = f" Rows that share it share {shared} too, as one person's would." * bool(traits)
     undo = f"pass kinds={{{name!r}: {kind!r}}}"
     if is_key:
-        message = (
-            f"is a key, so it is not modelled, and samples make it up.{why} To model it, {undo}"
-        )
-        message += f"; to keep the rows that share it together, pass group={name!r}" * may_group
-    else:
-        message = f"{'is ignored, but still ' * is_ignored}counts holders.{why} "
-        message += f"What only a few of them hold is not kept. To stop that, {undo}"
-    warnings.warn(f"column {name!r} {message}", stacklevel=7)
+        return f"is a key, so it is not modelled, and samples make it up.{why} To model it, {undo}"
+    role = f"{'is ignored, but still ' * is_ignored}counts holders.{why}"
+    return f"{role} What only a few of them hold is not kept. To stop that, {undo}"
