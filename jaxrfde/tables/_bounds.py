@@ -16,15 +16,9 @@ def read_bounds(schema: Schema, pairs: Mapping[Hashable, Any]) -> Bounds:
     for name, pair in pairs.items():
         codec = schema.codecs[schema.index(name)]
         if isinstance(codec, Category) or not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise codec.fault(
-                f"can't have the bounds {pair!r}; they are (lo, hi), for a number or a time"
-            )
-        lo, hi = (
-            sign * np.inf
-            if end is None or (isinstance(end, float) and np.isinf(end))
-            else encode_one(codec, end) + _origin(codec)
-            for sign, end in zip((-1, 1), pair, strict=True)
-        )
+            advice = "they are (lo, hi), for a number or a time"
+            raise codec.fault(f"can't have the bounds {pair!r}; {advice}")
+        lo, hi = _end(codec, pair[0], -np.inf), _end(codec, pair[1], np.inf)
         if not lo < hi:
             raise codec.fault(f"needs bounds with lo < hi; got {pair!r}")
         found[str(name)] = [lo, hi]
@@ -38,14 +32,15 @@ def encode_bounds(schema: Schema, bounds: Bounds, tables: list[np.ndarray]) -> n
         if str(codec.name) not in bounds or isinstance(codec, Category):
             continue
         x, given = np.hstack([table[:, j] for table in tables]), np.array(bounds[str(codec.name)])
-        ends[:, j] = given - _origin(codec)
+        ends[:, j] = given - codec.origin
         # Adding a time's origin and taking it off again loses the last digit.
-        slack = 2 * np.spacing(np.nan_to_num(abs(given), posinf=0)) * bool(_origin(codec))
+        slack = 2 * np.spacing(np.nan_to_num(abs(given), posinf=0)) * bool(codec.origin)
         if ((x < ends[0, j] - slack[0]) | (x > ends[1, j] + slack[1])).any():
             raise codec.fault("has values outside its bounds; correct them, or widen the bounds")
         ends[:, j] = np.nanmin(x, initial=ends[0, j]), np.nanmax(x, initial=ends[1, j])
     return ends
 
 
-def _origin(codec: AnyCodec) -> int:
-    return getattr(codec, "origin", 0)
+def _end(codec: AnyCodec, end: Any, if_open: float) -> float:
+    is_open = end is None or (isinstance(end, float) and np.isinf(end))
+    return if_open if is_open else encode_one(codec, end) + codec.origin

@@ -40,11 +40,13 @@ def by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:
     if values is not None and not isinstance(values, Mapping):
         raise TypeError(f"{argument} must be a dict by column name; got {type(values).__name__}")
     for name in values or {}:
-        if name not in frame.names:
-            raise ValueError(
-                f"{argument} names {name!r}, but the frame's columns are {frame.names}"
-            )
+        check_name(argument, name, frame)
     return dict(values or {})
+
+
+def check_name(argument: str, name: Any, frame: Frame) -> None:
+    if name not in frame.names or isinstance(name, list):
+        raise ValueError(f"{argument} names {name!r}, but the frame's columns are {frame.names}")
 
 
 def _targets_first(codecs: Sequence[AnyCodec], targets: list[Any] | None) -> tuple[list[int], int]:

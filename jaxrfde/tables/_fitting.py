@@ -15,6 +15,7 @@ from jaxrfde._core.names import check_same_index
 from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.training import check_weights
+from jaxrfde.tables import _starting
 from jaxrfde.tables._bounds import read_bounds
 from jaxrfde.tables._columns import lazy
 from jaxrfde.tables._columns.frames import Frame, check_width, unwrapped
@@ -24,18 +25,9 @@ from jaxrfde.tables._columns.settings import UNKNOWN, Settings
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.training import fit_groups
-from jaxrfde.tables._questions.asking import reporting
+from jaxrfde.tables._questions.asking import FITTING, reporting
 from jaxrfde.tables._questions.digits import host_rng
-from jaxrfde.tables._starting import (
-    check_same_columns,
-    earlier_roles,
-    if_safe,
-    open_start,
-    with_earlier_kinds,
-)
-from jaxrfde.tables._training import fit_encoded
-
-_TITLE = "Compiling and fitting"
+from jaxrfde.tables._training import Options, fit_encoded
 
 
 @with_standard_promotion
@@ -83,14 +75,12 @@ def fit(
     """
     key, effort = checks.check_key(key), check_effort(effort)
     frame, validation = unwrapped(frame), unwrapped(validation)
-    earlier = None if start is None else open_start(start, min_count)
+    earlier = None if start is None else _starting.open_start(start, min_count)
     before = UNKNOWN if earlier is None else earlier.settings
-    min_count = checks.static_int(
-        "min_count", before.min_count if min_count is None else min_count, 1
-    )
-    whole = (
-        earlier.roles.group if earlier and group is None else group
-    )  # in any sample of a lazy frame
+    min_count = before.min_count if min_count is None else min_count
+    min_count = checks.static_int("min_count", min_count, 1)
+    # A sample of a lazy frame keeps these groups whole.
+    whole = earlier.roles.group if earlier and group is None else group
     if lazy.is_lazy(frame):
         frame, weights = _collect(key, frame, weights, whole, effort, "frame")
     if lazy.is_lazy(validation):
@@ -99,12 +89,11 @@ def fit(
     weights = before.weights if weights is None and before.weights in table.names else weights
     bounds = by_name("bounds", bounds, table)
     bounded = (*bounds, *(name for name in table.names if str(name) in before.bounds))
-    request = _weighed(
-        Request(by_name("kinds", kinds, table), min_count, wanted=bounded), table, weights
-    )
+    request = Request(by_name("kinds", kinds, table), min_count, wanted=bounded)
+    request = _weighed(request, table, weights)
     if earlier is not None:
-        request = with_earlier_kinds(earlier, table, request)
-        target, group, order = earlier_roles(earlier, table, target, group, order)
+        request = _starting.with_earlier_kinds(earlier, table, request)
+        target, group, order = _starting.earlier_roles(earlier, table, target, group, order)
 
     groups = None
     if group is None and order is None:
@@ -114,25 +103,22 @@ def fit(
         encoded, schema = groups.rows, groups.layout.schema
     else:
         raise ValueError("a model of groups has no target; fit it whole, and predict any column")
-    settings = Settings(
-        min_count,
-        {str(name): kind for name, kind in request.kinds.items()},
-        before.bounds | read_bounds(schema, bounds),
-        weights if isinstance(weights, str) else None,
-        list(map(str, encoded.holders.keys)),
-    )
+    declared = {str(name): kind for name, kind in request.kinds.items()}
+    ends, holders = before.bounds | read_bounds(schema, bounds), [*map(str, encoded.holders.keys)]
+    weights_column = weights if isinstance(weights, str) else None
+    settings = Settings(min_count, declared, ends, weights_column, holders)
     encoded = encoded._replace(schema=dataclasses.replace(encoded.schema, settings=settings))
-    model = earlier and if_safe(earlier, schema, settings)
-    if groups is not None:
-        with reporting(progress, _TITLE, 0) as report:
-            rows = settings.bounds, request.weights, validation
-            return fit_groups(key, groups._replace(rows=encoded), *rows, effort, report, model)
-    if model is not None:
-        check_same_columns(model, schema, encoded.targets)
-    held = None if validation is None else schema.encode(Frame(validation, "validation"))
-    with reporting(progress, _TITLE, 0) as report:
-        aim = Aim(True, False, effort)
-        return fit_encoded(key, encoded, settings.bounds, request.weights, held, aim, report, model)
+    model, held = earlier and _starting.if_safe(earlier, schema, settings), None
+    problem = groups is None and model and _starting.difference(model, schema, encoded.targets)
+    if problem:
+        raise ValueError(f"{problem}; leave start out, or fit the same columns")
+    if groups is None and validation is not None:
+        held = schema.encode(Frame(validation, "validation"))
+    with reporting(progress, FITTING, 0) as report:
+        options = Options(Aim(True, False, effort), report, ends, request.weights, held)
+        if groups is not None:
+            return fit_groups(key, groups._replace(rows=encoded), options, validation, model)
+        return fit_encoded(key, encoded, options._replace(start=model))
 
 
 def _weighed(request: Request, table: Frame, weights: Any) -> Request:
@@ -151,21 +137,17 @@ def _collect(
 ) -> tuple[Any, Any]:
     is_array = weights is not None and not isinstance(weights, str)
     if is_array and lazy.is_query(frame):
-        raise ValueError(
-            "a lazy frame's rows have no fixed order, so weights must name one of its columns"
-        )
+        problem = "a lazy frame's rows have no fixed order"
+        raise ValueError(f"{problem}, so weights must name one of its columns")
     rows, names = lazy.shape_of(frame)
     check_width(name, len(names))
     if not rows:
         raise ValueError(f"{name} has no rows")
     weights = check_weights(weights, rows) if is_array else weights
     share, seed = lazy.share_to_keep(rows, len(names), effort), int(host_rng(key).integers(2**31))
-    some, places = lazy.keep_some(
-        lambda: lazy.batches_of(frame), share, seed, group if group in names else None
-    )
+    group = group if group in names else None
+    some, places = lazy.keep_some(lambda: lazy.batches_of(frame), share, seed, group)
     if share < 1 and name == "frame":
-        message = (
-            f"a random {len(places):,} of the {rows:,} rows are fitted; more effort takes more"
-        )
-        warnings.warn(message, stacklevel=4)
+        kept = f"a random {len(places):,} of the {rows:,} rows"
+        warnings.warn(f"{kept} are fitted; more effort takes more", stacklevel=4)
     return some, weights[places] if is_array else weights

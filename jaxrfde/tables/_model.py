@@ -21,9 +21,8 @@ class TableModel(Ensemble):
 
     @classmethod
     def of(cls, model: Ensemble, schema: Schema) -> Self:
-        """With the schema as a file would give it back."""
         fields = {field.name: getattr(model, field.name) for field in dataclasses.fields(Ensemble)}
-        return cls(**fields, schema=parse_schema(schema.text))
+        return cls(**fields, schema=schema)
 
     @property
     def chains(self) -> Chains:

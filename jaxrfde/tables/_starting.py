@@ -22,7 +22,7 @@ from jaxrfde.tables._questions.asking import questions_of
 from jaxrfde.tables._questions.independent import Questions
 
 
-def open_start(start: Any, min_count: int | None) -> Questions:
+def open_start(start: Model, min_count: int | None) -> Questions:
     check_model("start", start, Model)
     if (earlier := questions_of(start)).settings is UNKNOWN and min_count is None:
         problem = "start is of an earlier version, which kept neither its min_count nor its bounds"
@@ -51,13 +51,12 @@ def with_earlier_kinds(start: Questions, table: Frame, request: Request) -> Requ
 def earlier_roles(start: Questions, table: Frame, *asked: Any) -> list[Any]:
     """The target, the group and the order: as they are asked for, or else as they were."""
     target, *names = start.roles
-    before = [
-        target and [*map(table.find, target)],
-        *(name if name is None else table.find(name) for name in names),
-    ]
+    target = target and [*map(table.find, target)]
+    group, order = (name if name is None else table.find(name) for name in names)
+    before = target, group, order
     now = [old if new is None else new for new, old in zip(asked, before, strict=True)]
-    if now[1:] != before[1:]:
-        raise ValueError(f"start was fitted with group={before[1]!r} and order={before[2]!r}")
+    if now[1:] != [group, order]:
+        raise ValueError(f"start was fitted with group={group!r} and order={order!r}")
     return now
 
 
@@ -78,16 +77,11 @@ def if_safe(start: Questions, schema: Schema, settings: Settings) -> Any:
     return None
 
 
-def check_same_columns(start: TableModel, schema: Schema, targets: int) -> None:
-    if (problem := difference(start, schema, targets)) is not None:
-        raise ValueError(f"{problem}; leave start out, or fit the same columns")
-
-
 def difference(start: TableModel, schema: Schema, targets: int) -> str | None:
     def roles(schema: Schema, targets: int) -> dict[str, str]:
-        sort = lambda own: "a category" if isinstance(own, Category) else "a number or a time"
-        each = enumerate(schema.codecs)
-        return {str(own.name): sort(own) + " that is given" * (j >= targets) for j, own in each}
+        sort = lambda codec: "a category" if isinstance(codec, Category) else "a number or a time"
+        role = lambda j, codec: sort(codec) + " that is given" * (j >= targets)
+        return {str(codec.name): role(j, codec) for j, codec in enumerate(schema.codecs)}
 
     old, new = roles(start.schema, len(start.targets)), roles(schema, targets)
     for name in old | new:
@@ -96,15 +90,15 @@ def difference(start: TableModel, schema: Schema, targets: int) -> str | None:
     return None
 
 
-def as_earlier(start: TableModel, schema: Schema, offsets: np.ndarray, dtype: Any) -> Earlier:
+def as_earlier(start: TableModel, schema: Schema, offsets: np.ndarray, dtype: np.dtype) -> Earlier:
     columns = [start.schema.index(codec.name) for codec in schema.codecs]
     zeros, codes = offsets - start.offsets[columns], same_codes(len(columns))
     for j, new in enumerate(schema.codecs):
         old = start.schema.codecs[columns[j]]
-        zeros[j] += getattr(new, "origin", 0) - getattr(old, "origin", 0)
+        zeros[j] += new.origin - old.origin
         if isinstance(new, Category) and isinstance(old, Category):
             named = new.labels[: len(new.labels) - new.pooled]
-            pool = int(old.core_kind) - 1 if old.pooled or old.unnamed else carrying.UNKNOWN
+            pool = old.core_kind - 1 if old.pooled or old.unnamed else carrying.UNKNOWN
             codes[j] = pool
             codes[j, : len(named)] = old.encode(Cells(named, np.zeros(len(named), bool)))
     return earlier_of(start.chains, zeros, codes, columns, dtype)

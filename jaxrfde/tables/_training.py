@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ from jaxrfde.tables._bounds import Bounds, encode_bounds
 from jaxrfde.tables._columns.calendar import fit_paces, stack_clocks
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import parse_schema
 from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions.digits import find_spikes
@@ -28,17 +29,20 @@ from jaxrfde.tables._starting import as_earlier
 _NOTABLE_SHARE = 0.01
 
 
-def fit_encoded(
-    key: Array,
-    encoded: Encoded,
-    bounds: Bounds,
-    weights: Any,
-    held: np.ndarray | None,
-    aim: Aim,
-    progress: Progress | None,
-    start: TableModel | None = None,
-    sides: np.ndarray | None = None,
-) -> TableModel:
+class Options(NamedTuple):
+    """What a fit takes besides its rows."""
+
+    aim: Aim
+    progress: Progress | None
+    bounds: Bounds
+    weights: np.ndarray | None = None
+    held: np.ndarray | None = None  # encoded rows on which to stop
+    start: TableModel | None = None
+    sides: np.ndarray | None = None  # which half of the chains holds each row out
+
+
+def fit_encoded(key: Array, encoded: Encoded, options: Options) -> TableModel:
+    aim, progress, bounds, weights, held, start, sides = options
     schema, x, _, targets, (gate, keys), rules = encoded
     codecs, used = schema.codecs, gate.people > 0
     kinds = tuple(codec.core_kind for codec in codecs)
@@ -56,28 +60,26 @@ def fit_encoded(
     offsets = data.offsets.sum(0, float)
     times = [j for j, kind in enumerate(kinds) if kind == TIME]
     clocks = [_clock(encoded, j, offsets[j]) for j in times]
+    has_pool = [isinstance(codec, Category) and codec.has_nameless_code for codec in codecs]
     data = dataclasses.replace(
         data,
         clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
         owners=gate.holders.T.astype(np.int32) if keys else data.owners,
         sides=sides,
-        has_pool=np.array(
-            [isinstance(codec, Category) and codec.has_nameless_code for codec in codecs]
-        ),
+        has_pool=np.array(has_pool),
         min_count=np.asarray(gate.min_count, data.x.dtype),
         # Rules are static, so a table without any must not differ by them.
         rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())) if rules.all else rules,
     )
-    plan, earlier = (
-        make_plan(data, kinds, aim),
-        start and as_earlier(start, schema, offsets, data.x.dtype),
-    )
+    plan = make_plan(data, kinds, aim)
+    earlier = start and as_earlier(start, schema, offsets, data.x.dtype)
     chains = fit_chains(key, on_every_device(data), plan, progress, earlier=earlier)
     chains = jax.device_put(to_numpy(chains))  # on one device
     names = tuple(str(codec.name) for codec in codecs)
     model = make_ensemble(chains, data.centrings, names[:targets], names[targets:] or None)
     spikes = find_spikes(TableModel.of(model, schema), x, gate)
-    return TableModel.of(model, dataclasses.replace(schema, spikes=spikes))
+    # The model gets its schema as a file would give it back, so that saving changes nothing.
+    return TableModel.of(model, parse_schema(dataclasses.replace(schema, spikes=spikes).text))
 
 
 def _capped(weights: np.ndarray | None, holders: Holders) -> np.ndarray | None:
@@ -104,7 +106,7 @@ def _middles(encoded: Encoded) -> np.ndarray:
 
 
 def _clock(encoded: Encoded, j: int, offset: float) -> tuple[float, float, np.ndarray]:
-    codec: Any = encoded.schema.codecs[j]
+    codec = encoded.schema.codecs[j]
     gate, days, leads = encoded.holders.gate, encoded.x[:, j], encoded.leads[j]
     leads, rows = np.zeros(len(days)) if leads is None else leads, gate.people > 0
     rows &= ~np.isnan(days)

@@ -5,7 +5,6 @@ each makes them.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -51,13 +50,8 @@ def fill(
     is_wanted = np.logical_or.reduceat(is_gap[:, layout.constant], sequences.starts)
     is_wanted = np.pad(is_wanted, ((0, 0), (0, 1))) & np.isnan(groups)
     evidence = functools.partial(_of_first_rows, model, sequences)
-    groups = cells.fill(
-        None if key is None else jax.random.fold_in(key, 1),
-        model.groups,
-        groups,
-        is_wanted,
-        evidence,
-    )
+    group_key = None if key is None else jax.random.fold_in(key, 1)
+    groups = cells.fill(group_key, model.groups, groups, is_wanted, evidence)
     told = x[:, layout.constant]
     x[:, layout.constant] = np.where(np.isnan(told), groups[sequences.groups, :-1], told)
 
@@ -71,8 +65,7 @@ def fill(
                 is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
                 table = cells.fill(key, model.at(place), table, is_wanted, evidence, pooled)
                 x[grid] = table[:, :d]
-            for whole, part in zip(history, before.after(x[grid]), strict=True):
-                whole[live] = part
+            history.put(live, before.after(x[grid]))
     return x
 
 
@@ -138,7 +131,7 @@ def _forecast(
     lengths = np.tile(sequences.lengths[groups], _PASTS)
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
     is_wanted = _unknown_cells(model, copies)
-    is_wanted[model.layout.cells_of(copies.starts + (lengths - 1).clip(0))] = False  # nobody's past
+    is_wanted[model.layout.cells_of(copies.lasts)] = False  # a last row is no other's past
     pasts = copies._replace(x=fill(jax.random.key(0), model, copies, is_wanted, _PASTS))
     found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
     found = found.reshape(_PASTS, is_asked.sum(), -1)
@@ -150,15 +143,14 @@ def _forecast(
 
 def _of_next_row(
     model: GroupModel, sequences: Sequences, rows: np.ndarray, groups: np.ndarray, before: History
-) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+) -> answers.Evidence:
     """A next row that holds nothing but its order is yet to come, and tells nothing."""
     layout, places = model.layout, sequences.places[rows]
     told = [j for j in layout.varying if j != layout.order] or layout.varying
-    is_told: Any = ~np.isnan(sequences.x[np.minimum(rows + 1, len(sequences.x) - 1)][:, told]).all(
-        1
-    )
+    next_rows = sequences.x[np.minimum(rows + 1, len(sequences.x) - 1)]
+    is_told = np.any(~np.isnan(next_rows[:, told]), axis=1)
 
-    def evidence(at: np.ndarray, particles: Any) -> np.ndarray:
+    def evidence(at: np.ndarray, particles: np.ndarray) -> np.ndarray:
         n, k, _ = particles.shape
         found, has_next = np.zeros((n, k)), (places[at] + 1 < groups[at, -1]) & is_told[at]
         at = at[has_next].repeat(k)
@@ -187,9 +179,8 @@ def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, part
 
 
 def _log_likelihood(model: GroupModel, table: np.ndarray) -> np.ndarray:
-    return model.by_place(
-        table, lambda part, at: answers.log_known(part.chains, part.centre(table[at]))
-    )
+    log_known = lambda part, at: answers.log_known(part.chains, part.centre(table[at]))
+    return model.by_place(table, log_known)
 
 
 def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:

@@ -21,10 +21,8 @@ def draw_groups(
     layout, rng = model.layout, digits.host_rng(key)
     groups, x = _draw(key, model, n, condition, MOST_REDRAWS)
     lengths, columns = groups[:, -1].astype(int), as_columns(model.groups, groups, condition, rng)
-    found = {
-        j: column.repeat(lengths.clip(1))
-        for j, column in zip(layout.constant, columns, strict=False)
-    }
+    sizes = lengths.clip(1)
+    found = {j: columns[k].repeat(sizes) for k, j in enumerate(layout.constant)}
     found |= {j: model.schema.codecs[j].decode(x[:, k], rng) for k, j in enumerate(layout.varying)}
     return [found[j] for j in range(len(found))], lengths
 
@@ -71,8 +69,7 @@ def _draw_rows(
             if layout.order is not None:  # whatever else gives way, it never goes back
                 k = layout.varying.index(layout.order)
                 sequences.x[rows, k] = np.fmax(drawn[:, k], before.previous[:, k])
-            for whole, part in zip(history, before.after(sequences.x[rows]), strict=True):
-                whole[live] = part
+            history.put(live, before.after(sequences.x[rows]))
     return is_bad
 
 

@@ -1,7 +1,8 @@
 """Finds what never changes within a group, and encodes a frame as its two tables."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,8 @@ from jaxrfde.tables._columns.key_finding import number_values
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import to_json
-from jaxrfde.tables._columns.schema import Schema
-from jaxrfde.tables._encoding import Encoded
+from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._encoding import Encoded, check_name
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
 from jaxrfde.tables._rules import search_rules
@@ -35,15 +36,15 @@ class EncodedGroups(NamedTuple):
     rows: Encoded  # without the childless
 
 
-def encode_groups(table: Frame, request: Request, group: Any, order: Any) -> EncodedGroups:
+def encode_groups(
+    table: Frame, request: Request, group: Hashable, order: Hashable
+) -> EncodedGroups:
     kinds = request.kinds
     if group is None:
         raise ValueError("order sorts the rows of a group, so it needs group too")
     for argument, name in (("group", group), ("order", order)):
-        if (name is not None and name not in table.names) or isinstance(name, list):
-            raise ValueError(
-                f"{argument} names {name!r}, but the frame's columns are {table.names}"
-            )
+        if name is not None:
+            check_name(argument, name, table)
     if group == order or kinds.get(group, KEY) != KEY:
         raise ValueError(f"column {group!r} is the group, so it is a key, and can be nothing else")
     request = request._replace(kinds=kinds | {group: KEY}, wanted=(order, *request.wanted))
@@ -52,10 +53,8 @@ def encode_groups(table: Frame, request: Request, group: Any, order: Any) -> Enc
     names = [codec.name for codec in found.codecs]
     j = names.index(order) if order in names else None
     if order is not None and (j is None or isinstance(found.codecs[j], Category)):
-        advice = f"convert it, or pass kinds={{{order!r}: 'time'}}"
-        raise ValueError(
-            f"column {order!r} is the order, so it must hold numbers or times; {advice}"
-        )
+        problem = f"column {order!r} is the order, so it must hold numbers or times"
+        raise ValueError(f"{problem}; convert it, or pass kinds={{{order!r}: 'time'}}")
 
     sequences = sort_rows(table, group, found.x, j, found.codecs)
     constant = [k for k in range(len(names)) if k != j and _is_constant(sequences, k)]
@@ -63,11 +62,11 @@ def encode_groups(table: Frame, request: Request, group: Any, order: Any) -> Enc
         advice = "keep one row of each, and leave group out"
         raise ValueError(f"no column changes within a group of {group!r}; {advice}")
     keys = (number_values(table.cells(key.name))[sequences.rows] for key in found.keys)
-    is_shared = lambda own: (own == own[sequences.starts][sequences.groups]).all()
+    is_shared = lambda codes: (codes == codes[sequences.starts][sequences.groups]).all()
     is_childless = np.zeros(len(table), bool) if j is None else np.isnan(sequences.x[:, j])
-    shared = [i for i, own in enumerate(keys) if is_shared(own) and (own[is_childless] >= 0).all()]
+    shared = [i for i, key in enumerate(keys) if is_shared(key) and (key[is_childless] >= 0).all()]
     has_step = _has_step(sequences, found, j)
-    deadline = _deadline(sequences, found, j, constant) if has_step else None
+    deadline = _deadline(sequences, found, j, constant) if has_step and j is not None else None
     layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
     return _encoded(layout, layout.read(table, found.x), found)
 
@@ -79,9 +78,8 @@ def _is_constant(sequences: Sequences, j: int) -> bool:
     changes = len(np.unique(groups[abs(x - firsts[groups]) > 0]))
     counts = np.unique(firsts[known > 0], return_counts=True)[1]
     is_shown = (known > 1).sum() >= _TELLING * ((known > 0) & (sequences.lengths > 1)).sum()
-    return is_shown and changes <= min(
-        EXCEPTIONS * (known > 1).sum(), (counts.sum() - counts.max(initial=0)) / 20
-    )
+    unusual = counts.sum() - counts.max(initial=0)
+    return is_shown and changes <= min(EXCEPTIONS * (known > 1).sum(), unusual / 20)
 
 
 def _has_step(sequences: Sequences, found: Columns, j: int | None) -> bool:
@@ -93,20 +91,17 @@ def _has_step(sequences: Sequences, found: Columns, j: int | None) -> bool:
     if not len(steps) or (np.ptp(steps) == 0 and np.ptp(firsts) == 0):
         return False
     is_date = isinstance(codec, Time) and not codec.is_duration
-    return not (is_date and avoids_times(x + getattr(codec, "origin", 0), codec.step))
+    return not (is_date and avoids_times(x + codec.origin, codec.step))
 
 
-def _deadline(sequences: Sequences, found: Columns, j: Any, constant: list[int]) -> int | None:
+def _deadline(sequences: Sequences, found: Columns, j: int, constant: list[int]) -> int | None:
     """The nearest, by each group's last row."""
-    sort = lambda own: (type(own), getattr(own, "is_duration", None))
+    sort = lambda codec: (type(codec), getattr(codec, "is_duration", None))
     alike = [k for k in constant if sort(found.codecs[k]) == sort(found.codecs[j])]
-    lasts = sequences.x[sequences.starts + (sequences.lengths - 1).clip(0)]
+    lasts, steps = view_of(sequences.x[sequences.lasts].T), [codec.step for codec in found.codecs]
     with np.errstate(all="ignore"):
-        orders = list(
-            find_orders(view_of(lasts.T), [own.step for own in found.codecs], [j, *alike])
-        )
-    orders = sorted((own for own in orders if own.lower == j), key=lambda own: own.distance)
-    return orders[0].upper if orders else None
+        orders = [order for order in find_orders(lasts, steps, [j, *alike]) if order.lower == j]
+    return min(orders, key=lambda order: order.distance).upper if orders else None
 
 
 def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGroups:
@@ -115,40 +110,35 @@ def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGro
         raise ValueError(f"every group of {layout.name!r} is one empty row; leave group out")
 
     def encoded(
-        codecs: list, x: Any, sorted_rows: Any, own: list[int], targets: int, known: Rules
+        codecs: list, x: np.ndarray, at: np.ndarray, columns: list[int], known: Rules, targets: int
     ) -> Encoded:
-        """`own` are the frame's columns, which come first."""
-        at, holders = sequences.rows[sorted_rows], all_holders.at(sorted_rows)
+        """`at` picks the sorted rows. `columns` are those of the frame, which come first."""
+        frame_rows, holders = sequences.rows[at], all_holders.at(at)
         schema = Schema(layout.schema.library, codecs, list(range(len(codecs))), [], [])
-        leads = [None if (lead := found.leads[j]) is None else lead[at] for j in own]
+        leads = [None if (lead := found.leads[j]) is None else lead[frame_rows] for j in columns]
         # What summarises the earlier rows is in no rule.
         searched = slice(layout.previous_columns.stop)
         rules = search_rules(codecs[searched], x[:, searched], holders, targets, known)
         leads += [None] * (len(codecs) - len(leads))
         return Encoded(schema, x, leads, targets, holders, rules)
 
-    all_holders, length = _with_earlier_rows(found.holders, sequences), len(layout.constant)
-    codecs = layout.group_codecs()
-    step_of = lambda codec: codec.step or float(isinstance(codec, Category))
-    childless = groups[sequences.lengths == 0]
-    empty = [
-        Exemption(j, step_of(codecs[j]), (length,), None, ((-0.5, 0.5),))
-        for j in range(length if len(childless) else 0)
-        if np.isnan(childless[:, j]).all() and not codecs[j].is_empty
-    ]
-    return EncodedGroups(
-        layout,
-        sequences,
-        encoded(codecs, groups, sequences.starts, layout.constant, length + 1, Rules(tuple(empty))),
-        encoded(
-            layout.row_codecs(),
-            rows[is_child],
-            is_child,
-            layout.varying,
-            layout.targets,
-            _order_rules(layout, rows[is_child]),
-        ),
-    )
+    all_holders, codecs = _with_earlier_rows(found.holders, sequences), layout.group_codecs()
+    known = _childless_rules(codecs, groups[sequences.lengths == 0])
+    groups = encoded(codecs, groups, sequences.starts, layout.constant, known, len(codecs))
+    codecs, rows = layout.row_codecs(), rows[is_child]
+    known = _order_rules(layout, rows)
+    rows = encoded(codecs, rows, is_child, layout.varying, known, layout.targets)
+    return EncodedGroups(layout, sequences, groups, rows)
+
+
+def _childless_rules(codecs: list[AnyCodec], childless: np.ndarray) -> Rules:
+    """A column that no childless group has is empty where the last one, the length, is 0."""
+    length, rules = len(codecs) - 1, []
+    for j, codec in enumerate(codecs[:length]):
+        if len(childless) and np.isnan(childless[:, j]).all() and not codec.is_empty:
+            step = codec.step or float(isinstance(codec, Category))
+            rules.append(Exemption(j, step, (length,), None, ((-0.5, 0.5),)))
+    return Rules(tuple(rules))
 
 
 def _with_earlier_rows(holders: Holders, sequences: Sequences) -> Holders:

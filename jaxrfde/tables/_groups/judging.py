@@ -29,17 +29,11 @@ def join_verdicts(
     # That row had two chances to seem odd.
     found.p_value[firsts] = 1 - (1 - found.p_value[firsts]) ** (1 + is_child[firsts])
 
-    for k, (words, is_changed) in enumerate(
-        zip(layout.constant_rules(), layout.changed(sequences).T, strict=True)
-    ):
-        score = np.maximum(found.score[is_changed], 0) + 2 * BROKEN_RULE
-        first = group_table[sequences.groups[is_changed], k]
-        own = (
-            score,
-            np.minimum(found.p_value[is_changed], least_p),
-            layout.constant[k],
-            first,
-            words,
-        )
-        found.put(is_changed, Verdicts(*own))  # pyright: ignore[reportArgumentType]
+    changed = layout.changed(sequences)
+    for k, words in enumerate(layout.constant_rules()):
+        is_changed = changed[:, k]
+        found.score[is_changed] = np.maximum(found.score[is_changed], 0) + 2 * BROKEN_RULE
+        found.p_value[is_changed] = np.minimum(found.p_value[is_changed], least_p)
+        found.expected[is_changed] = group_table[sequences.groups[is_changed], k]
+        found.column[is_changed], found.rule[is_changed] = layout.constant[k], words
     return Verdicts(*map(sequences.unsorted, found))

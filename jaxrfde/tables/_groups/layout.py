@@ -60,8 +60,8 @@ class Layout(Described):
 
         No column holds an earlier step, so the row's place in its group fills those slots.
         """
-        own = ((k, k + len(self.varying)) for k in self.previous_columns)
-        return *own, *[(self.place_column,) * 2] * self.has_step
+        latest = ((k, k + len(self.varying)) for k in self.previous_columns)
+        return *latest, *[(self.place_column,) * 2] * self.has_step
 
     def cells_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An index of these rows' varying cells."""
@@ -73,7 +73,7 @@ class Layout(Described):
 
     def row_codecs(self) -> list[AnyCodec]:
         codecs = self.schema.codecs
-        renamed = lambda own, name: dataclasses.replace(own, literal=name)
+        renamed = lambda codec, name: dataclasses.replace(codec, literal=name)
         varying, steps = [codecs[j] for j in self.varying], []
         if self.has_step and self.order is not None:
             step = renamed(order := codecs[self.order], f"the step in {order.name}")
@@ -85,18 +85,18 @@ class Layout(Described):
         if self.deadline is not None:
             name = f"what is left until {codecs[self.deadline].name}"
             left = [f"{name}, for each row", name]
-        mean = lambda own: derived(f"the mean {own.name}")
-        older = lambda own: renamed(own, f"the last {own.name} but one")
+        mean = lambda codec: derived(f"the mean {codec.name}")
+        older = lambda codec: renamed(codec, f"the last {codec.name} but one")
         return [
             *varying,
             *steps,
             *(codecs[j] for j in self.constant),
             derived("the number of earlier rows", INTEGER),
             derived("the number of later rows", INTEGER),
-            *(renamed(own, f"the previous {own.name}") for own in varying),
+            *(renamed(codec, f"the previous {codec.name}") for codec in varying),
             *map(older, varying),
             *map(mean, varying),
-            *(derived(f"the mean change in {own.name}") for own in varying),
+            *(derived(f"the mean change in {codec.name}") for codec in varying),
             *(dataclasses.replace(steps[0], literal=name) for name in left),
         ]
 
@@ -118,8 +118,7 @@ class Layout(Described):
         x, places = sequences.x[:, self.varying], sequences.by_place()
         next(places, None)
         for _, rows in places:
-            for whole, own in zip(found, pick(found, rows - 1).after(x[rows - 1]), strict=True):
-                whole[rows] = own
+            found.put(rows, pick(found, rows - 1).after(x[rows - 1]))
         return found
 
     def row_table(
@@ -138,17 +137,16 @@ class Layout(Described):
         means = np.where(history.known > 0, history.total / history.known.clip(1), np.nan)
         is_label = [isinstance(self.schema.codecs[j], Category) for j in self.varying]
         moves = np.where(is_label, history.changes, history.moved) / (history.known - 1).clip(1)
+        moves = np.where(history.known > 1, moves, np.nan)
         places = np.broadcast_to(places, len(rows))
         context = groups[:, :-1], places, groups[:, -1] - places - 1, *history[:2]
-        return np.column_stack(
-            [rows, *steps, *context, means, np.where(history.known > 1, moves, np.nan), *left]
-        )
+        return np.column_stack([rows, *steps, *context, means, moves, *left])
 
     def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """Of the groups, and of all the sorted rows, though a childless one is not modelled."""
         groups, rows = self.group_table(sequences), sequences.x[:, self.varying]
-        own = groups[sequences.groups], sequences.places, self.histories(sequences)
-        return groups, self.row_table(rows, *own)
+        history = self.histories(sequences)
+        return groups, self.row_table(rows, groups[sequences.groups], sequences.places, history)
 
     def changed(self, sequences: Sequences) -> np.ndarray:
         """`(n, constant columns)`: the cells that differ from their group's first."""

@@ -46,7 +46,9 @@ class GroupQuestions(Questions):
         sequences = layout.read(frame, x)
         return sequences.unsorted(cells.predict(self.model, sequences, j, levels))
 
-    def fill(self, key: Array | None, frame: Frame, x: np.ndarray, is_gap: Any) -> np.ndarray:
+    def fill(
+        self, key: Array | None, frame: Frame, x: np.ndarray, is_gap: np.ndarray
+    ) -> np.ndarray:
         if not len(x):
             return x
         sequences = self.model.layout.read(frame, x)

@@ -30,6 +30,11 @@ class Sequences(NamedTuple):
         return np.arange(len(self.x)) - self.starts[self.groups]
 
     @property
+    def lasts(self) -> np.ndarray:
+        """The last row of each group."""
+        return self.starts + (self.lengths - 1).clip(0)
+
+    @property
     def is_child(self) -> np.ndarray:
         return self.lengths[self.groups] > 0
 
@@ -70,6 +75,10 @@ class History(NamedTuple):
         is_known, move = np.isfinite(row), np.nan_to_num(abs(row - self.previous), posinf=0)
         sums = np.where(is_known, row, 0), is_known, move, move > 0
         return type(self)(row, self.previous, *map(np.add, self[2:], sums))
+
+    def put(self, rows: np.ndarray, other: Self) -> None:
+        for whole, part in zip(self, other, strict=True):
+            whole[rows] = part
 
 
 def sort_rows(

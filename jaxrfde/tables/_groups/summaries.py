@@ -14,13 +14,13 @@ from jaxrfde.tables._groups.sequences import Sequences
 
 def summary_codecs(layout: Layout) -> list[tuple[Hashable, AnyCodec]]:
     """Each with the name of the column that it measures."""
-    codecs, named = layout.schema.codecs, lambda own, how: f"{own.name}, {how}"
-    at = lambda own, how: (own.name, dataclasses.replace(own, literal=named(own, how)))
+    codecs, named = layout.schema.codecs, lambda codec, how: f"{codec.name}, {how}"
+    at = lambda codec, how: (codec.name, dataclasses.replace(codec, literal=named(codec, how)))
     return [
         (layout.name, derived(f"rows per {layout.name}", INTEGER)),
         *((codecs[j].name, codecs[j]) for j in layout.constant),
         *(at(codecs[j], how) for how in ("first", "last") for j in layout.varying),
-        *((own.name, derived(named(own, "mean change"))) for own in codecs),
+        *((codec.name, derived(named(codec, "mean change"))) for codec in codecs),
     ]
 
 
@@ -29,12 +29,10 @@ def summarise(layout: Layout, sequences: Sequences) -> np.ndarray:
     x, starts = sequences.x, sequences.starts
     moves = abs(np.diff(x, axis=0, prepend=np.nan))
     moves[starts] = np.nan
-    moves = np.where(
-        [isinstance(own, Category) for own in layout.schema.codecs], np.sign(moves), moves
-    )
-    total, count = (
-        np.add.reduceat(own, starts) for own in (np.nan_to_num(moves), 1 * ~np.isnan(moves))
-    )
-    ends = (x[layout.cells_of(own)] for own in (starts, starts + (sequences.lengths - 1).clip(0)))
+    is_label = [isinstance(codec, Category) for codec in layout.schema.codecs]
+    moves = np.where(is_label, np.sign(moves), moves)
+    total = np.add.reduceat(np.nan_to_num(moves), starts)
+    count = np.add.reduceat(1 * ~np.isnan(moves), starts)
+    ends = x[layout.cells_of(starts)], x[layout.cells_of(sequences.lasts)]
     means = np.where(count > 0, total / count.clip(1), np.nan)
     return np.column_stack([sequences.lengths, layout.group_table(sequences)[:, :-1], *ends, means])

@@ -16,6 +16,7 @@ from jaxrfde.tables._groups.questions import GroupQuestions
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions.independent import Questions
 
+FITTING = "Compiling and fitting"  # the title of a fit's bar
 _QUESTIONS = {TableModel: Questions, GroupModel: GroupQuestions}
 _QUICK = 2.0  # seconds, within which a question needs no bar
 

@@ -35,9 +35,8 @@ class Verdicts(NamedTuple):
 
 def judge_by_model(model: TableModel, x: np.ndarray) -> Verdicts:
     if model.chains.calibration is None:
-        raise ValueError(
-            "the model has no p-values, since it was fine-tuned or is of version 0.1; fit it again"
-        )
+        reason = "it was fine-tuned or is of version 0.1"
+        raise ValueError(f"the model has no p-values, since {reason}; fit it again")
     scores, odds = score_rows(model, x)
     return Verdicts(scores, p_values(model.chains.calibration, scores), *blame(model, x, odds))
 
@@ -45,7 +44,7 @@ def judge_by_model(model: TableModel, x: np.ndarray) -> Verdicts:
 def score_rows(model: TableModel, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """And their cells' odds. The frame's own digits decide whether a rule is broken."""
     found = on_rows(suspicion, model.chains, model.centre(x).clip(-1e37, 1e37))
-    scores, odds = (np.array(own, float) for own in found)
+    scores, odds = (np.array(part, float) for part in found)
     missed = 1 * broken_rules(model, x).any(0) - seemingly_broken(model, x).any(0)
     return scores + missed * (BROKEN_RULE - np.log(float(model.chains.unseen))), odds
 
@@ -54,24 +53,23 @@ def blame(model: TableModel, x: np.ndarray, odds: np.ndarray) -> tuple[np.ndarra
     """The last three fields of the verdicts."""
     d, is_broken = len(model.targets), broken_rules(model, x)
     odds = np.where(np.isnan(x[:, :d]), -1e9, odds)
-    is_label = [own.kind == CATEGORY for own in model.targets]
+    is_label = [codec.kind == CATEGORY for codec in model.targets]
     blamed = _oddest(odds, is_label)
     rules = np.full(len(x), None)
     each = zip(model.chains.rules.all, describe_rules(model), is_broken, strict=True)
     for rule, words, rows in reversed(list(each)):
         columns = np.array([k for k in rule.columns if k < d])
-        own = odds[np.ix_(rows, columns)]
+        suspects = odds[np.ix_(rows, columns)]
         if isinstance(rule, Formula):
             is_pair = [is_label[k] for k in columns] == [True, False]  # as in `_oddest`
-            own[:, 0] = -np.inf if is_pair else _ODD_SOURCE
-        blamed[rows], rules[rows] = columns[own.argmax(1)], words
+            suspects[:, 0] = -np.inf if is_pair else _ODD_SOURCE
+        blamed[rows], rules[rows] = columns[suspects.argmax(1)], words
 
     is_blamed = (blamed[:, None] == np.arange(x.shape[1])) & ~np.isnan(x)
     # An infinity, or a value outside the bounds, would leave its row no density.
     known = np.where(is_blamed | cells.is_impossible(model, x), np.nan, x)
-    expected = cells.fill(None, model, known, is_blamed[:, :d])[
-        np.arange(len(x)), blamed.clip(max=d - 1)
-    ]
+    filled = cells.fill(None, model, known, is_blamed[:, :d])
+    expected = filled[np.arange(len(x)), blamed.clip(max=d - 1)]
     return np.where(is_blamed.any(1), blamed, -1), expected, rules
 
 

@@ -37,9 +37,8 @@ def fill(
     known, evidence = _possible(model, x), _centred(model, evidence)
     filled = answers.fill(model.chains, known, is_wanted, key, evidence, pooled)
     is_free = np.pad(is_wanted, ((0, 0), (0, x.shape[1] - is_wanted.shape[1])))
-    return digits.restore_cells(
-        model, filled, x, is_free, None if key is None else digits.host_rng(key)
-    )
+    rng = None if key is None else digits.host_rng(key)
+    return digits.restore_cells(model, filled, x, is_free, rng)
 
 
 def predict(
@@ -57,12 +56,12 @@ def predict(
     if isinstance(codec, Category):
         if not len(codec.labels):
             raise codec.fault("has no label with enough holders to be named; lower min_count")
-        codes = np.minimum(np.arange(len(codec.labels)), int(codec.core_kind) - 1)
+        codes = np.minimum(np.arange(len(codec.labels)), codec.core_kind - 1)
         shares = answers.label_shares(*known, codes[-1] + 1, _centred(model, evidence))
         shares = shares[:, codes] * np.exp(codec.log_share(codes))
         return shares / shares.sum(1, keepdims=True) + 0 * kept(np.zeros(len(x)))[:, None]
     found = answers.mean_and_quantiles(*known, levels, _centred(model, evidence), pooled)
-    mean, *values = (digits.restore(model, j, own) for own in found.T)
+    mean, *values = (digits.restore(model, j, column) for column in found.T)
     # A mean lies between the steps, unless a rule moves it or holds it to one.
     shift = abs((moved := kept(mean)) - mean)
     mean = np.where((shift > codec.step / 100) & (shift < 0.501 * codec.step), mean, moved)

@@ -14,7 +14,7 @@ from jaxrfde._conditional.head import NEVER
 from jaxrfde._core.arrays import pick
 from jaxrfde.tables._columns.codecs import Number, one_cell
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import encode_one
+from jaxrfde.tables._columns.schema import AnyCodec, encode_one
 from jaxrfde.tables._model import TableModel
 
 _NO_WIDTH = -1e4  # the log width of a point in a continuum, so that its probability is 0
@@ -30,15 +30,13 @@ class Choices(NamedTuple):
 
     def meet(self, other: "Choices") -> "Choices":
         lo, hi = np.maximum.outer(self.lo, other.lo), np.minimum.outer(self.hi, other.hi)
-        is_kept = (lo <= hi + _ROUNDING * abs(hi)) | np.logical_and.outer(
-            np.isnan(self.lo), np.isnan(other.lo)
-        )
+        are_gaps = np.logical_and.outer(np.isnan(self.lo), np.isnan(other.lo))
+        is_kept = (lo <= hi + _ROUNDING * abs(hi)) | are_gaps
         return Choices(np.minimum(lo, hi)[is_kept], hi[is_kept])
 
     def holds(self, x: np.ndarray) -> np.ndarray:
-        is_within = abs(x[:, None].clip(self.lo, self.hi) - x[:, None]) <= _ROUNDING * abs(
-            x[:, None]
-        )
+        column = x[:, None]
+        is_within = abs(column.clip(self.lo, self.hi) - column) <= _ROUNDING * abs(column)
         return is_within.any(1) | (np.isnan(x) & np.isnan(self.lo).any())
 
 
@@ -72,19 +70,20 @@ def _is_collection(value: Any) -> bool:
     return isinstance(value, Sequence | Set) or np.ndim(value) > 0
 
 
-def _range(codec: Any, wanted: slice) -> Choices:
+def _range(codec: AnyCodec, wanted: slice) -> Choices:
     if wanted.step is not None:
         raise codec.fault(f"takes a slice without a step; got {wanted}")
-    ends = wanted.start, wanted.stop
     if isinstance(codec, Category):
         raise codec.fault("holds labels, which have no range; list the ones that you want")
-    lo, hi = (
-        far if end is None else encode_one(codec, end)
-        for end, far in zip(ends, (-np.inf, np.inf), strict=True)
-    )
+    lo = -np.inf if wanted.start is None else encode_one(codec, wanted.start)
+    hi = np.inf if wanted.stop is None else encode_one(codec, wanted.stop)
     if np.isnan([lo, hi]).any():
         raise codec.fault(f"has a gap at an end of {wanted}; None leaves that end open")
-    if codec.kind == "time" and isinstance(ends[1], str) and len(ends[1]) == len("2000-01-01"):
+    if (
+        codec.kind == "time"
+        and isinstance(wanted.stop, str)
+        and len(wanted.stop) == len("2000-01-01")
+    ):
         hi += 1 - codec.step  # as in pandas, a date as text takes in its whole day
     if step := codec.step:
         lo, hi = np.ceil(lo / step - 1e-4) * step, np.floor(hi / step + 1e-4) * step
@@ -96,7 +95,7 @@ def _value(model: TableModel, j: int, value: Any) -> tuple[float, str | None]:
     """As a choice; and why no row could have it, if so."""
     codec, head = model.schema.codecs[j], model.chains.heads[j]
     if np.isnan(code := encode_one(codec, value)):
-        is_exempt = any(own.is_a_gap for own in model.chains.rules.fixing(j))
+        is_exempt = any(rule.is_a_gap for rule in model.chains.rules.fixing(j))
         return code, "never had a gap" if head.prior[0] < NEVER / 2 and not is_exempt else None
     if isinstance(codec, Category):
         rare = ", or had too few holders of it for min_count" * bool(codec.unnamed)
@@ -118,7 +117,7 @@ class Batch(NamedTuple):
 
 
 def count_choices(condition: Condition) -> int:
-    return math.prod(len(own.lo) for own in condition.values())
+    return math.prod(len(choices.lo) for choices in condition.values())
 
 
 def make_batch(model: TableModel, condition: Condition, n: int, rng: np.random.Generator) -> Batch:
@@ -127,13 +126,13 @@ def make_batch(model: TableModel, condition: Condition, n: int, rng: np.random.G
     n = -(-n // count) * count if count <= n else n
     chosen, log_widths = np.full((n, len(model.schema.codecs)), np.nan), np.zeros(n)
     ranges, is_hidden, stride = np.tile([-np.inf, np.inf], (n, d, 1)), np.ones((n, d), bool), 1
-    for j, own in condition.items():
-        size, step = len(own.lo), model.schema.codecs[j].step
+    for j, choices in condition.items():
+        size, step = len(choices.lo), model.schema.codecs[j].step
         index = np.arange(n) // stride % size if count <= n else rng.integers(size, size=n)
-        (lo, hi), stride = pick(own, index), stride * size
+        (lo, hi), stride = pick(choices, index), stride * size
         if j >= d:
             chosen[:, j] = lo
-        elif is_wide(model, j, own):
+        elif is_wide(model, j, choices):
             ranges[:, j] = np.c_[lo, hi] - model.offsets[j]
         else:
             chosen[:, j], is_hidden[:, j] = draw_between(lo, hi, step, rng), False
@@ -141,7 +140,7 @@ def make_batch(model: TableModel, condition: Condition, n: int, rng: np.random.G
     x, is_free = chosen.copy(), ~np.isin(np.arange(d), list(condition))
     for j, codec in enumerate(model.schema.codecs):
         if isinstance(codec, Category):
-            x[:, j] = np.minimum(x[:, j], int(codec.core_kind) - 1)
+            x[:, j] = np.minimum(x[:, j], codec.core_kind - 1)
     x, seeds = model.centre(x), rng.integers(2**32, size=n, dtype=np.uint32)
     ranges = ranges.astype(x.dtype) if (is_hidden & ~is_free).any() else None
     cells = Cells(x, is_hidden, np.tile(is_free, (n, 1)), seeds, ranges, ~is_hidden)
@@ -157,7 +156,9 @@ def is_wide(model: TableModel, j: int, choices: Choices) -> bool:
     return has_spike or hi - lo > _NARROW * np.ptp(model.chains.heads[j].limits)
 
 
-def draw_between(lo: Any, hi: Any, step: float, rng: np.random.Generator) -> np.ndarray:
+def draw_between(
+    lo: np.ndarray, hi: np.ndarray, step: float, rng: np.random.Generator
+) -> np.ndarray:
     u = rng.random(len(lo))
     return lo + (np.floor(u * (np.round((hi - lo) / step) + 1)) * step if step else u * (hi - lo))
 
@@ -165,7 +166,7 @@ def draw_between(lo: Any, hi: Any, step: float, rng: np.random.Generator) -> np.
 def _log_width(model: TableModel, j: int, lo: np.ndarray, hi: np.ndarray) -> np.ndarray:
     codec = model.schema.codecs[j]
     if isinstance(codec, Category):
-        return codec.log_share(np.minimum(lo, int(codec.core_kind) - 1))
+        return codec.log_share(np.minimum(lo, codec.core_kind - 1))
     if step := codec.step:
         widths = np.where(abs(lo / step - np.round(lo / step)) < 0.01, hi - lo + step, 0)
     else:

@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxrfde._data.gate import Gate, coded
 from jaxrfde.tables._model import TableModel
-from jaxrfde.tables._rules import keep_rules
+from jaxrfde.tables._rules import Ranges, keep_rules
 
 
 def host_rng(key: Array) -> np.random.Generator:
@@ -31,13 +31,13 @@ def restore_cells(
     known: np.ndarray,
     is_free: np.ndarray,
     rng: np.random.Generator | None,
-    ranges: dict[int, tuple[float, float]] | None = None,
+    ranges: Ranges | None = None,
 ) -> np.ndarray:
     """The known rows, with their free cells restored from the model's, and within any ranges."""
     x = known.copy()
     for j in np.flatnonzero(is_free.any(0)).tolist():
         x[is_free[:, j], j] = restore(model, j, centred[is_free[:, j], j], rng)
-    return keep_rules(model, x, is_free, ranges or {})
+    return keep_rules(model, x, is_free, ranges)
 
 
 def restore(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 
 from jaxrfde._chains import answers, drawing
 from jaxrfde._core.arrays import pick
@@ -48,18 +49,18 @@ def draw_given(key: Array, model: TableModel, x: np.ndarray) -> np.ndarray:
 
 
 def as_columns(
-    model: TableModel, x: np.ndarray, condition: Condition, rng: Any
+    model: TableModel, x: np.ndarray, condition: Condition, rng: Generator
 ) -> list[np.ndarray]:
     """Plain arrays, in which what the condition chose comes back exactly."""
 
     def column(j: int) -> np.ndarray:
-        codec, own = model.schema.codecs[j], condition.get(j)
-        if own is None:
+        codec, choices = model.schema.codecs[j], condition.get(j)
+        if choices is None:
             return codec.decode(x[:, j], rng)
         if isinstance(codec, Category):
             return codec.labels_at(np.nan_to_num(x[:, j], nan=-1).astype(int))
-        if own.lo[0] < own.hi[0]:
-            return codec.decode(x[:, j].clip(own.lo[0], own.hi[0]))
+        if choices.lo[0] < choices.hi[0]:
+            return codec.decode(x[:, j].clip(choices.lo[0], choices.hi[0]))
         return codec.unrounded().decode(x[:, j])
 
     return list(map(column, range(x.shape[1])))
@@ -67,14 +68,16 @@ def as_columns(
 
 def probability_of(key: Array, model: TableModel, wanted: Condition, given: Condition) -> float:
     rng = digits.host_rng(key)
-    both = wanted | given | {j: own.meet(wanted[j]) for j, own in given.items() if j in wanted}
+    both = wanted | given | {j: given[j].meet(wanted[j]) for j in given if j in wanted}
     log_given = _log_probability(model, given, given, rng)
     if log_given == -np.inf:
         raise _name_the_fault(model, given, rng)
     return min(float(np.exp(_log_probability(model, both, given, rng) - log_given)), 1.0)
 
 
-def _draw(key: Array, model: TableModel, n: int, condition: Condition, rng: Any) -> np.ndarray:
+def _draw(
+    key: Array, model: TableModel, n: int, condition: Condition, rng: Generator
+) -> np.ndarray:
     """Float64 rows. A label that the condition chose is its place among the labels."""
     d, shape = len(model.targets), (max(n, 1), len(model.offsets))
     if min(condition, default=d) < d:
@@ -84,9 +87,9 @@ def _draw(key: Array, model: TableModel, n: int, condition: Condition, rng: Any)
         given = np.broadcast_to(row.cells.x, shape)[:, d:] if condition else None
         chosen = np.broadcast_to(row.chosen, shape)
         drawn = np.asarray(drawing.sample(key, model.chains, given, shape[0]))
-    is_wide = {j: conditions.is_wide(model, j, own) for j, own in condition.items()}
+    is_wide = {j: conditions.is_wide(model, j, choices) for j, choices in condition.items()}
     is_free = np.tile([is_wide.get(j, True) for j in range(shape[1])], (n, 1))
-    ranges = {j: (own.lo[0], own.hi[0]) for j, own in condition.items() if is_wide[j]}
+    ranges = {j: (condition[j].lo[0], condition[j].hi[0]) for j in condition if is_wide[j]}
     return digits.restore_cells(model, drawn[:n], chosen[:n], is_free, rng, ranges)
 
 
@@ -111,16 +114,14 @@ class _Pool(NamedTuple):
 
 
 def _pools(
-    model: TableModel, condition: Condition, given: Condition, rng: Any, n: int = 0
+    model: TableModel, condition: Condition, given: Condition, rng: Generator, n: int = 0
 ) -> Iterator[tuple[_Pool, int]]:
     """Ever larger ones, each with its number of rows. `given` is the part that was assumed.
 
     They are for n samples, or else only for their weights.
     """
-    is_plain = all(
-        not own.lo[0] < own.hi[0] or conditions.is_wide(model, j, own)
-        for j, own in condition.items()
-    )
+    ranges = (j for j, choices in condition.items() if choices.lo[0] < choices.hi[0])
+    is_plain = all(conditions.is_wide(model, j, condition[j]) for j in ranges)
     each = 16 if is_plain and conditions.count_choices(condition) <= 16 else 1
     is_met, budget = False, max(_LEAST_BUDGET, _BUDGET_A_ROW * n)
     size, width = _FIRST_PARTICLES, model.chains.members * each
@@ -136,7 +137,9 @@ def _pools(
         size, budget = min(2 * size, _MOST_AT_ONCE), budget - size
 
 
-def _log_probability(model: TableModel, condition: Condition, given: Condition, rng: Any) -> float:
+def _log_probability(
+    model: TableModel, condition: Condition, given: Condition, rng: Generator
+) -> float:
     if not (count := conditions.count_choices(condition)):
         return -np.inf
     if min(condition, default=np.inf) >= len(model.targets):
@@ -153,7 +156,9 @@ def _log_probability(model: TableModel, condition: Condition, given: Condition, 
     return log_mean
 
 
-def _draw_by_weight(model: TableModel, condition: Condition, n: int, rng: Any) -> tuple[Any, Any]:
+def _draw_by_weight(
+    model: TableModel, condition: Condition, n: int, rng: Generator
+) -> tuple[Any, Any]:
     """Rejection, with the threshold that keeps n: each weight is divided by a uniform number.
 
     It is exact once no weight is above the threshold. If most of the weight still is when the
@@ -177,15 +182,13 @@ def _draw_by_weight(model: TableModel, condition: Condition, n: int, rng: Any) -
     return kept.x[rows], kept.chosen[rows]
 
 
-def _name_the_fault(model: TableModel, condition: Condition, rng: Any) -> ValueError:
+def _name_the_fault(model: TableModel, condition: Condition, rng: Generator) -> ValueError:
     """The first column whose condition no row meets beside those before it."""
-    met = {j: own for j, own in condition.items() if j >= len(model.targets)}
+    met = {j: choices for j, choices in condition.items() if j >= len(model.targets)}
     for j in [j for j in condition if j not in met]:
         others, met[j] = [model.schema.codecs[k].name for k in met], condition[j]
-        pools = _pools(model, met, met, rng)
-        if len(met) == len(condition) or all(
-            (own.log_weights == -np.inf).all() for own, _ in pools
-        ):
+        pools = (pool for pool, _ in _pools(model, met, met, rng))
+        if len(met) == len(condition) or all((pool.log_weights == -np.inf).all() for pool in pools):
             beside = f", together with the one on {others}" * bool(others)
             return model.schema.codecs[j].fault(f"has a condition that no row can meet{beside}")
     return ValueError("the model gives no row any probability")

@@ -12,6 +12,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._columns.settings import UNKNOWN, Settings
+from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import cells, digits, drawing
 from jaxrfde.tables._questions.blame import Verdicts, judge_by_model
 from jaxrfde.tables._questions.conditions import Condition
@@ -69,13 +70,15 @@ class Questions:
     def predict(self, frame: Frame, j: int, levels: np.ndarray) -> np.ndarray:
         return cells.predict(self.model, self.schema.encode(frame, skip=j), j, levels)
 
-    def fill(self, key: Array | None, frame: Frame, x: np.ndarray, is_gap: Any) -> np.ndarray:
+    def fill(
+        self, key: Array | None, frame: Frame, x: np.ndarray, is_gap: np.ndarray
+    ) -> np.ndarray:
         return cells.fill(key, self.model, x, is_gap)
 
     def judge(self, frame: Frame) -> Verdicts:
         return judge_by_model(self.model, self.schema.encode(frame, is_judged=True))
 
-    def subject_of(self, *conditions: Any) -> Any:
+    def subject_of(self, *conditions: Any) -> TableModel:
         """The table model that these are conditions on."""
         return self.model
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.plan import check_effort
+from jaxrfde._chains.plan import Aim, check_effort
 from jaxrfde._core import checks
+from jaxrfde._core.model import Model
 from jaxrfde._core.progress import Progress, listening
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde._data.gate import MIN_COUNT
@@ -19,9 +20,10 @@ from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.judging import join_verdicts
-from jaxrfde.tables._questions.asking import questions_of, reporting, watched
+from jaxrfde.tables._questions.asking import FITTING, questions_of, reporting, watched
 from jaxrfde.tables._questions.blame import Verdicts
 from jaxrfde.tables._questions.screening import screen
+from jaxrfde.tables._training import Options
 
 
 @with_standard_promotion
@@ -29,7 +31,7 @@ def outliers(
     key: Array,
     frame: Any,
     *,
-    model: Any = None,
+    model: Model | None = None,
     kinds: Mapping[Any, str] | None = None,
     effort: float = 1.0,
     group: Hashable | None = None,
@@ -62,8 +64,9 @@ def outliers(
     if model is None:
         least = MIN_COUNT if min_count is None else checks.static_int("min_count", min_count, 1)
         request = Request(by_name("kinds", kinds, table), least)
-        with reporting(progress, "Compiling and fitting", 0) as report, listening(report):
-            schema, verdicts = _without_a_model(key, table, request, group, order, effort, report)
+        with reporting(progress, FITTING, 0) as report, listening(report):
+            options = Options(Aim(True, False, effort), report, bounds={})
+            schema, verdicts = _without_a_model(key, table, request, group, order, options)
     elif kinds or any(setting is not None for setting in (group, order, min_count)):
         raise ValueError("min_count, kinds, group and order are for a fit, and a model has its own")
     else:
@@ -84,24 +87,15 @@ def outliers(
 
 
 def _without_a_model(
-    key: Array,
-    table: Frame,
-    request: Request,
-    group: Any,
-    order: Any,
-    effort: float,
-    progress: Progress | None,
+    key: Array, table: Frame, request: Request, group: Hashable, order: Hashable, options: Options
 ) -> tuple[Schema, Verdicts]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "in column")  # of what samples would show
         if group is None and order is None:
             encoded = encode_frame(table, request)
-            return encoded.schema, screen(key, encoded, effort, "row", progress)
+            return encoded.schema, screen(key, encoded, "row", options)
         layout, sequences, groups, rows = encode_groups(table, request, group, order)
-    parts = (
-        screen(key, groups, effort, "group", progress),
-        screen(key, rows, effort, "row", progress),
-    )
+    parts = screen(key, groups, "group", options), screen(key, rows, "row", options)
     return layout.schema, join_verdicts(layout, sequences, *parts, 1 / (len(table) + 1))
 
 

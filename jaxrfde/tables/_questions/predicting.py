@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core import checks
+from jaxrfde._core.model import Model
 from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.codecs import Number
@@ -20,7 +21,7 @@ from jaxrfde.tables._questions.independent import Questions
 
 @with_standard_promotion
 def predict(
-    model: Any,
+    model: Model,
     frame: Any,
     column: Hashable | None = None,
     *,
@@ -43,9 +44,8 @@ def predict(
     """
     fitted, table = questions_of(model), Frame(frame)
     if column is None and len(fitted.targets) > 1:
-        raise ValueError(
-            f"say which column to predict, of {[codec.name for codec in fitted.targets]}"
-        )
+        names = [codec.name for codec in fitted.targets]
+        raise ValueError(f"say which column to predict, of {names}")
     j = 0 if column is None else _modelled(fitted, column)
     codec, levels = fitted.schema.codecs[j], np.ravel(checks.real_array("quantiles", quantiles))
     if not ((levels >= 0) & (levels <= 1)).all():
@@ -56,23 +56,19 @@ def predict(
         labels = codec.labels if table.library == "pandas" else map(str, codec.labels)
         return table.like(dict(zip(labels, found.T, strict=True)))
 
-    mean, *values = found.T
-    plain = {"mean": codec.unrounded().decode(mean)}
-    plain |= {
-        f"q{level:g}": codec.decode(column) for level, column in zip(levels, values, strict=True)
-    }
+    plain = {"mean": codec.unrounded().decode(found[:, 0])}
+    for level, values in zip(levels, found.T[1:], strict=True):
+        plain[f"q{level:g}"] = codec.decode(values)
     if isinstance(codec, Number):
-        return table.like({name: column.astype(float) for name, column in plain.items()})
+        return table.like({name: values.astype(float) for name, values in plain.items()})
     dtype = fitted.schema.dtype_in(table.library, j)
-    return table.like(
-        {name: make_column(table.library, column, dtype) for name, column in plain.items()}
-    )
+    return table.like({name: make_column(table.library, plain[name], dtype) for name in plain})
 
 
 @with_standard_promotion
 def impute(
     key: Array,
-    model: Any,
+    model: Model,
     frame: Any,
     *,
     draw: bool = False,

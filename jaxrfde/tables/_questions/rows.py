@@ -23,7 +23,7 @@ def encode(model: Model, frame: Any) -> np.ndarray:
     return questions_of(model).schema.encode(Frame(frame), is_judged=True)
 
 
-def decode(model: Any, x: ArrayLike) -> Any:
+def decode(model: Model, x: ArrayLike) -> Any:
     """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame. Keys are made up."""
     schema, x = questions_of(model).schema, np.asarray(checks.real_array("x", x))
     if x.ndim != 2 or x.shape[1] != len(schema.codecs):
@@ -40,7 +40,7 @@ def decode(model: Any, x: ArrayLike) -> Any:
 
 
 @with_standard_promotion
-def log_prob(model: Any, frame: Any, *, progress: Progress | bool | None = None) -> np.ndarray:
+def log_prob(model: Model, frame: Any, *, progress: Progress | bool | None = None) -> np.ndarray:
     """The log density of each row; or of its targets, given its other columns.
 
     A label, a gap or a spike adds its log probability. A number recorded to a step adds

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._core import checks
+from jaxrfde._core.model import Model
 from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
@@ -26,7 +27,7 @@ _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
 @with_standard_promotion
 def sample(
     key: Array,
-    model: Any,
+    model: Model,
     n: int,
     *,
     where: Where = None,
@@ -62,7 +63,7 @@ def sample(
 @with_standard_promotion
 def probability(
     key: Array,
-    model: Any,
+    model: Model,
     event: Where,
     *,
     where: Where = None,
@@ -86,7 +87,7 @@ def _probability(key: Array, fitted: Questions, event: Where, where: Where) -> f
     drawn = _draw(key, fitted, _TRIAL_ROWS, where)
     frame = _as_frame(key, fitted, drawn)
     if callable(event):
-        return float(_by_group(drawn, _mask(event, frame, len(drawn.columns[0]))).mean())
+        return float(_groups_meeting(event, frame, drawn).mean())
     holds = [choices.holds(_as_choices(asked, j, Frame(frame))) for j, choices in wanted.items()]
     return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
@@ -98,21 +99,20 @@ def _draw(key: Array, model: Questions, n: int, where: Where) -> Drawn:
     return model.draw(key, n, drawing.read_where(model.subject_of(where), where))
 
 
-def _made_up(key: Array, model: Questions, drawn: Drawn, column: Key, done: int) -> np.ndarray:
-    """A key column's values, which go on from those of so many rows with the same random key."""
-    copy = int.from_bytes(digits.host_rng(key).spawn(2)[1].bytes(8))
-    if model.is_shared(column):
-        return column.make_up(len(drawn.lengths), copy, done).repeat(drawn.sizes)
-    values = column.make_up(int(drawn.sizes.sum()), copy, done)
-    values[(drawn.lengths == 0).repeat(drawn.sizes)] = None
-    return values
-
-
 def _as_frame(
     key: Array, model: Questions, drawn: Drawn, done: int = 0, plain: bool = False
 ) -> Any:
-    build = model.schema.plain_frame if plain else model.schema.frame
-    return build(drawn.columns, lambda column: _made_up(key, model, drawn, column, done))
+    """Its keys go on from those of the `done` rows that the same random key has drawn."""
+
+    def made_up(column: Key) -> np.ndarray:
+        copy = int.from_bytes(digits.host_rng(key).spawn(2)[1].bytes(8))
+        if model.is_shared(column):
+            return column.make_up(len(drawn.lengths), copy, done).repeat(drawn.sizes)
+        values = column.make_up(int(drawn.sizes.sum()), copy, done)
+        values[(drawn.lengths == 0).repeat(drawn.sizes)] = None
+        return values
+
+    return (model.schema.plain_frame if plain else model.schema.frame)(drawn.columns, made_up)
 
 
 def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
@@ -120,19 +120,16 @@ def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
     return np.logical_and.reduceat(mask, np.cumsum(drawn.sizes) - drawn.sizes)
 
 
-def _draw_and_keep(key: Array, model: Questions, n: int, where: Any) -> Drawn:
+def _draw_and_keep(key: Array, model: Questions, n: int, where: Callable[[Any], Any]) -> Drawn:
     parts, found, tried = [], 0, 0
     while found < n or not parts:
         if tried >= _TRIAL_ROWS and found < _LEAST_SHARE * tried:
+            problem = f"only {found} of {tried:,} rows met where, which is too few"
             advice = "say what you can of it as a dict, which may be as rare as you like"
-            raise ValueError(
-                f"only {found} of {tried:,} rows met where, which is too few; {advice}"
-            )
+            raise ValueError(f"{problem}; {advice}")
         size = int(np.clip(1.1 * (n - found) * (tried + 1) / (found + 1), 2048, _TRIAL_ROWS))
         drawn = _draw(jax.random.fold_in(key, len(parts)), model, size, None)
-        is_kept = _by_group(
-            drawn, _mask(where, _as_frame(key, model, drawn), int(drawn.sizes.sum()))
-        )
+        is_kept = _groups_meeting(where, _as_frame(key, model, drawn), drawn)
         is_kept &= np.cumsum(is_kept) <= n - found
         rows = is_kept.repeat(drawn.sizes)
         parts.append([drawn.lengths[is_kept], *(column[rows] for column in drawn.columns)])
@@ -141,18 +138,17 @@ def _draw_and_keep(key: Array, model: Questions, n: int, where: Any) -> Drawn:
     return Drawn(columns, lengths)
 
 
-def _mask(f: Callable[[Any], Any], frame: Any, n: int) -> np.ndarray:
-    """A missing answer, as a comparison with a gap may give, is no."""
+def _groups_meeting(f: Callable[[Any], Any], frame: Any, drawn: Drawn) -> np.ndarray:
+    """Whether f marks all of each group's rows. A missing answer, as a gap may give, is no."""
     found = np.asarray(f(frame))
     is_answer = lambda cell: isinstance(cell, bool | np.bool_)
-    if found.dtype == object and all(
-        is_answer(a) or str(a) in ("None", "<NA>") for a in found.flat
-    ):
+    is_allowed = lambda cell: is_answer(cell) or str(cell) in ("None", "<NA>")
+    if found.dtype == object and all(map(is_allowed, found.flat)):
         found = np.array([is_answer(cell) and cell for cell in found.flat], bool)
-    if found.dtype != bool or found.shape != (n,):
+    if found.dtype != bool or found.shape != (drawn.sizes.sum(),):
         got = f"{found.dtype} of shape {found.shape}"
         raise TypeError(f"a condition's function must give a boolean for each row; got {got}")
-    return found
+    return _by_group(drawn, found)
 
 
 def _as_choices(model: TableModel, j: int, frame: Frame) -> np.ndarray:

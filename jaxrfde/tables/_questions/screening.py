@@ -3,15 +3,14 @@
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains.plan import Aim, side_held_by
-from jaxrfde._core.progress import Progress
+from jaxrfde._chains.plan import side_held_by
 from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.holders import equal_rows
 from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.blame import Verdicts, blame, score_rows
-from jaxrfde.tables._training import fit_encoded
+from jaxrfde.tables._training import Options, fit_encoded
 
 _FEW_COPIES = 5
 _LEAST_ROWS = 2
@@ -20,9 +19,7 @@ _FAULTY = 6.0  # a score; by Markov's inequality, under 0.25% of a model's own r
 _FAR, _MINORITY = 2.0, 0.25  # ranges of the other values; and the most that such a cluster holds
 
 
-def screen(
-    key: Array, encoded: Encoded, effort: float, unit: str, progress: Progress | None
-) -> Verdicts:
+def screen(key: Array, encoded: Encoded, unit: str, options: Options) -> Verdicts:
     """Faults that are common would vouch for one another, so suspect rows are not trained on."""
     x, n = encoded.x, len(encoded.x)
     if n < _LEAST_ROWS:
@@ -33,8 +30,7 @@ def screen(
     for _ in range(2):
         is_spared = np.bincount(sides[~is_suspect], minlength=2) == 0  # or a side would be empty
         rows = ~is_suspect | is_spared[sides]
-        settings = {}, None, None, Aim(True, False, effort), progress, None, sides[rows]
-        judges = _judges(fit_encoded(key, encoded.at(rows), *settings))
+        judges = _judges(fit_encoded(key, encoded.at(rows), options._replace(sides=sides[rows])))
         for side, judge in enumerate(judges):
             scores[sides == side], odds[sides == side] = score_rows(judge, x[sides == side])
         is_new = (scores > _SUSPECT) & ~is_suspect
@@ -46,9 +42,8 @@ def screen(
     chances = (len(sound) - sound.searchsorted(scores) + is_faulty) / (len(sound) + is_faulty)
     for side, judge in enumerate(judges):
         rows = sides == side
-        verdicts.put(
-            rows, Verdicts(scores[rows], chances[rows], *blame(judge, x[rows], odds[rows]))
-        )
+        blamed = blame(judge, x[rows], odds[rows])
+        verdicts.put(rows, Verdicts(scores[rows], chances[rows], *blamed))
     return verdicts
 
 
