@@ -21,7 +21,7 @@ from experiments.timings import mixed_table
 from experiments.yardsticks import TABLES, read_table, split, to_arrays
 from jaxrfde import tables
 from jaxrfde.tables import _encoding
-from jaxrfde.tables._rules import search_rules
+from jaxrfde.tables._searching import search_rules
 
 KEY = jax.random.key(0)
 _SIZES = (2000, 100, False), (10**6, 10, False), (10**5, 10, True), (10**6, 10, True)

@@ -96,6 +96,7 @@ class Formula(Rule):
     result: int
     step: float  # the result's; 1 for labels
     sources: tuple[int, ...]
+    when: tuple[int, float] | None = dataclasses.field(default=None, kw_only=True)  # column, value
 
     @property
     def columns(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxrfde._rules.exemptions import Exemption, find_exemptions
 from jaxrfde._rules.lookups import find_lookups
 from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.products import Product, find_products
-from jaxrfde._rules.protocol import Formula
+from jaxrfde._rules.protocol import Formula, Rule
 from jaxrfde._rules.sums import Sum, find_sums
 from jaxrfde._rules.table import EXCEPTIONS, MARGIN, MEASURES, SAMPLE_ROWS, Table, view_of
 
@@ -40,6 +41,16 @@ def find_rules(table: Table, known: Rules = NO_RULES) -> Rules:
             if order.columns not in listed:
                 rules = _with_order(table, rules, order)
     return rules
+
+
+def with_declared(table: Table, rules: Rules, options: Sequence[Rule]) -> Rules | None:
+    """With the first of these ways to write one rule that can hold beside the others, if any."""
+    for rule in options:
+        if isinstance(rule, Order) and (found := _with_order(table, rules, rule)) is not rules:
+            return found
+        if isinstance(rule, Formula) and _fits(rules, rule):
+            return dataclasses.replace(rules, formulas=(*rules.formulas, rule))
+    return None
 
 
 def _fits(rules: Rules, rule: Formula) -> bool:

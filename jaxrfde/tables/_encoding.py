@@ -10,7 +10,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
-from jaxrfde.tables._rules import search_rules
+from jaxrfde.tables._searching import search_rules
 
 
 class Encoded(NamedTuple):

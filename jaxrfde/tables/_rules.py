@@ -1,60 +1,27 @@
-"""A frame's rules: finds them, keeps them in float64, and words them with its own names."""
+"""A frame's rules: keeps them in float64, and words them with its own names."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxrfde._conditional.head import NEVER
-from jaxrfde._rules.book import NO_RULES, Rules
+from jaxrfde._rules.book import Rules
 from jaxrfde._rules.keeping import keep
 from jaxrfde._rules.protocol import View, Words
-from jaxrfde._rules.search import find_rules
-from jaxrfde._rules.table import DATE, DURATION, FLAG, LABEL, NUMBER, SAMPLE_ROWS, Table, view_of
+from jaxrfde._rules.table import DATE, DURATION, FLAG, LABEL, NUMBER, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
-from jaxrfde.tables._columns.holders import Holders, inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
 from jaxrfde.tables._model import TableModel
 
 Ranges = Mapping[int, tuple[float, float]]  # the two ends, by column
-_COMPARED_ROWS = 2**15  # among which copies are looked for
-
-
-def search_rules(
-    codecs: Sequence[AnyCodec],
-    x: np.ndarray,
-    holders: Holders,
-    targets: int,
-    known: Rules = NO_RULES,
-) -> Rules:
-    """Among the rows that have weight."""
-    x, holders = x[is_used := holders.gate.people > 0], holders.at(is_used)
-    rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
-    copies = np.arange(len(x))
-    copies[rows] = rows[inseparable_rows(x[rows])]
-    # A pool of named labels is shared out only after the draw, so no rule can speak of them.
-    is_shared_out = [isinstance(codec, Category) and codec.pooled > 0 for codec in codecs]
-    is_pooled = lambda codec: isinstance(codec, Category) and codec.unnamed > 0
-    dates = [codec for codec in codecs if _sort(codec) == DATE]
-    table = Table(
-        x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
-        holders=copies if holders.owners is None else holders.owners,
-        sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
-        sorts=list(map(_sort, codecs)),
-        steps=_steps(codecs),
-        pools=[int(codec.core_kind) - 1 if is_pooled(codec) else np.nan for codec in codecs],
-        origin=next((codec.origin for codec in dates), 0),
-        targets=targets,
-        gate=holders.gate,
-    )
-    return find_rules(table, known)
 
 
 def keep_rules(
     model: TableModel, x: np.ndarray, is_free: np.ndarray, ranges: Ranges | None = None
 ) -> np.ndarray:
     """Moves the free cells of these rows by what the model's floats lost, within any ranges."""
-    rules, steps = model.chains.rules, _steps(model.schema.codecs)
+    rules, steps = model.chains.rules, steps_of(model.schema.codecs)
     if not rules.all:
         return x
     ends = np.tile([-np.inf, np.inf], (len(steps), 1))
@@ -64,7 +31,7 @@ def keep_rules(
         ends[j] = np.clip(ends[j], lo, hi)
     kept = keep(rules, x.T, is_free.T, steps, ends).T
     # Known cells that break a sum of flags would ask for a flag of -1.
-    is_flag = np.array([_sort(codec) == FLAG for codec in model.schema.codecs])
+    is_flag = np.array([sort_of(codec) == FLAG for codec in model.schema.codecs])
     return np.where(is_free & is_flag, kept.clip(0, 1), kept)
 
 
@@ -95,7 +62,7 @@ def in_words(rules: Rules, codecs: Sequence[AnyCodec]) -> list[str]:
         time = time if codec.is_duration else np.datetime64(0, "s") + time
         return str(time).removesuffix("T00:00:00")
 
-    words = Words([str(codec.name) for codec in codecs], list(map(_sort, codecs)), value)
+    words = Words([str(codec.name) for codec in codecs], list(map(sort_of, codecs)), value)
     return [rule.words(words) for rule in rules.all]
 
 
@@ -112,7 +79,7 @@ def are_worth_listing(model: TableModel) -> list[bool]:
     return [True] * len(rules.formulas) + are_listed
 
 
-def _sort(codec: AnyCodec) -> str:
+def sort_of(codec: AnyCodec) -> str:
     if isinstance(codec, Category):
         is_flag = len(codec.labels) == 2 and all(isinstance(label, bool) for label in codec.labels)
         return FLAG if is_flag else LABEL
@@ -121,7 +88,7 @@ def _sort(codec: AnyCodec) -> str:
     return NUMBER
 
 
-def _steps(codecs: Sequence[AnyCodec]) -> list[float]:
+def steps_of(codecs: Sequence[AnyCodec]) -> list[float]:
     return [1.0 if isinstance(codec, Category) else codec.step for codec in codecs]
 
 

@@ -24,7 +24,7 @@ from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, check_name
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
-from jaxrfde.tables._rules import search_rules
+from jaxrfde.tables._searching import search_rules
 
 _TELLING = 0.1  # of the groups that have a value, those that must have two to show it constant
 

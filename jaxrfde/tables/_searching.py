@@ -1,0 +1,45 @@
+"""Lays an encoded frame out for the search for rules."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxrfde._rules.book import NO_RULES, Rules
+from jaxrfde._rules.search import find_rules
+from jaxrfde._rules.table import DATE, SAMPLE_ROWS, Table
+from jaxrfde.tables._columns.holders import Holders, inseparable_rows
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._rules import sort_of, steps_of
+
+_COMPARED_ROWS = 2**15  # among which copies are looked for
+
+
+def search_rules(
+    codecs: Sequence[AnyCodec],
+    x: np.ndarray,
+    holders: Holders,
+    targets: int,
+    known: Rules = NO_RULES,
+) -> Rules:
+    """Among the rows that have weight."""
+    x, holders = x[is_used := holders.gate.people > 0], holders.at(is_used)
+    rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
+    copies = np.arange(len(x))
+    copies[rows] = rows[inseparable_rows(x[rows])]
+    # A pool of named labels is shared out only after the draw, so no rule can speak of them.
+    is_shared_out = [isinstance(codec, Category) and codec.pooled > 0 for codec in codecs]
+    is_pooled = lambda codec: isinstance(codec, Category) and codec.unnamed > 0
+    dates = [codec for codec in codecs if sort_of(codec) == DATE]
+    table = Table(
+        x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
+        holders=copies if holders.owners is None else holders.owners,
+        sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
+        sorts=list(map(sort_of, codecs)),
+        steps=steps_of(codecs),
+        pools=[int(codec.core_kind) - 1 if is_pooled(codec) else np.nan for codec in codecs],
+        origin=next((codec.origin for codec in dates), 0),
+        targets=targets,
+        gate=holders.gate,
+    )
+    return find_rules(table, known)
