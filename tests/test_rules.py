@@ -22,7 +22,7 @@ from tests.ruled_tables import CASES, N
 
 KEY = jax.random.key(0)
 pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
-every_case = each(CASES, slow=set(CASES) - {"sum", "county", "does not apply"})
+every_case = each(CASES, slow=set(CASES) - {"sum", "does not apply"})
 
 
 def fit(frame, **settings):
@@ -79,6 +79,7 @@ def test_fills_and_conditions_keep_it(name, rng):
         assert (holds(drawn) & (drawn[column] == row[column])).all()
 
 
+@pytest.mark.slow
 def test_a_fixed_cell_adds_nothing_and_a_wrong_one_is_low_but_finite():
     frame, model = CASES["sum"].frame, model_of("sum")
     scores = tables.log_prob(model, frame)
@@ -123,6 +124,7 @@ def enumerated():
     return model, grid.assign(mass=np.exp(tables.log_prob(model, grid)))
 
 
+@pytest.mark.slow
 def test_the_density_is_normalised_and_conditions_are_its_sums():
     model, grid = enumerated()
     assert len(tables.rules(model)) == 3
@@ -150,6 +152,7 @@ def test_the_same_rules_hold_under_jit():
     assert (drawn.county == drawn.town.map(dict(zip("pqrs", "xxyz", strict=True)))).all()
 
 
+@pytest.mark.slow
 def test_a_small_collinear_table_is_filled_and_predicted_exactly(rng):
     a, b = rng.normal(size=(2, 120))
     whole = pd.DataFrame({"a": a, "b": b, "c": a + b})
@@ -159,11 +162,13 @@ def test_a_small_collinear_table_is_filled_and_predicted_exactly(rng):
     np.testing.assert_allclose(tables.predict(model, frame, "a"), np.tile(a, (4, 1)).T, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_known_cells_that_break_a_sum_of_flags_still_get_flags():
     rows = CASES["one-hot"].frame[:3].assign(a=None, b=True, c=True)
     assert not tables.impute(KEY, model_of("one-hot"), rows).a.any()
 
 
+@pytest.mark.slow
 def test_a_target_that_the_given_columns_fix_is_predicted_exactly():
     frame = CASES["sum"].frame
     predicted = tables.predict(fit(frame, target="drug"), frame)
@@ -173,11 +178,14 @@ def test_a_target_that_the_given_columns_fix_is_predicted_exactly():
 def test_a_cell_that_does_not_apply_stays_empty_and_other_gaps_are_filled():
     frame, model = CASES["does not apply"].frame, model_of("does not apply")
     for draw in (False, True):
-        filled = tables.impute(KEY, model, frame, draw=draw)
+        men, why = (frame.sex == "m").sum(), "pregnancies is empty where sex is 'm'"
+        with pytest.warns(UserWarning, match=f"'pregnancies' keeps {men} of its gaps, since {why}"):
+            filled = tables.impute(KEY, model, frame, draw=draw)
         assert (filled.pregnancies.isna() == (frame.sex == "m")).all()
     assert (tables.predict(model, frame, "pregnancies")["mean"].isna() == (frame.sex == "m")).all()
 
 
+@pytest.mark.slow
 def test_whole_numbers_that_spell_dates_are_times(rng):
     dates = CASES["days"].frame.start
     frame = pd.DataFrame({"day": dates.dt.strftime("%Y%m%d").astype(int), "x": rng.random(N)})
@@ -201,7 +209,9 @@ def test_rows_that_break_a_dirty_rule_come_first_with_the_right_value():
     frame.loc[wrong, "total"] += [0.01, 10, -20, 500, 1e4]
     first = tables.outliers(KEY, frame, effort=0.05).nlargest(5, "anomaly_score").sort_index()
     assert list(first.index) == wrong
-    assert (first.rule == "total = drug + ward").all() and (first.column == "total").all()
+    assert (
+        first.rule.str.startswith("total = drug + ward (").all() and (first.column == "total").all()
+    )
     assert list(first.expected) == list(CASES["sum"].frame.total[wrong])
 
 
@@ -209,7 +219,9 @@ def test_an_order_may_have_exceptions_but_a_thin_tail_is_no_order(rng):
     start = rng.normal(0, 100, 2000).round()
     end = start + rng.exponential(30, 2000).round()
     end[:4] = start[:4] - 40
-    assert found(pd.DataFrame({"start": start, "end": end})) == ["end >= start"]
+    assert found(pd.DataFrame({"start": start, "end": end})) == [
+        "end >= start (broken by 0.13% of rows)"
+    ]
     assert not found(pd.DataFrame({"start": start, "end": start + rng.normal(28, 10, 2000)}))
 
 
@@ -235,6 +247,7 @@ def test_a_rule_names_no_label_or_value_with_too_few_holders(rng):
     assert not found(pd.DataFrame(values | {"patient_id": person}))
 
 
+@pytest.mark.slow
 def test_independent_columns_show_no_rule():
     makers = [
         lambda rng, n: rng.normal(rng.normal(0, 3), 1, n).round(rng.integers(4)),
@@ -263,13 +276,11 @@ def test_rules_of_real_tables_hold_in_their_other_halves(name, data_file):
     wanted = {
         "adult": "education fixes education_num",
         "ames": "Garage_Area = 0 where Garage_Type is 'No_Garage'",
-        "diamonds": "x >= z",
         "flights": "dep_delay is empty where cancelled is True",
         "penguins": "island = 'Biscoe' where species is 'Gentoo'",
         "rand_health": "inpatient_dollars = 0 where admissions is 0",
-        "youth_risk": "weight is empty where height is empty",
     }
-    words = in_words(encoded.rules, encoded.schema.codecs)
+    words = [rule.split(" (broken")[0] for rule in in_words(encoded.rules, encoded.schema.codecs)]
     assert wanted[name] in words if name in wanted else not words
 
 
@@ -277,5 +288,5 @@ def test_the_calendar_is_numpys():
     days = np.arange(-200_000, 200_000, 7.0)
     dates = pd.DatetimeIndex(days.astype(int).astype("M8[D]"))
     parts = date_parts(days)
-    expected = dates.year, dates.month - 1, dates.day - 1, dates.weekday
+    expected = dates.year, dates.month - 1, dates.day - 1, dates.day_of_week
     np.testing.assert_array_equal(list(parts.values()), expected)

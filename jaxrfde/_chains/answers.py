@@ -129,14 +129,18 @@ def label_shares(
             tried = np.where(is_j, np.arange(labels)[:, None], cells.x[:, None])
             scores = scores + evidence(np.flatnonzero(rows), tried[..., : chains.targets])
         found[rows] = np.exp(scores - scores.max(1, keepdims=True))
-    return found / found.sum(1, keepdims=True)
+    found /= found.sum(1, keepdims=True)
+    # Steering shuns a label that breaks a rule, but it keeps its part of the unseen mass.
+    is_steered = np.isnan(np.delete(x[:, : chains.targets], j, 1)).any(1, keepdims=True)
+    return np.maximum(found, is_steered * float(chains.unseen) / 2 / (labels + 1))
 
 
 def _label_scores(chains: Chains, cells: Cells, *, j: int, labels: int, particles: int) -> Any:
     """`(n, labels)`: the log density of the known cells, with each label in column j."""
     tried = pick(cells, np.arange(len(cells.x)).repeat(labels))
     tried.x[:, j], tried.is_hidden[:, j] = np.tile(np.arange(labels), len(cells.x)), False
-    log_weights = _log_weights(chains, tried, particles=particles).reshape(len(cells.x), labels, -1)
+    log_weights = _log_weights(chains, tried, particles=particles, steers=particles > 1)
+    log_weights = log_weights.reshape(len(cells.x), labels, -1)
     return scoring.log_mean_exp(log_weights + weighing.member_odds(chains, cells).swapaxes(1, 2), 2)
 
 

@@ -18,7 +18,7 @@ from jaxrfde._chains.steering import Aim, Asked
 from jaxrfde._conditional import trees
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.conditional import Conditional, Reading, Room
-from jaxrfde._conditional.head import NEVER, Head, Place, softplus
+from jaxrfde._conditional.head import NEVER, TINY, Head, Place, softplus
 from jaxrfde._core.arrays import clamp, entry, select, take
 
 _IMPOSSIBLE = 20.0  # nats by which a cell's unseen mass outweighs its conditional's
@@ -82,16 +82,22 @@ class Law(NamedTuple):
         both = odds - softplus(odds), -softplus(odds)
         if self.fixed is None:
             return both
-        return select(self.fixed.is_empty, (0 * odds, 0 * odds + NEVER), both)
+        filled = self.fixed.filled * self.fixed.is_empty
+        log_filled = jnp.where(filled > 0, jnp.log(filled + TINY), NEVER)
+        return select(self.fixed.is_empty, (jnp.log1p(-filled), log_filled), both)
 
     def distribution(self, head: Head) -> Any:
-        return ruled.within(self.conditional.distribution(head, self.reading, self.room), self.room)
+        found = self.conditional.distribution(head, self.reading, self.room)
+        return ruled.within(found, self.room, self.fixed)
 
     def probe(self, x: Array, aim: Aim | None, draws: Any) -> _Probe:
         """The places of these cells. If it `draws`, it first draws those that `aim` has hidden."""
         forest, inputs, zeros = self.conditional.trees, self.reading.tree_inputs, jnp.zeros_like(x)
         scores = True if aim is None else ~draws | (~aim.is_hidden | aim.is_solved(self.axis)).any()
-        u = zeros if aim is None else trees.inverse(forest, inputs, aim.level, draws)
+        candidate, u = None, zeros
+        if aim is not None:
+            candidate, level = aim.choose(self.fixed)
+            u = trees.inverse(forest, inputs, level, draws)
 
         def with_head(head: Head) -> _Probe:
             found = self.distribution(head)
@@ -99,7 +105,7 @@ class Law(NamedTuple):
                 return _Probe(x, found.place(x), head.log_broad(x), zeros)
             found, log_labels = aim.among_labels(found) if not head.is_number else (found, zeros)
             cells = lax.cond(draws, lambda: found.quantile(u), lambda: zeros)
-            cells = jnp.where(draws & aim.is_hidden, aim.settle(self.axis, cells, self.fixed), x)
+            cells = jnp.where(draws & aim.is_hidden, aim.settle(self.axis, cells, candidate), x)
             score = lambda: (found.place(cells), head.log_broad(cells))
             place, log_broad = lax.cond(scores, score, lambda: _blank(x)[1:3])
             return _Probe(cells, place, log_broad, log_labels)
@@ -115,7 +121,8 @@ def law_of(
 ) -> Law:
     fix, room = ruled.limits_on(chains.formulas, is_before, j, features)
     axis, reading = entry(chains.heads.axes, j), conditional.read(features)
-    return Law(chains.heads, j, axis, conditional, reading, room, fix and Fixed(axis, fix))
+    fixed = fix and chains.formulas and Fixed.of(axis, fix, chains.formulas.rules)
+    return Law(chains.heads, j, axis, conditional, reading, room, fixed)
 
 
 def visit(
@@ -140,7 +147,7 @@ def visit(
         log_gap, log_filled = log_gaps = law.log_gap_and_not()
         is_strict = column(cells.is_strict)
         if cells.is_hidden is None or levels is None:
-            return _scored(chains, law, law.probe(known, None, False), log_gaps, is_strict)
+            return _scored(chains, law, law.probe(known, None, False), log_gaps, is_strict, False)
 
         wish, level = None, jnp.where(jnp.isnan(x), levels, x)
         if formulas is not None and steers is not False:
@@ -150,7 +157,7 @@ def visit(
         asked = Asked(*map(column, (cells.is_hidden, cells.allows_gap, cells.ranges)))
         aim = steering.take_aim(axis, asked, level, lax.stop_gradient(log_gap), wish, fixed)
         aim, found = _draw(law, known, aim)
-        scored = _scored(chains, law, found, log_gaps, is_strict)
+        scored = _scored(chains, law, found, log_gaps, is_strict, steers)
         log_mass = aim.log_mass(axis, found.x, scored.log_weight - log_filled, found.log_labels)
         log_weight = log_mass + jnp.where(asked.is_excused(fixed), 0, log_filled)
         drawn = untouched._replace(value=found.x, start=level, log_weight=log_weight)
@@ -182,7 +189,7 @@ def _blank(like: Array) -> _Probe:
 
 
 def _scored(
-    chains: Packed, law: Law, found: _Probe, log_gaps: tuple[Array, Array], is_strict: Array | None
+    chains: Packed, law: Law, found: _Probe, log_gaps: Any, is_strict: Array | None, steers: Any
 ) -> Outcome:
     """Half of the unseen mass goes to a gap, and half is spread over all else."""
     (x, place, log_broad, _), is_gap = found, jnp.isnan(found.x)
@@ -196,10 +203,11 @@ def _scored(
     is_silent = is_gap | is_impossible
     if law.fixed is not None and chains.formulas is not None:
         is_result = (jnp.asarray(chains.formulas.rules.results) == law.j).any()
-        log_weight = jnp.where(is_result & is_impossible, log_weight - _BROKEN, log_weight)
+        log_weight = jnp.where(steers & is_result & is_impossible, log_weight - _BROKEN, log_weight)
         # A cell that a formula fixes has a probability, and not a density.
         log_unit = lax.stop_gradient(law.fixed.log_unit(x))
-        log_density += jnp.where(law.fixed.fix.applies & ~is_gap, log_unit, 0)
+        is_loose = (law.fixed.filled > 0) & (law.axis.step == 0) & ~law.fixed.is_candidate(x).any(0)
+        log_density += jnp.where(law.fixed.fix.applies & ~is_gap & ~is_loose, log_unit, 0)
         is_silent |= law.fixed.fix.applies
     if is_strict is not None:
         is_held = is_strict & (is_result | ~law.axis.is_past_limits(x))

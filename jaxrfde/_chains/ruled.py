@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxrfde._chains.chains import Block, by_column
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.conditional import Room
-from jaxrfde._conditional.head import NEVER, Place
+from jaxrfde._conditional.head import NEVER, TINY, Place, softplus
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._conditional.task import Rows
-from jaxrfde._core.arrays import clamp, numpy_of, select
+from jaxrfde._core.arrays import clamp, numpy_of, take
 from jaxrfde._core.programs import SMALL, program
 from jaxrfde._core.pytree import pytree, static
 from jaxrfde._rules.book import Rules
@@ -54,43 +54,86 @@ def formulas_of(rules: Rules, blocks: Sequence[Block], targets: int) -> Formulas
 
 
 class Fixed(NamedTuple):
-    """A formula's value is spread evenly over its slack, and then rounded to the column's step.
+    """A formula's candidates, each with its odds: its own value, and any slips of it.
 
-    Each method is given what holds where no formula applies.
+    Each is spread evenly over the slack, and then rounded to the column's step. What they leave
+    goes to the column's free law, which is all of it where no formula applies.
     """
 
     axis: Axis
     fix: Fix
+    centres: Array  # (candidates, n)
+    odds: Array
+    rest: Array  # (n,)
+    filled: Array  # where the cell is to be empty, the share of rows in which it is not
+
+    @classmethod
+    def of(cls, axis: Axis, fix: Fix, rules: Rules) -> "Fixed":
+        table = rules.candidates.astype(fix.centre.dtype)
+        shifts, odds = jnp.asarray(table)[:, :, fix.rule]
+        rest = take((1 - rules.candidates[1].sum(0)).round(12).astype(table.dtype), fix.rule)
+        is_empty = jnp.isnan(fix.centre)
+        centres = jnp.where(is_empty, 0, fix.centre) + shifts
+        return cls(axis, fix, centres, odds * ~is_empty, jnp.where(is_empty, 1, rest), rest)
 
     @property
     def is_empty(self) -> Array:
         return self.fix.applies & jnp.isnan(self.fix.centre)
 
+    def is_candidate(self, x: Array) -> Array:
+        """`(candidates, n)`."""
+        room = self.axis.step / 2 + self.fix.slack + self.fix.error
+        return (abs(x - self.centres) <= room) & (self.odds > 0)
+
     def place(self, x: Array, free: Place) -> Place:
         """As any other law's, the density is a probability over a unit."""
         fix, half = self.fix, self.axis.step / 2
-        start = self._below(x - half)
-        is_kept = abs(x - fix.centre) <= half + fix.slack + fix.error
+        starts = self._below(x - half)
         # A step that the floats can't resolve is taken to hold it all.
         is_shared = (half > 0) & ((fix.slack > 0) | (fix.error < half / 2))
-        share = jnp.where(is_shared, clamp(self._below(x + half) - start, 1e-9, 1), 1)
-        log_density = jnp.where(is_kept, jnp.log(share) - self.log_unit(x), NEVER)
-        return select(fix.applies, Place(start, share * is_kept, log_density), free)
+        shares = jnp.where(is_shared, clamp(self._below(x + half) - starts, 1e-9, 1), 1)
+        mass = (self.odds * shares * self.is_candidate(x)).sum(0)
+        on_candidate = jnp.where(mass > 0, jnp.log(mass + TINY) - self.log_unit(x), NEVER)
+        as_stray = jnp.where(self.rest > 0, jnp.log(self.rest + TINY) + free.log_density, NEVER)
+        log_density = jnp.maximum(on_candidate, as_stray) + softplus(-abs(on_candidate - as_stray))
+        start = (self.odds * starts).sum(0) + self.rest * free.start
+        return Place(start, mass + self.rest * free.width, log_density)
 
     def log_unit(self, x: Array) -> Array:
         """Of the width of the cell that holds a value."""
         width = jnp.where(self.axis.is_spike(x), 1, 2 * (self.fix.slack + self.fix.error))
         return jnp.log(jnp.where(self.axis.step > 0, self.axis.step, clamp(width, 1e-30, np.inf)))
 
-    def quantile(self, u: Array, free: Array) -> Array:
+    def choose(self, level: Array, ends: Array | None, cdfs: Any) -> tuple[Array, Array]:
+        """The candidate at this level, or NaN; and the level at which to draw from the free law.
+
+        Between the `ends`, whose places start and stop at the `cdfs`, candidates come first.
+        """
+        lo, hi, first, half = 0, 1, 0, self.axis.step / 2
+        if ends is not None:
+            lo, hi, first = self._below(ends[0] - half), self._below(ends[1] + half), cdfs[0]
+        masses = self.odds * (hi - lo)
+        offsets = level - first - (jnp.cumsum(masses, 0) - masses)
+        is_reached = (offsets >= 0) & (masses > 0)
+        values = self.at(clamp(lo + offsets / (self.odds + TINY), 0, 1))
+        value = jnp.full_like(level, np.nan)
+        for is_taken, candidate in zip(is_reached, values, strict=True):
+            value = jnp.where(is_taken, candidate, value)
+        free = (level - (self.odds * hi).sum(0)) / (self.rest + TINY)
+        is_free = (self.rest > 0) & (level - first >= masses.sum(0))
+        value = jnp.where(is_free, np.nan, jnp.where(jnp.isnan(value), values[0], value))
+        return value, jnp.where(self.rest < 1, clamp(free, 1e-7, 1 - 1e-7), level)
+
+    def at(self, u: Array) -> Array:
+        """Each candidate's value at a level of its own."""
         fix, axis = self.fix, self.axis
-        value = fix.centre + fix.slack * (2 * u - 1)
-        inside = clamp(value, *axis.ends)
-        is_near = (abs(inside - fix.centre) <= fix.slack + fix.error) | ~axis.is_number
-        return jnp.where(fix.applies, axis.lattice.snap(jnp.where(is_near, inside, value)), free)
+        values = self.centres + fix.slack * (2 * u - 1)
+        inside = clamp(values, *axis.ends)
+        is_near = (abs(inside - self.centres) <= fix.slack + fix.error) | ~axis.is_number
+        return axis.lattice.snap(jnp.where(is_near, inside, values))
 
     def _below(self, x: Array) -> Array:
-        share = (x - self.fix.centre) / (2 * jnp.maximum(self.fix.slack, self.fix.error)) + 0.5
+        share = (x - self.centres) / (2 * jnp.maximum(self.fix.slack, self.fix.error)) + 0.5
         return jnp.where(jnp.isnan(share), 0, clamp(share, 0, 1))
 
 
@@ -127,6 +170,9 @@ def _under(formulas: Formulas, order: Array, j: Array, gap_odds: Array, rows: Ro
     assert fix is not None
     # Where a formula gives a value, a network may still have to learn whether there is a gap.
     is_free = ~(fix.applies & (jnp.isnan(fix.centre) | (gap_odds <= NEVER / 2)))
+    view = formulas.view(rows.features)
+    for rule in (rule for rule in formulas.rules.formulas if rule.strays):
+        is_free |= (j == rule.result) & rule.is_broken(view)
     return {"training": rows.training * is_free, "held_out": rows.held_out * is_free, "room": room}
 
 
@@ -135,8 +181,10 @@ def codes_in(count: int, span: Any) -> Array:
     return (codes >= span[0]) & (codes <= span[1])
 
 
-def within(found: Any, room: Room) -> Any:
+def within(found: Any, room: Room, fixed: Fixed | None) -> Any:
     """A head's distribution, in the room that formulas leave. A number's already keeps to it."""
-    if room is None or found.head.is_number:
+    if room is None or fixed is None or found.head.is_number:
         return found
-    return found.only(codes_in(len(found.odds), room))
+    codes = np.arange(len(found.odds), dtype=fixed.centres.dtype)[:, None, None]
+    is_stray = ~((abs(codes - fixed.centres) < 0.5) & (fixed.odds > 0)).any(1)
+    return found.only(codes_in(len(found.odds), room)).only(is_stray)

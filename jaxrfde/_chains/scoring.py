@@ -15,7 +15,8 @@ from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.packing import Packed, pack, packed_on_device
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._conditional import trees
-from jaxrfde._core.arrays import numpy_of, pad_to
+from jaxrfde._conditional.head import TINY
+from jaxrfde._core.arrays import clamp, numpy_of, pad_to
 from jaxrfde._core.batches import in_blocks
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.programs import program
@@ -71,10 +72,23 @@ def _quantiles(chains: Packed, rows: Array, levels: Array) -> Array:
     law, is_answered = _only_law(chains, rows)
     found = law.distribution(chains.heads.of(0, law.j))
 
+    def of_free_law(u: Array) -> Array:
+        return found.quantile(trees.inverse(law.conditional.trees, law.reading.tree_inputs, u))
+
     def at_level(level: Array) -> Array:
         u = jnp.full(rows.shape[:1], level)
-        value = found.quantile(trees.inverse(law.conditional.trees, law.reading.tree_inputs, u))
-        return value if law.fixed is None else law.fixed.quantile(u, value)
+        if (fixed := law.fixed) is None:
+            return of_free_law(u)
+        # The candidates hold every level but those that the free law has below and above them.
+        held, is_below = 1 - fixed.rest, fixed.centres[:, None] < fixed.centres
+        starts = (fixed.odds[:, None] * is_below).sum(0)
+        values = fixed.at(clamp((u * held - starts) / (fixed.odds + TINY), 0, 1))
+        value = jnp.where((u * held >= starts) & (fixed.odds > 0), values, -np.inf).max(0)
+        levels = clamp(jnp.stack([u - held, u]) / (fixed.rest + TINY), 0, 1)
+        is_free = jnp.stack([u > held, u < fixed.rest])
+        lo, hi = lax.map(of_free_law, levels)
+        value = clamp(value, *jnp.where(is_free, jnp.stack([lo, hi]), np.nan))
+        return jnp.where(fixed.is_empty, np.nan, jnp.where(held > 0, value, hi))
 
     values = lax.map(jax.vmap(at_level), levels).reshape(levels.size, -1)
     return jnp.where(is_answered, values, np.nan).T

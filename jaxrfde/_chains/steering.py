@@ -16,7 +16,8 @@ from jaxrfde._chains.ruled import Fixed, Formulas
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.labels import LabelOdds
 from jaxrfde._core.arrays import clamp, select, take
-from jaxrfde._rules.protocol import ANY, Span, View
+from jaxrfde._rules.exemptions import Exemption
+from jaxrfde._rules.protocol import ANY, Formula, Span, View
 
 Spans = Callable[[int, bool], Span]  # what is known of a column, or if it is hidden, its least
 _WHOLE_SHARE = 1 / 8  # of the draws, that try a part as the whole of what its total has left
@@ -62,9 +63,10 @@ class Aim(NamedTuple):
     def has_ends(self) -> Array:
         return abs(jnp.asarray(self.ends)) < _FARTHEST
 
-    @property
-    def level(self) -> Array:
-        return self.u if self.ends is None else self.cdfs[0] + self._mass * self.u
+    def choose(self, fixed: Fixed | None) -> tuple[Array | None, Array]:
+        """A formula's candidate, or NaN; and the level at which its head is to draw."""
+        level = self.u if self.ends is None else self.cdfs[0] + self._mass * self.u
+        return (None, level) if fixed is None else fixed.choose(level, self.ends, self.cdfs)
 
     def is_solved(self, axis: Axis) -> Any:
         """Where the CDF can't tell the mass, a value is picked evenly and weighed by density."""
@@ -81,9 +83,9 @@ class Aim(NamedTuple):
         steered = found.only(self.labels[: len(found.odds)])
         return steered, jnp.log(steered.odds.sum(0) / found.odds.sum(0))
 
-    def settle(self, axis: Axis, value: Array, fixed: Fixed | None) -> Array:
+    def settle(self, axis: Axis, value: Array, candidate: Array | None) -> Array:
         """The cell, from the value that its head has at its level."""
-        value = value if fixed is None else fixed.quantile(self.level, value)
+        value = value if candidate is None else jnp.where(jnp.isnan(candidate), value, candidate)
         if self.is_steered is not None:
             lo, width = self._closed(axis)
             even = axis.lattice.snap(lo - axis.step / 2 + self.u * width)
@@ -119,7 +121,8 @@ def take_aim(
 ) -> Aim:
     """The highest levels give a gap."""
     gap, zeros = jnp.exp(log_gap) * asked.allows_gap, jnp.zeros_like(level)
-    aim = Aim(asked.is_hidden, (gap > 0) & (level >= 1 - gap), level / clamp(1 - gap, 1e-9, 1))
+    is_gap = ((gap > 0) & (level >= 1 - gap)) | (asked.is_excused(fixed) & ~asked.allows_gap)
+    aim = Aim(asked.is_hidden, is_gap, level / clamp(1 - gap, 1e-9, 1))
     if wish is None and asked.ends is None:
         return aim
     allowed = Span(zeros - np.inf, zeros + np.inf)
@@ -167,7 +170,7 @@ def wish_for(formulas: Formulas, j: Array, spans: Spans, features: Array, labels
     def of_source(k: int) -> Wish:
         span = reach(k, False)
         is_fit = ruled.codes_in(labels, span)
-        for rule in (rule for rule in rules.reading(k) if rule.sources == (k,)):
+        for rule in (rule for rule in rules.reading(k) if _sifts_labels(rule, k)):
             fix, (lo, hi) = rule.fix(codes), spans(rule.result, False)
             centre, half = fix.centre[:, None], (rule.step / 2 + fix.error)[:, None]
             is_off = (centre < lo - half) | (centre > hi + half) | (jnp.isnan(centre) & (lo == hi))
@@ -175,6 +178,11 @@ def wish_for(formulas: Formulas, j: Array, spans: Spans, features: Array, labels
         return Wish(span, reach(k, True), is_fit)
 
     return ruled.for_column(j, formulas.sources, of_source, Wish(anything, anything, any_label))
+
+
+def _sifts_labels(rule: Formula, k: int) -> bool:
+    """Not if it has exceptions, unless its source may have too many labels to be hit by luck."""
+    return rule.parents == (k,) and not (rule.share_broken and isinstance(rule, Exemption))
 
 
 def _stratum(axis: Axis, wish: Wish, allowed: Span, u: Array) -> tuple[Span, Array, Array]:

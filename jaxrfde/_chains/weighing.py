@@ -28,7 +28,7 @@ def weigh(chains: Chains, cells: Cells, **settings: Any) -> tuple[Any, Any]:
     def keep(found: Outcome) -> tuple[Array, Array, Any]:
         return found.value[:, :d], found.log_weight, across.needed(chains, found)
 
-    x, log_weights, places = walk_members(chains, cells, keep, steers=True, **settings)
+    x, log_weights, places = walk_members(chains, cells, keep, **{"steers": True} | settings)
     return x.transpose(0, 3, 1, 2), log_weights + across.log_gains(chains, places)
 
 

@@ -8,8 +8,18 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._core.arrays import numpy_of
-from jaxrfde._rules.protocol import ANY, Fix, Formula, Span, Spans, Surprise, View, Words
-from jaxrfde._rules.table import DATE, EXCEPTIONS, NUMBER, Table, cost_of_values, view_of
+from jaxrfde._rules.protocol import (
+    ANY,
+    EXCEPTIONS,
+    Fix,
+    Formula,
+    Span,
+    Spans,
+    Surprise,
+    View,
+    Words,
+)
+from jaxrfde._rules.table import DATE, NUMBER, Table, cost_of_values, view_of
 
 _YEAR = 365.2425  # days
 _SIZES = {"month": 12, "weekday": 7, "day": 31}

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxrfde._rules.protocol import Fix, Formula, Surprise, View, Words
-from jaxrfde._rules.table import EXCEPTIONS, Table, cut_between
+from jaxrfde._rules.protocol import EXCEPTIONS, Fix, Formula, Surprise, View, Words
+from jaxrfde._rules.table import Table, cut_between
 
 _FEW_VALUES = 12  # of a number, which are then treated as labels
 _CONSTANTS = 3  # of each column, the commonest that are tried
 _EDGE_ROWS, _EDGE_SHARE = 40, 0.7  # just past a threshold, a rule must plainly have stopped
+_EDGE_SHARE_OF_CONSTANT = 0.3  # which, unlike a gap, often only grows likelier towards one end
 _GROUP_MARGIN = 5.0  # nats
 # A constant may only be very likely. So it needs so many rows in one group, or else to account for
 # this share of the rows that have it.
@@ -27,6 +28,10 @@ class Exemption(Formula):
     @property
     def is_a_gap(self) -> bool:
         return self.value is None
+
+    @property
+    def can_slip(self) -> bool:
+        return self.step > 0 and not self.is_a_gap
 
     def fix(self, view: View) -> Fix:
         x, offset = view.x[self.sources[0]], view.offsets[self.sources[0]]
@@ -73,7 +78,9 @@ def find_exemptions(table: Table) -> Iterator[Sequence[Formula]]:
         for i, ranges, rows in itertools.chain(*conditions):
             j, value = patterns.columns[i], patterns.values[i]
             is_sure = np.max(rows) >= _SURE_ROWS or np.sum(rows) >= _MOST * patterns.hits[i].sum()
-            if j != k and (value is None or (is_sure and table.may_name(j, value))):
+            # Two cells that are blank together may both be merely unknown.
+            is_rule = bool(ranges) if value is None else is_sure and table.may_name(j, value)
+            if j != k and is_rule:
                 rule = Exemption(j, table.steps[j], (k,), value, ranges)
                 found.append(((value is not None, not ranges, -np.sum(rows), len(ranges)), rule))
     return ([rule] for _, rule in sorted(found, key=lambda pair: pair[0]))
@@ -132,11 +139,16 @@ def _at_end(table: Table, k: int, patterns: _Patterns, sign: int) -> Iterator[tu
     order = np.argsort(x)[: (~np.isnan(x)).sum()]
     x, first = x[order], order[: max(table.min_count, 10)]
     for i in np.flatnonzero((patterns.hits[:, first] == patterns.counted[:, first]).all(1)):
+        # Some label is the only one in most tails, and the next row could move that threshold.
+        if patterns.values[i] is not None and table.is_label(patterns.columns[i]):
+            continue
         hits, counted = patterns.hits[i, order], patterns.counted[i, order]
         stop = x.searchsorted(x[(hits < counted).argmax()])
         rows, after = counted[:stop].sum(), hits[stop:][counted[stop:] > 0][:_EDGE_ROWS]
         share = (after.sum() + 1) / (len(after) + 2)
-        if rows >= len(first) and share < _EDGE_SHARE and -rows * np.log(share) > 3 * _GROUP_MARGIN:
+        is_sharp = patterns.values[i] is None or x[0] == x[max(stop - 1, 0)]
+        most = _EDGE_SHARE if is_sharp else _EDGE_SHARE_OF_CONSTANT
+        if rows >= len(first) and share < most and -rows * np.log(share) > 3 * _GROUP_MARGIN:
             below, above = sorted(sign * x[stop - 1 : stop + 1])
             cut = cut_between(below, above, table.steps[k])
             yield i, ((-1e37, cut) if sign > 0 else (cut, 1e37),), rows

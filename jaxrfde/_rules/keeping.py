@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxrfde._rules.book import Rules
-from jaxrfde._rules.protocol import Span
+from jaxrfde._rules.protocol import Fix, Span, View
 from jaxrfde._rules.table import view_of
 
 
@@ -31,7 +31,7 @@ def keep(
             span = span.meet(order.reach(j, spans, view))
         moved = _within(x[j], span, step)
         if j in rules.results:
-            fix = rules.fix(j, view)
+            fix = _nearest_candidate(rules, rules.fix(j, view), x[j], step / 2 + blurs[j])
             allowed = Span(fix.centre, fix.centre).widened(step / 2 + 0.99 * fix.slack + fix.error)
             value = np.where((fix.slack > 0) & ~np.isnan(x[j]), x[j], _on_step(fix.centre, step))
             value = _within(_within(value, allowed, step), allowed.meet(span), step)
@@ -42,14 +42,32 @@ def keep(
     with np.errstate(all="ignore"):
         for j in columns:
             x[j] = np.where(is_free[j], _on_step(x[j], steps[j]), x[j])
+        blurs = {j: _blur(rules, j, x) for j in rules.results}
         was_gap = {j: np.isnan(x[j]) for j in rules.results}
         for _ in range(2):
             for j in columns:
                 settle(j)
-            if not rules.broken(view).any():
+            if not rules.broken(view, 0).any():
                 break
             is_settled[rules.results] = ~is_free[rules.results]
     return x
+
+
+def _blur(rules: Rules, j: int, x: np.ndarray) -> np.ndarray:
+    """By how much column j's formulas may have been off in float32."""
+    if not rules.has_exceptions:
+        return np.zeros(1)
+    centred = (x - np.array(rules.offsets)[:, None]).astype(np.float32)
+    return 2 * rules.fix(j, View(centred, rules.offsets)).error
+
+
+def _nearest_candidate(rules: Rules, fix: Fix, drawn: np.ndarray, room: np.ndarray) -> Fix:
+    """The one that was drawn. It doesn't apply to a stray, unless the formula never has any."""
+    shifts, odds = rules.candidates[:, :, fix.rule]
+    misses = np.where(odds > 0, abs(drawn - fix.centre - shifts), np.inf)
+    is_stray = (odds.sum(0) < 1 - 1e-12) & ~(misses.min(0) <= room + fix.slack)
+    shift = np.take_along_axis(shifts, misses.argmin(0)[None], 0)[0]
+    return fix._replace(applies=fix.applies & ~is_stray, centre=fix.centre + shift)
 
 
 def _within(x: np.ndarray, span: Span, step: float) -> np.ndarray:

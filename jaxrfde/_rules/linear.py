@@ -8,14 +8,15 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from jaxrfde._rules.protocol import Formula
-from jaxrfde._rules.table import EXCEPTIONS, Table, digits, roundest, view_of
+from jaxrfde._rules.protocol import EXCEPTIONS, Formula
+from jaxrfde._rules.table import MOST_STRAYS, Table, digits, roundest, view_of
 
 F = TypeVar("F", bound=Formula)
 NOISES = 1e-14, 3e-7, 1e-5  # relative, of numbers kept as float64, as float32, or to six digits
 _ROWS, _SPARE_ROWS = 2048, 8
 _ROUNDS, _TRIMMED = 8, 0.0075  # of the rows in each; a large error hides the smaller ones
-_SLIPS = 2.5
+_SLACK_COST = 2.5  # in rows that break a rule
+_MOST_EXACT = 0.99  # of the rows that keep it
 _MOST_NEIGHBOURS, _MOST_RESULTS = 8, 4
 # Pounds, ounces, miles, feet, gallons, square feet, nautical miles and calories.
 _CUSTOMARY = 0.45359237, 28.349523125, 1.609344, 0.3048, 3.785411784, 0.09290304, 1.852, 4.184
@@ -47,6 +48,12 @@ def simplest(number: float, doubt: float) -> float:
         factors = (sign * size for unit in _UNITS for size in (unit, 1 / unit) for sign in (1, -1))
         options += [(2.75, factor) for factor in factors if lo <= factor <= hi]
     return min(options)[1]
+
+
+def is_simple(factor: float) -> bool:
+    """Whether it or its reciprocal has two digits at most, or is a well-known unit."""
+    sizes = abs(factor), 1 / abs(factor)
+    return any(digits(size) <= 2 or np.isclose(size, _UNITS, 1e-9).any() for size in sizes)
 
 
 def find_linear(
@@ -86,16 +93,28 @@ def find_linear(
 
 
 def _best(table: Table, versions: Iterator[F]) -> F | None:
-    """The one with the fewest exceptions. Slack must do more than excuse a slip or two."""
+    """The one with the fewest exceptions. Slack must do more than excuse a row or two."""
     best, least, view = None, np.inf, view_of(table.some[:, :64])
     for rule in versions:
         misses = table.misses(rule)
-        cost = misses + _SLIPS * (rule.fix(view).slack > 0).any()
-        if cost < least and misses <= EXCEPTIONS * len(table.sample):
+        cost = misses + _SLACK_COST * (rule.fix(view).slack > 0).any()
+        if cost < least and are_few(table, rule):
             best, least = rule, cost
         if not least:
             break
     return best
+
+
+def are_few(table: Table, rule: Formula) -> bool:
+    """Whether the rows that break it are. Where it needs rounding, many might only be noise."""
+    view = view_of(table.some)
+    fix, is_broken, n = rule.fix(view), rule.is_broken(view), max(rule.applies(view).sum(), 1)
+    if is_broken.sum() <= EXCEPTIONS * len(table.sample):
+        return True
+    misses = abs(view.x[rule.result] - fix.centre)
+    is_exact = (misses <= fix.error).sum() >= max(_MOST_EXACT * (n - is_broken.sum()), n / 2)
+    is_slip = rule.can_slip & (misses < 2.5 * rule.step) & (len(rule.sources) > 1)
+    return bool(is_exact and (is_broken & ~is_slip).sum() <= MOST_STRAYS * n)
 
 
 def _ranked(table: Table, options: Sequence[F]) -> list[F]:

@@ -34,7 +34,8 @@ class Product(Formula):
         error = abs(value) * (view.rounding * (2 + sum(lost)) + self.noise)
         offset = view.offsets[self.result]
         error += view.rounding * (abs(offset) + 1e-20)
-        return Fix(view.numpy.isfinite(value + slack), value - offset, slack, error)
+        fix = Fix(view.numpy.isfinite(value + slack), value - offset, slack, error)
+        return self.under_its_label(fix, view)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
         numpy = view.numpy

@@ -12,6 +12,8 @@ import numpy as np
 
 from jaxrfde._core.arrays import numpy_of
 
+EXCEPTIONS = 0.005  # the share of its rows that may break a rule, and still be taken for mistakes
+
 
 class View(NamedTuple):
     x: Any  # (d, n), less the offsets
@@ -62,6 +64,7 @@ class Fix(NamedTuple):
     centre: Any  # NaN if the cell must be empty
     slack: Any  # on each side, since the sources were rounded too
     error: Any  # of the arithmetic
+    rule: Any = 0  # which of a model's formulas it is, counted from 1
 
 
 class Words(NamedTuple):
@@ -73,6 +76,16 @@ class Words(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Rule(abc.ABC):
     """Every field is JSON."""
+
+    strays: float = dataclasses.field(default=0.0, kw_only=True)  # the share of rows that break it
+
+    @property
+    def share_broken(self) -> float:
+        """In any way."""
+        return self.strays
+
+    @abc.abstractmethod
+    def applies(self, view: View) -> Any: ...
 
     @property
     @abc.abstractmethod
@@ -96,7 +109,24 @@ class Formula(Rule):
     result: int
     step: float  # the result's; 1 for labels
     sources: tuple[int, ...]
-    when: tuple[int, float] | None = dataclasses.field(default=None, kw_only=True)  # column, value
+    # The column, and the value of it, under which alone it holds.
+    when: tuple[int, float] | None = dataclasses.field(default=None, kw_only=True)
+    # Amounts by which many rows miss it, each with its share. These don't count as breaking it.
+    slips: tuple[tuple[float, float], ...] = dataclasses.field(default=(), kw_only=True)
+
+    @property
+    def share_broken(self) -> float:
+        return self.strays + sum(share for _, share in self.slips)
+
+    @property
+    def can_slip(self) -> bool:
+        """Whether a miss means the same in every row."""
+        return False
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        """All that it reads."""
+        return self.sources + (self.when[:1] if self.when else ())
 
     @property
     def columns(self) -> tuple[int, ...]:
@@ -114,11 +144,29 @@ class Formula(Rule):
     def cost(self, surprise: Surprise) -> float:
         """The log of the number of rules like it that were tried, on these columns."""
 
+    def applies(self, view: View) -> Any:
+        """To a cell that could break it."""
+        return self.fix(view).applies & (self.is_a_gap | ~np.isnan(view.x[self.result]))
+
     def is_broken(self, view: View) -> Any:
         fix, x = self.fix(view), view.x[self.result]
         # Rounding never quite uses all of its slack.
-        is_off = abs(x - fix.centre) > self.step / 2 + 0.999 * fix.slack + fix.error
+        miss, room = x - fix.centre, self.step / 2 + 0.999 * fix.slack + fix.error
+        is_off = abs(miss) > room
+        for shift, _ in self.slips:
+            is_off &= abs(miss - shift) > room
         return fix.applies & (is_off | (view.numpy.isnan(fix.centre) & ~view.numpy.isnan(x)))
+
+    def is_in_force(self, spans: Spans, view: View) -> Any:
+        """Whether its `when` is sure to hold."""
+        if self.when is None:
+            return True
+        (lo, hi), value = spans(self.when[0]), self.when[1] - view.offsets[self.when[0]]
+        return (lo > value - 0.25) & (hi < value + 0.25)
+
+    def under_its_label(self, fix: Fix, view: View) -> Fix:
+        is_in_force = self.is_in_force(lambda k: Span(view.x[k], view.x[k]), view)
+        return fix._replace(applies=fix.applies & is_in_force)
 
     def exactly(self, view: View, values: Any, applies: Any = None) -> Fix:
         """From values that are less the result's offset. By default, it is silent at NaN."""

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._rules.calendar import avoids_times
-from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
+from jaxrfde._rules.linear import NOISES, find_linear, fit_line, is_simple, simplest
 from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
 from jaxrfde._rules.table import DATE, DURATION, FLAG, NUMBER, Table, digits, view_of
 
+_FEW_STEPS = 32
 _TIME_UNITS = {1 / 7: "weeks", 1: "days", 24: "hours", 1440: "minutes", 86400: "seconds"}
 
 
@@ -24,12 +25,16 @@ class Sum(Formula):
     slack: float = 0.0
     noise: float = NOISES[0]
 
+    @property
+    def can_slip(self) -> bool:
+        return self.step > 0
+
     def fix(self, view: View) -> Fix:
         terms = [f * view.x[k] for k, f in zip(self.sources, self.factors, strict=True)]
         centre = sum(terms[1:], terms[0]) + self._intercept(view)
         error = self._error(view, sum(map(abs, terms)))
         slack = view.numpy.full_like(centre, self.slack)
-        return Fix(view.numpy.isfinite(centre), centre, slack, error)
+        return self.under_its_label(Fix(view.numpy.isfinite(centre), centre, slack, error), view)
 
     def reach(self, k: int, spans: Spans, view: View) -> Span:
         factors = dict(zip(self.sources, self.factors, strict=True))
@@ -114,10 +119,14 @@ def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> I
             constant = simplest(rest.mean() + drop, doubt)
             exact.append(Sum(j, step, sources, tuple(factors.tolist()), constant, float(drop)))
     exact = sorted(dict.fromkeys(exact), key=lambda rule: rule.cost(abs))
+    if step and np.ptp(rows[j]) < _FEW_STEPS * step:  # then rounding would excuse any near line
+        exact = [rule for rule in exact if all(map(is_simple, rule.factors))]
     noises = NOISES if not (step and steps.all()) else NOISES[:1]
     for noise, rule in itertools.product(noises, exact):
         yield dataclasses.replace(rule, noise=noise)
-    for rule in exact if table.sorts[j] != FLAG else ():
+    # Whole numbers have no rounding, though they may have slips.
+    is_whole = lambda rule: min(step, *steps) >= 1 and not np.mod(rule.factors, 1).any()
+    for rule in (rule for rule in exact if table.sorts[j] != FLAG and not is_whole(rule)):
         most = np.abs(rule.factors) @ steps / 2
         excess = abs(table.some[j] - rule.fix(view_of(table.some)).centre) - step / 2
         slack = min(most, 1.1 * excess.max(where=excess < most, initial=0) + step / 5)

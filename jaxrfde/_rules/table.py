@@ -13,9 +13,10 @@ from jaxrfde._rules.protocol import Formula, Surprise, View
 # The sorts of column that rules tell apart.
 NUMBER, LABEL, FLAG, DATE, DURATION = "number", "label", "flag", "date", "duration"
 MEASURES = NUMBER, DATE, DURATION  # the sorts whose values have an order
-EXCEPTIONS = 0.005  # the share of its rows that may break a rule
+MOST_STRAYS = 0.05  # of its rows, that may break a formula which is exact in the others
 MARGIN = 7.0  # nats of evidence, beyond the log of the number of rules that were tried
 SAMPLE_ROWS = 4096
+_GATHERED = 4  # times the exceptions' share of all the rows
 _NOISY = 0.03  # of neighbouring rows, that may differ in a column which another fixes
 
 
@@ -60,6 +61,11 @@ class Table:
         ranks = [np.unique(column, return_inverse=True)[1] for column in self.strangers]
         return np.where(np.isnan(self.strangers), -1, ranks).astype(np.int16)
 
+    def where(self, is_kept: np.ndarray) -> "Table":
+        sample = (np.cumsum(is_kept) - 1)[self.sample[is_kept[self.sample]]]
+        rows = {"x": self.x[:, is_kept], "holders": self.holders[is_kept]}
+        return dataclasses.replace(self, **rows, sample=sample, gate=self.gate.at(is_kept))
+
     def is_label(self, k: int) -> bool:
         return self.sorts[k] in (LABEL, FLAG)
 
@@ -82,13 +88,20 @@ class Table:
         return (j for j in np.flatnonzero(is_steady).tolist() if j != k)
 
     def commonest(self, j: int, index: np.ndarray, size: int) -> tuple[float | None, ...]:
-        """Column j's value for each index, if nearly all agree on one that enough holders have."""
+        """Column j's value for each index, if nearly all agree on one that enough holders have.
+
+        An index has none if the exceptions gather there, and enough holders show one of them.
+        """
         is_used = (index < size) & ~np.isnan(self.x[j])
         values, codes = np.unique(self.x[j, is_used], return_inverse=True)
         count, index = max(len(values), 1), index[is_used].astype(int)
-        pairs, rows = np.unique(index * count + codes, return_counts=True)
+        pairs, places, rows = np.unique(index * count + codes, False, True, True)
         (index, codes), found = np.divmod(pairs, count), [None] * size
-        is_kept = rows >= 0.75 * np.bincount(index, rows)[index]
+        totals = np.bincount(index, rows)[index]
+        is_kept = rows >= 0.75 * totals
+        is_true = ~is_kept & (rows > _GATHERED * totals * rows[~is_kept].sum() / rows.sum())
+        is_true &= self.gate.at(is_used).admits(places, len(pairs))
+        is_kept &= ~np.isin(index, index[is_true])
         is_kept &= self.may_name(j, values[codes])
         for i, value in zip(index[is_kept], values[codes[is_kept]].tolist(), strict=True):
             found[i] = value

@@ -7,7 +7,7 @@ import numpy as np
 from jaxrfde._conditional.head import NEVER
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.keeping import keep
-from jaxrfde._rules.protocol import View, Words
+from jaxrfde._rules.protocol import EXCEPTIONS, Formula, Rule, View, Words
 from jaxrfde._rules.table import DATE, DURATION, FLAG, LABEL, NUMBER, view_of
 from jaxrfde.tables._columns.codecs import Number, Time
 from jaxrfde.tables._columns.labels import Category
@@ -35,10 +35,10 @@ def keep_rules(
     return np.where(is_free & is_flag, kept.clip(0, 1), kept)
 
 
-def broken_rules(model: TableModel, x: np.ndarray) -> np.ndarray:
+def broken_rules(model: TableModel, x: np.ndarray, most_strays: float = EXCEPTIONS) -> np.ndarray:
     """`(rules, n)`, in the order of `describe_rules`."""
     with np.errstate(all="ignore"):
-        return model.chains.rules.broken(view_of(x.T))
+        return model.chains.rules.broken(view_of(x.T), most_strays)
 
 
 def seemingly_broken(model: TableModel, x: np.ndarray) -> np.ndarray:
@@ -63,7 +63,15 @@ def in_words(rules: Rules, codecs: Sequence[AnyCodec]) -> list[str]:
         return str(time).removesuffix("T00:00:00")
 
     words = Words([str(codec.name) for codec in codecs], list(map(sort_of, codecs)), value)
-    return [rule.words(words) for rule in rules.all]
+    return [rule.words(words) + _qualifiers(rule, words) for rule in rules.all]
+
+
+def _qualifiers(rule: Rule, words: Words) -> str:
+    found = ""
+    if isinstance(rule, Formula) and rule.when:
+        found = f" where {words.names[rule.when[0]]} is {words.value(*rule.when)}"
+    percent = np.format_float_positional(100 * rule.share_broken, 2, False, False, "-")
+    return found + f" (broken by {percent}% of rows)" * bool(rule.share_broken)
 
 
 def are_worth_listing(model: TableModel) -> list[bool]:

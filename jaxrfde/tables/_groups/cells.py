@@ -198,7 +198,7 @@ def _previous_by_sums(model: GroupModel, table: np.ndarray) -> np.ndarray:
     columns, view = model.layout.previous_columns, view_of(table.T)
     found = np.full((len(table), len(columns)), np.nan)
     for rule in model.rows.chains.rules.formulas:
-        is_exact = isinstance(rule, Sum) and not rule.slack
+        is_exact = isinstance(rule, Sum) and not (rule.slack or rule.when or rule.share_broken)
         for k in (source for source in rule.sources if is_exact and source in columns):
             with np.errstate(all="ignore"):
                 lo, hi = rule.reach(k, lambda i: Span(view.x[i], view.x[i]), view)

@@ -64,7 +64,7 @@ def _draw_rows(
             x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
             (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
             is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
-            is_bad[live] |= broken_rules(model.rows, x).any(0) | is_past
+            is_bad[live] |= broken_rules(model.rows, x, 0).any(0) | is_past
             sequences.x[rows] = drawn = _rounded(model, x[:, :d])
             if layout.order is not None:  # whatever else gives way, it never goes back
                 k = layout.varying.index(layout.order)

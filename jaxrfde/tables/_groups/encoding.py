@@ -10,8 +10,9 @@ from jaxrfde._rules.book import Rules
 from jaxrfde._rules.calendar import avoids_times
 from jaxrfde._rules.exemptions import Exemption
 from jaxrfde._rules.orders import Order, find_orders
+from jaxrfde._rules.protocol import EXCEPTIONS
 from jaxrfde._rules.sums import Sum
-from jaxrfde._rules.table import EXCEPTIONS, view_of
+from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import Holders

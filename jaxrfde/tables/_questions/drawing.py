@@ -28,7 +28,7 @@ def draw_rows(key: Array, model: TableModel, n: int, condition: Condition) -> np
     """Rules can leave a particle no room, though seldom. Such a row is drawn again."""
     x = _draw(key, model, n, condition, rng := digits.host_rng(key))
     for again in range(MOST_REDRAWS + 1):
-        is_broken = broken_rules(model, x)
+        is_broken = broken_rules(model, x, 0)
         if not len(rows := np.flatnonzero(is_broken.any(0))):
             break
         if again == MOST_REDRAWS:
@@ -36,7 +36,7 @@ def draw_rows(key: Array, model: TableModel, n: int, condition: Condition) -> np
             raise ValueError(f"where has a condition that no row can meet, since {rule}")
         spare_key = jax.random.fold_in(key, 2**31 - 1 - again)
         new = _draw(spare_key, model, 4 * len(rows) + 64, condition, rng)
-        x[rows] = new[np.argsort(broken_rules(model, new).any(0), kind="stable")[: len(rows)]]
+        x[rows] = new[np.argsort(broken_rules(model, new, 0).any(0), kind="stable")[: len(rows)]]
     return x
 
 

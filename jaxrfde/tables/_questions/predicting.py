@@ -1,5 +1,6 @@
 """What a model expects of a cell, given the rest of its row: predictions, and filled gaps."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -106,9 +107,21 @@ def _fill_gaps(
     rng = digits.host_rng(key).spawn(1)[0] if draw else None
     codecs = model.schema.spelled_as(table, x).codecs
     x = model.fill(key if draw else None, table, x, is_gap)
-    is_gap &= ~np.isnan(x[:, :d])  # which stays, where the cell does not apply
+    _warn_of_empty(model, {j: (is_gap[:, j] & np.isnan(x[:, j])).sum() for j in wanted})
+    is_gap &= ~np.isnan(x[:, :d])
     rows = {j: np.flatnonzero(is_gap[:, j]) for j in wanted if is_gap[:, j].any()}
     return {j: (at, codecs[j].decode(x[at, j], rng)) for j, at in rows.items()}
+
+
+def _warn_of_empty(model: Questions, counts: dict[int, int]) -> None:
+    """A cell stays empty where a rule says that it does not apply."""
+    for j in filter(counts.get, counts):
+        name = model.schema.codecs[j].name
+        reasons = [rule for rule in model.rules() if rule.startswith(f"{name} is empty")]
+        why = "; ".join(reasons) or "they don't apply"
+        remedy = ". To fill them, fit with rules= that leave this out" * bool(reasons)
+        message = f"column {name!r} keeps {counts[j]:,} of its gaps, since {why}{remedy}"
+        warnings.warn(message, stacklevel=5)
 
 
 def _modelled(model: Questions, name: Hashable) -> int:

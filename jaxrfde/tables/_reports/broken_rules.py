@@ -25,7 +25,7 @@ def broken_rules(encoded: Encoded, other: np.ndarray) -> list[BrokenRule]:
     codecs, tables = encoded.schema.codecs, (encoded.x, other)
     words = in_words(encoded.rules, codecs)
     with np.errstate(all="ignore"):
-        shares = [encoded.rules.broken(view_of(x.T)).mean(1) for x in tables]
+        shares = [encoded.rules.broken(view_of(x.T), 1).mean(1) for x in tables]
         found = list(map(BrokenRule, words, *shares))
         for rule, text in zip(encoded.rules.formulas, words, strict=False):
             in_frame, in_other = (_rounded_off(rule, x) for x in tables)
@@ -36,7 +36,7 @@ def broken_rules(encoded: Encoded, other: np.ndarray) -> list[BrokenRule]:
 
 
 def _rounded_off(rule: Formula, x: np.ndarray) -> tuple[float, float]:
-    """The shares of rows that keep the rule only by its slack: below it, and above."""
+    """The shares of rows that keep the rule only by its slack or a slip: below it, and above."""
     view = view_of(x.T)
     fix = rule.fix(view)
     miss, room = x[:, rule.result] - fix.centre, rule.step / 2 + fix.error
