@@ -19,6 +19,8 @@ from jaxrfde._conditional import trees
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.conditional import Conditional, Reading, Room
 from jaxrfde._conditional.head import NEVER, TINY, Head, Place, softplus
+from jaxrfde._conditional.inputs import FEATURES, VALUE
+from jaxrfde._conditional.recurrences import Recalled, recall
 from jaxrfde._core.arrays import clamp, entry, select, take
 
 _IMPOSSIBLE = 20.0  # nats by which a cell's unseen mass outweighs its conditional's
@@ -40,6 +42,7 @@ class Cells(NamedTuple):
 class Particles(NamedTuple):
     """Those that are at a cell. They lie along the last axis."""
 
+    member: Array
     rows: Array  # of the cells
     features: Array  # of the columns so far
     levels: Array | None  # at which to draw
@@ -64,6 +67,7 @@ class _Probe(NamedTuple):
     place: Place
     log_broad: Array
     log_labels: Array  # the log probability of those that steering left open
+    cut: Array | None = None  # where it lies among the recurring values
 
 
 class Law(NamedTuple):
@@ -76,6 +80,7 @@ class Law(NamedTuple):
     reading: Reading
     room: Room
     fixed: Fixed | None
+    recalled: Recalled | None
 
     def log_gap_and_not(self) -> tuple[Array, Array]:
         odds = self.conditional.gap_odds(self.axis, self.reading)
@@ -94,9 +99,9 @@ class Law(NamedTuple):
         """The places of these cells. If it `draws`, it first draws those that `aim` has hidden."""
         forest, inputs, zeros = self.conditional.trees, self.reading.tree_inputs, jnp.zeros_like(x)
         scores = True if aim is None else ~draws | (~aim.is_hidden | aim.is_solved(self.axis)).any()
-        candidate, u = None, zeros
+        candidate = u = zeros
         if aim is not None:
-            candidate, level = aim.choose(self.fixed)
+            candidate, level = aim.choose(self.fixed, self.recalled)
             u = trees.inverse(forest, inputs, level, draws)
 
         def with_head(head: Head) -> _Probe:
@@ -108,21 +113,28 @@ class Law(NamedTuple):
             cells = jnp.where(draws & aim.is_hidden, aim.settle(self.axis, cells, candidate), x)
             score = lambda: (found.place(cells), head.log_broad(cells))
             place, log_broad = lax.cond(scores, score, lambda: _blank(x)[1:3])
-            return _Probe(cells, place, log_broad, log_labels)
+            return _Probe(cells, place, log_broad, jnp.where(jnp.isnan(candidate), log_labels, 0))
 
         found = self.heads.switch(self.j, with_head, is_modelled=True)
         place = trees.forward(forest, inputs, found.place, scores)
+        place, cut = (place, None) if self.recalled is None else self.recalled.place(found.x, place)
         place = place if self.fixed is None else self.fixed.place(found.x, place)
-        return found._replace(place=place)
+        return found._replace(place=place, cut=cut)
 
 
 def law_of(
-    chains: Packed, conditional: Conditional, is_before: Array, j: Array, features: Array
+    chains: Packed, conditional: Conditional, is_before: Array, at: Any, features: Array
 ) -> Law:
+    """`at` is a member and a column."""
+    j, recalled = at[1], None
     fix, room = ruled.limits_on(chains.formulas, is_before, j, features)
     axis, reading = entry(chains.heads.axes, j), conditional.read(features)
     fixed = fix and chains.formulas and Fixed.of(axis, fix, chains.formulas.rules)
-    return Law(chains.heads, j, axis, conditional, reading, room, fixed)
+    if chains.recurrences is not None:
+        ends, x = conditional.parents.inequalities.read(features, room), features[VALUE::FEATURES]
+        is_free = True if fix is None else ~fix.applies
+        recalled = recall(chains.recurrences, at, chains.heads.axes.lattice, x, ends, is_free)
+    return Law(chains.heads, j, axis, conditional, reading, room, fixed, recalled)
 
 
 def visit(
@@ -135,14 +147,14 @@ def visit(
     steers: Any,
 ) -> Outcome:
     """If it `steers`, hidden cells are drawn so as to keep the formulas whose results are known."""
-    (rows, features, levels), formulas = particles, chains.formulas
+    (member, rows, features, levels), formulas = particles, chains.formulas
     column: Any = lambda a: None if a is None else take(a, j, rows).T
     x = column(cells.x)
     known = jnp.where(jnp.isinf(x), 0, x)
     untouched = Outcome(known, *[jnp.zeros_like(x)] * (len(Outcome._fields) - 1))
 
     def modelled() -> Outcome:
-        law = law_of(chains, conditional, is_before, j, features)
+        law = law_of(chains, conditional, is_before, (member, j), features)
         axis, fixed = law.axis, law.fixed
         log_gap, log_filled = log_gaps = law.log_gap_and_not()
         is_strict = column(cells.is_strict)
@@ -172,14 +184,17 @@ def _draw(law: Law, known: Array, aim: Aim) -> tuple[Aim, _Probe]:
         return aim, law.probe(known, aim, aim.is_hidden.any())
     points = jnp.stack([aim.ends[0], law.axis.after(aim.ends[1]), known])
 
-    def probe(i: Array, carry: tuple[Array, _Probe]) -> tuple[Array, _Probe]:
-        cdfs, draws = carry[0], (i == _CELL) & aim.is_hidden.any()
-        found = law.probe(entry(points, i), aim._replace(cdfs=cdfs), draws)
+    def probe(i: Array, carry: tuple[Any, Any, _Probe]) -> tuple[Any, Any, _Probe]:
+        (cdfs, cuts, _), draws = carry, (i == _CELL) & aim.is_hidden.any()
+        found = law.probe(entry(points, i), aim._replace(cdfs=cdfs, cuts=cuts), draws)
         is_set = (jnp.arange(_CELL) == i)[:, None] & aim.has_ends
-        return jnp.where(is_set, clamp(found.place.start, 0, 1), cdfs), found
+        cuts = None if found.cut is None else jnp.where(is_set[:, None], found.cut, cuts)
+        return jnp.where(is_set, clamp(found.place.start, 0, 1), cdfs), cuts, found
 
     first = jnp.where((aim.has_ends & aim.is_hidden).any(), 0, jnp.int32(_CELL))
-    cdfs, found = lax.fori_loop(first, jnp.int32(_CELL + 1), probe, (aim.cdfs, _blank(known)))
+    cuts = law.recalled and jnp.stack([law.recalled.first, law.recalled.stop])
+    blank = _blank(known)._replace(cut=law.recalled and law.recalled.first)
+    cdfs, _, found = lax.fori_loop(first, jnp.int32(_CELL + 1), probe, (aim.cdfs, cuts, blank))
     return aim._replace(cdfs=cdfs), found
 
 
@@ -192,7 +207,7 @@ def _scored(
     chains: Packed, law: Law, found: _Probe, log_gaps: Any, is_strict: Array | None, steers: Any
 ) -> Outcome:
     """Half of the unseen mass goes to a gap, and half is spread over all else."""
-    (x, place, log_broad, _), is_gap = found, jnp.isnan(found.x)
+    (x, place, log_broad), is_gap = found[:3], jnp.isnan(found.x)
     seen = jnp.where(is_gap, log_gaps[0], log_gaps[1] + place.log_density)
     seen += jnp.log1p(-chains.unseen)
     unseen = jnp.where(is_gap, 0, log_broad) + jnp.log(chains.unseen / 2)

@@ -13,6 +13,7 @@ from jaxrfde._chains.plan import padded_columns
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.doubt import Doubt
 from jaxrfde._conditional.inputs import FEATURES
+from jaxrfde._conditional.recurrences import Recurrences
 from jaxrfde._core.arrays import numpy_of, pad_to, pick
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.programs import to_numpy
@@ -43,7 +44,10 @@ class Calibration:
     rows: Array
 
 
-@saved_as("members", "blocks orders across unseen is_valid has_gaps rules calibration doubts seed")
+@saved_as(
+    "members",
+    "blocks orders across unseen is_valid has_gaps rules calibration doubts seed recurrences",
+)
 @pytree
 class Chains:
     blocks: tuple[Block, ...]
@@ -56,6 +60,7 @@ class Chains:
     calibration: Calibration | None = None  # a table's
     doubts: Doubt | None = None  # of each modelled column, if there may be gaps to fill
     seed: Array | None = None  # of the folds, so that a later fit can hold out the same rows
+    recurrences: Recurrences | None = None  # a table's, if any earn their place
 
     @property
     def observations(self) -> Array:
@@ -96,7 +101,11 @@ class Chains:
         chains = to_numpy(self)
         kept = lambda b: dataclasses.replace(b, conditionals=pick(b.conditionals, members))
         blocks = tuple(map(kept, chains.blocks))
-        return dataclasses.replace(chains, blocks=blocks, orders=chains.orders[members])
+        orders, tables = (
+            chains.orders[members],
+            chains.recurrences and chains.recurrences.only(members),
+        )
+        return dataclasses.replace(chains, blocks=blocks, orders=orders, recurrences=tables)
 
     def _before_saving(self) -> "Chains":
         return dataclasses.replace(self, rules=self.rules.to_json())

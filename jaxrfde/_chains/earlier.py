@@ -113,5 +113,5 @@ def earlier_of(chains: Chains, zeros: Any, codes: Any, columns: Any, dtype: Any)
         raise ValueError("start does not say which rows it held out; leave it out, and fit afresh")
     chains = chains if is_traced(chains) else to_numpy(chains)
     cast = lambda a: a.astype(dtype) if a.dtype.kind == "f" else a
-    chains = jax.tree.map(cast, dataclasses.replace(chains, doubts=None))
+    chains = jax.tree.map(cast, dataclasses.replace(chains, doubts=None, recurrences=None))
     return Earlier(chains, zeros.astype(dtype), codes, tuple(columns))

@@ -14,6 +14,7 @@ from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.meter import START, report, with_meter
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.prepare import Prepared, member_weights, prepare
+from jaxrfde._chains.remembering import remember
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.sample import take_sample
 from jaxrfde._chains.stages import Shared, fit_all_across, grow_all_trees, train_networks
@@ -68,8 +69,10 @@ def fit_chains(
         chains = with_parts(chains, {b: {"parents": parents[b]} for b in parents})
         if plan.across.layers:
             chains = run(fit_all_across, chains, done=parts)
-        is_calibrated = data.rules is not None and data.sides is None
-        return _calibrated(to_numpy(chains), shared, plan) if is_calibrated else chains
+        if data.rules is None:  # the rest is for frames, whose rows are on the host
+            return chains
+        chains = remember(to_numpy(chains), table.rows, plan, int(data.min_count))
+        return _calibrated(chains, shared, plan) if data.sides is None else chains
 
     with listening(None):
         chains = work(None) if progress is None else with_meter(progress, parts, work)

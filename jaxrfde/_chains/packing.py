@@ -14,6 +14,7 @@ from jaxrfde._chains.heads import Heads, stack_heads
 from jaxrfde._chains.plan import padded_columns
 from jaxrfde._chains.ruled import Formulas, formulas_of
 from jaxrfde._conditional.conditional import Conditional
+from jaxrfde._conditional.recurrences import Recurrences, no_recurrences
 from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import no_trends
 from jaxrfde._core.arrays import entry, numpy_of, pad_to
@@ -22,6 +23,7 @@ from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.pytree import pytree
 
 _LEAST_MEMBERS, _LEAST_CONDITIONALS, _LEAST_TREES = 8, 64, 128  # to which a model is padded
+_LEAST_ENTRIES = 2**17  # of its tables of recurring values
 _packed: weakref.WeakKeyDictionary[Chains, "Packed"] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
 
@@ -34,6 +36,7 @@ class Packed:
     orders: Array  # (members, columns), with any given columns first
     positions: Array  # of each column in those orders
     formulas: Formulas | None
+    recurrences: Recurrences | None
     targets: Array
     unseen: Array
     is_valid: Array
@@ -59,6 +62,7 @@ def pack(chains: Chains) -> Packed:
         orders=pad_to(orders, None, size),
         positions=pad_to(orders.argsort(1).astype(np.int32), None, size),
         formulas=formulas_of(chains.rules, chains.blocks, chains.targets),
+        recurrences=chains.recurrences,
         targets=numpy.asarray(chains.targets, np.int32),
         unseen=chains.unseen,
         is_valid=chains.is_valid,
@@ -77,6 +81,10 @@ def packed_on_device(chains: Chains) -> Packed:
             by_member = ("entries", "orders", "positions")
             padded = {name: pad_to(getattr(packed, name), members) for name in by_member}
             padded["conditionals"] = _padded(packed.conditionals, count)
+            if chains.has_gaps and chains.targets > 1:  # so that training's walk serves after it
+                tables = packed.recurrences or no_recurrences(packed.unseen.dtype)
+                entries = power_of_two(len(tables.hashes), _LEAST_ENTRIES)
+                padded["recurrences"] = tables.padded(members, packed.orders.shape[1], entries)
             _packed[chains] = jax.device_put(dataclasses.replace(packed, **padded))
         return _packed[chains]
 

@@ -10,8 +10,9 @@ from jax import Array, lax
 
 from jaxrfde._chains.chains import Block, by_column
 from jaxrfde._conditional.axis import Axis
+from jaxrfde._conditional.candidates import free_level, mixed
 from jaxrfde._conditional.conditional import Room
-from jaxrfde._conditional.head import NEVER, TINY, Place, softplus
+from jaxrfde._conditional.head import NEVER, TINY, Place
 from jaxrfde._conditional.inputs import FEATURES, VALUE
 from jaxrfde._conditional.task import Rows
 from jaxrfde._core.arrays import clamp, numpy_of, take
@@ -93,11 +94,9 @@ class Fixed(NamedTuple):
         is_shared = (half > 0) & ((fix.slack > 0) | (fix.error < half / 2))
         shares = jnp.where(is_shared, clamp(self._below(x + half) - starts, 1e-9, 1), 1)
         mass = (self.odds * shares * self.is_candidate(x)).sum(0)
-        on_candidate = jnp.where(mass > 0, jnp.log(mass + TINY) - self.log_unit(x), NEVER)
-        as_stray = jnp.where(self.rest > 0, jnp.log(self.rest + TINY) + free.log_density, NEVER)
-        log_density = jnp.maximum(on_candidate, as_stray) + softplus(-abs(on_candidate - as_stray))
-        start = (self.odds * starts).sum(0) + self.rest * free.start
-        return Place(start, mass + self.rest * free.width, log_density)
+        return mixed(
+            Place((self.odds * starts).sum(0), mass, mass), self.log_unit(x), self.rest, free
+        )
 
     def log_unit(self, x: Array) -> Array:
         """Of the width of the cell that holds a value."""
@@ -119,10 +118,9 @@ class Fixed(NamedTuple):
         value = jnp.full_like(level, np.nan)
         for is_taken, candidate in zip(is_reached, values, strict=True):
             value = jnp.where(is_taken, candidate, value)
-        free = (level - (self.odds * hi).sum(0)) / (self.rest + TINY)
         is_free = (self.rest > 0) & (level - first >= masses.sum(0))
         value = jnp.where(is_free, np.nan, jnp.where(jnp.isnan(value), values[0], value))
-        return value, jnp.where(self.rest < 1, clamp(free, 1e-7, 1 - 1e-7), level)
+        return value, free_level(level, (self.odds * hi).sum(0), self.rest)
 
     def at(self, u: Array) -> Array:
         """Each candidate's value at a level of its own."""

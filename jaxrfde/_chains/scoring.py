@@ -99,5 +99,5 @@ def _only_law(chains: Packed, rows: Array) -> tuple[Law, Array]:
     is_bad = jnp.isinf(rows[:, 1:]) | (jnp.isnan(rows[:, 1:]) & ~chains.has_gaps)
     features = chains.heads.all_features(jnp.where(jnp.isinf(rows), 0, rows).T)
     is_given, j = jnp.arange(rows.shape[1]) > 0, jnp.int32(0)
-    law = law_of(chains, chains.conditional(0, j), is_given, j, features)
+    law = law_of(chains, chains.conditional(0, j), is_given, (0, j), features)
     return law, chains.is_valid & ~is_bad.any(1)

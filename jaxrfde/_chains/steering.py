@@ -15,6 +15,7 @@ from jaxrfde._chains import ruled
 from jaxrfde._chains.ruled import Fixed, Formulas
 from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.labels import LabelOdds
+from jaxrfde._conditional.recurrences import Recalled
 from jaxrfde._core.arrays import clamp, select, take
 from jaxrfde._rules.exemptions import Exemption
 from jaxrfde._rules.protocol import ANY, Formula, Span, View
@@ -58,15 +59,24 @@ class Aim(NamedTuple):
     is_steered: Array | None = None  # whether a formula set those ends
     log_share: Any = 0  # of the levels that were given those ends
     labels: Array | None = None
+    cuts: Any = None  # (2, tables, n): of the recurring values that lie between those ends
 
     @property
     def has_ends(self) -> Array:
         return abs(jnp.asarray(self.ends)) < _FARTHEST
 
-    def choose(self, fixed: Fixed | None) -> tuple[Array | None, Array]:
-        """A formula's candidate, or NaN; and the level at which its head is to draw."""
-        level = self.u if self.ends is None else self.cdfs[0] + self._mass * self.u
-        return (None, level) if fixed is None else fixed.choose(level, self.ends, self.cdfs)
+    def choose(self, fixed: Fixed | None, recalled: Recalled | None) -> tuple[Array, Array]:
+        """A candidate, or NaN; and the level at which its head is to draw."""
+        least, level = 0, self.u
+        if self.ends is not None:
+            least, level = self.cdfs[0], self.cdfs[0] + self._mass * self.u
+        value = jnp.full_like(level, np.nan)
+        if fixed is not None:
+            value, level = fixed.choose(level, self.ends, self.cdfs)
+        if recalled is not None:  # it has none where a formula applies
+            found, level = recalled.choose(level, self.cuts, least)
+            value = jnp.where(jnp.isnan(found), value, found)
+        return value, level
 
     def is_solved(self, axis: Axis) -> Any:
         """Where the CDF can't tell the mass, a value is picked evenly and weighed by density."""
@@ -83,9 +93,9 @@ class Aim(NamedTuple):
         steered = found.only(self.labels[: len(found.odds)])
         return steered, jnp.log(steered.odds.sum(0) / found.odds.sum(0))
 
-    def settle(self, axis: Axis, value: Array, candidate: Array | None) -> Array:
+    def settle(self, axis: Axis, value: Array, candidate: Array) -> Array:
         """The cell, from the value that its head has at its level."""
-        value = value if candidate is None else jnp.where(jnp.isnan(candidate), value, candidate)
+        value = jnp.where(jnp.isnan(candidate), value, candidate)
         if self.is_steered is not None:
             lo, width = self._closed(axis)
             even = axis.lattice.snap(lo - axis.step / 2 + self.u * width)

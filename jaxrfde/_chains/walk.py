@@ -79,7 +79,7 @@ def walk(chains: Packed, cells: Cells, route: Route, *, size: int, tile: int | N
         conditional = chains.conditional(route.member, j)
 
         def at_cell(rows: Array, features: Array, levels: Array | None) -> Array:
-            particles = Particles(rows, features.reshape(len(rows), -1).T, levels)
+            particles = Particles(route.member, rows, features.reshape(len(rows), -1).T, levels)
             is_before = positions < position
             found = visit(chains, conditional, cells, is_before, j, particles, route.steers)
             return jnp.concatenate([chains.heads.features(j, found.value), jnp.stack(found)]).T

@@ -134,7 +134,10 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
 
     A model of groups was that of their later rows, and held the other two.
     """
-    if node["type"] != "chains" or (settings := node["settings"])["schema"] is None:
+    if node["type"] != "chains":
+        return node
+    node["parts"]["members"]["parts"]["recurrences"] = None
+    if (settings := node["settings"])["schema"] is None:
         return node
     unset = lambda schema: json.dumps(json.loads(schema) | {"settings": None})
     table = node | {"type": "table", "settings": settings | {"schema": unset(settings["schema"])}}
