@@ -1,50 +1,79 @@
-"""Times the forest, `fit` and a flow on an accelerator and on its host's CPU.
+"""Times `tables`, `fit`, the forest and a flow on the default device.
 
-With or without one, it counts the kernels in a training step of an accelerator's program.
+For its host's CPU, run it again with JAX_PLATFORMS=cpu. On any device, it also counts the kernels
+in a training step of an accelerator's program.
 """
 
+import argparse
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
 import numpy as np
+import pandas as pd
 
 import jaxrfde as rf
-from experiments.baselines.densities import spline_flow
-from experiments.harness import machine, options, print_table, timed
+from experiments.harness import machine, print_table, timed
 from experiments.speed import KEY, PAPER
-from experiments.timings import curved_table, skewed_table
+from experiments.timings import curved_table, mixed_table, skewed_table
+from experiments.yardsticks import hide_cells, read_table, split
+from jaxrfde import tables
 from jaxrfde._conditional import optimiser
 from jaxrfde._core import arrays
 
+Jobs = Generator[tuple[str, Callable[[], Any]], Any, None]  # which are sent each one's result
+
 _NEWTON_STEPS = 4  # the turns of the one loop inside a training step
+_REPEATS, _PATIENCE = 20, 2.0  # at most so many later calls, or seconds of them
 
 
-def jobs(n: int, effort: float) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """Each is run before the next is made."""
-    cube, made = jax.device_put(skewed_table(10 * n)), {}
+def table_jobs(rows: pd.DataFrame, n: int, effort: float) -> Jobs:
+    fit = functools.partial(tables.fit, KEY, effort=effort)
+    model = yield "`tables.fit` of {:,} × {}".format(*rows.shape), lambda: fit(rows)
+    yield "Scoring its rows", lambda: tables.log_prob(model, rows)
+    yield "Scoring one of them", lambda: tables.log_prob(model, rows[:1])
+    yield f"Sampling {n:,}", lambda: tables.sample(KEY, model, n)
+    gappy = fit(blanked := hide_cells(rows)[0])
+    yield "Filling a fifth of its cells", lambda: tables.impute(KEY, gappy, blanked)
+
+
+def array_jobs(n: int, effort: float) -> Jobs:
+    train, _, test = np.split(curved_table(3 * n, 10), 3)
+    model = yield f"`fit` of {n:,} × 10 numbers", lambda: rf.fit(KEY, train, effort=effort)
+    yield "Scoring as many", lambda: rf.log_prob(model, test)
+    yield "Sampling as many", lambda: rf.sample(KEY, model, n)
+
+
+def forest_jobs(n: int) -> Jobs:
+    cube = jax.device_put(skewed_table(n))
+    job = lambda: rf.log_prob(rf.fit_forest(KEY, cube, **PAPER), cube)
+    yield f"The paper's forest fits and scores {n:,} × 8", job
+
+
+def flow_jobs(n: int) -> Jobs:
+    from experiments.baselines.densities import spline_flow  # only this needs the peers
+
     train, valid, test = np.split(curved_table(3 * n, 10), 3)
-    forest = lambda: rf.log_prob(rf.fit_forest(KEY, cube, **PAPER), cube)
-    yield f"The paper's forest fits and scores {len(cube):,} × 8", forest
-    yield (
-        f"`fit` of {n:,} × 10",
-        lambda: made.update(model=rf.fit(KEY, train, effort=effort)) or made,
-    )
-    yield "Scoring as many", lambda: rf.log_prob(made["model"], test)
-    yield "Sampling as many", lambda: rf.sample(KEY, made["model"], n)
-    if effort >= 1:
-        yield "A spline flow's fit", lambda: made.update(flow=spline_flow(train, valid[: n // 10]))
-        yield "Its scoring", lambda: made["flow"].log_prob(test)
-        yield "Its sampling", lambda: made["flow"].sample(n)
+    flow = yield f"A spline flow's fit of {n:,} × 10", lambda: spline_flow(train, valid[: n // 10])
+    yield "Its scoring", lambda: flow.log_prob(test)
+    yield "Its sampling", lambda: flow.sample(n)
 
 
-def times_on(device: Any, n: int, effort: float) -> dict[str, str]:
-    with jax.default_device(device):
-        twice = lambda job: f"{timed(job)[1]:.3g}, then {timed(job)[1]:.3g}"
-        return {title: twice(job) for title, job in jobs(n, effort)}
+def times_of(jobs: Jobs) -> Iterator[list[str]]:
+    result = None
+    while True:
+        try:
+            title, job = jobs.send(result)
+        except StopIteration:
+            return
+        (result, first), later = timed(job), []
+        while len(later) < _REPEATS and sum(later) < _PATIENCE:
+            later.append(timed(job)[1])
+        yield [title, f"{first:.3g}", f"{min(later):.3g}"]
 
 
 def kernels_in_a_step(kind: str | int, counts: tuple[int, ...]) -> list[int]:
@@ -86,21 +115,34 @@ def _kernels_in_loops(text: str) -> int:
     return max(inside(loop) for name in blocks for loop in loops(name))
 
 
-def main() -> None:
-    quick = options(__doc__).quick
-    print(machine())
+def print_kernels(quick: bool) -> None:
     counts = (2,) if quick else (8, 64)
-    kinds = {"A category": 2} | ({} if quick else {"A number": "number"})
-    with jax.default_device(cpu := jax.devices("cpu")[0]):
+    kinds = {"Categories": 2} | ({} if quick else {"Numbers": "number"})
+    with jax.default_device(jax.devices("cpu")[0]):
         rows = [[name, *kernels_in_a_step(kind, counts)] for name, kind in kinds.items()]
     print_table(["Kernels in a step", *(f"{count} columns at once" for count in counts)], rows)
-    if (device := jax.devices()[0]) == cpu and not quick:
-        print("There is no accelerator to time.")
-        return
-    sizes = (500, 0.01) if quick else (100_000, 1.0)
-    found = {own.device_kind: times_on(own, *sizes) for own in dict.fromkeys([device, cpu])}
-    rows = ([title, *(own[title] for own in found.values())] for title in found[cpu.device_kind])
-    print_table(["Seconds, with compilation and then without", *found], rows)
+
+
+def main() -> None:
+    frame = lambda: mixed_table(n, 6) if given.quick else split(read_table(given.data, "adult"))[0]
+    parts = {
+        "tables": lambda: table_jobs(frame(), n, effort),
+        "arrays": lambda: array_jobs(n, effort),
+        "forest": lambda: forest_jobs(10 * n),
+        "flow": lambda: flow_jobs(n),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it runs")
+    parser.add_argument("--only", nargs="+", choices=[*parts, "kernels"])
+    parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
+    given = parser.parse_args()
+    n, effort = (500, 0.01) if given.quick else (100_000, 1.0)
+    names = given.only or [*list(parts)[: 3 if given.quick else None], "kernels"]
+    print(machine(), end="\n\n")
+    rows = (row for name in names if name in parts for row in times_of(parts[name]()))
+    print_table(["", "First call, s", "Compiled, s"], rows)
+    if "kernels" in names:
+        print_kernels(given.quick)
 
 
 if __name__ == "__main__":
