@@ -1,8 +1,10 @@
 """Checks that need several devices, which JAX fixes at start-up. test_devices.py runs them."""
 
+import contextlib
 import functools
 import re
 import sys
+from unittest import mock
 
 import jax
 import numpy as np
@@ -97,10 +99,15 @@ def chains_on_four_devices():
         assert rf.log_prob(model, explicit(X)).mean() == pytest.approx(-entropy, abs=0.05)
 
 
-def take_for_accelerator(patch):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("jaxrfde") and hasattr(module, "on_cpu"):
-            patch.setattr(module, "on_cpu", lambda *_: False)
+@contextlib.contextmanager
+def taken_for_accelerator():
+    """Every choice of path asks for the default backend. No trace of one path serves the other."""
+    jax.clear_caches()
+    try:
+        with mock.patch.object(jax, "default_backend", lambda: "gpu"):
+            yield
+    finally:
+        jax.clear_caches()
 
 
 def frames_on_accelerators():
@@ -118,9 +125,7 @@ def frames_on_accelerators():
         jax.debug.callback(note, jax.lax.axis_index("rows"), task.seed)
         return train(task, *arguments)
 
-    with pytest.MonkeyPatch.context() as patch:
-        take_for_accelerator(patch)
-        patch.setattr(stages, "train_conditional", watched)
+    with taken_for_accelerator(), mock.patch.object(stages, "train_conditional", watched):
         model = tables.fit(key, frame, effort=0.01)
     jax.effects_barrier()
     assert [len(set(part)) for part in zip(*used, strict=True)] == [len(used)] * 2 == [4, 4]

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import jaxrfde as rf
-from tests.sharded import take_for_accelerator
+from jaxrfde._chains import driver
+from tests.sharded import taken_for_accelerator
 
 KEY = jax.random.key(0)
 
@@ -49,23 +50,29 @@ def test_two_processes():
 def test_the_path_of_an_accelerator_gives_a_cpus_results(monkeypatch, compilations, x64):
     """It maps the conditionals and the members, and no program of it has a callback."""
     key, x, calls = jax.random.key(0), np.random.default_rng(0).normal(size=(300, 2)), []
+    report, walks, walk = lambda *call: calls.append(call), set(), driver._walk_program
 
-    report = lambda *call: calls.append(call)
+    def watched(chains, cells, route, walkers, *, size, tile):
+        walks.add((len(walkers[0]), size, tile))
+        return walk(chains, cells, route, walkers, size=size, tile=tile)
 
     def use(n):
         model = rf.fit(key, x, effort=0.01, progress=report)
         drawn = rf.conditional_sample(key, model, x[:n], [True, False], steps=4)
         return rf.log_prob(model, x[:n]), rf.sample(key, model, 200), drawn
 
-    expected = use(200)
-    take_for_accelerator(monkeypatch)
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = jax.device_get(use(200))
     calls.clear()
+    monkeypatch.setattr(driver, "_walk_program", watched)
     monkeypatch.setattr(jax.debug, "callback", None)  # which JAX would never cache
-    for actual, wanted in zip(use(200), expected, strict=True):
-        np.testing.assert_allclose(actual, wanted, atol=1e-4)
-    assert calls == [(done, 10) for done in range(11)]
-    with compilations() as seen:
-        use(200)
+    with taken_for_accelerator():
+        for actual, wanted in zip(use(200), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, atol=1e-4)
+        assert calls == [(done, 10) for done in range(11)]
+        assert walks == {(2, 4096, None), (1, 4096, None)}  # both members, or each for its draws
+        with compilations() as seen:
+            use(200)
     assert not seen
 
 
@@ -82,7 +89,7 @@ FITS = {
 
 @pytest.mark.parametrize("name", FITS)
 @pytest.mark.slow
-def test_programs_lower_for_cuda_and_tpu(name, monkeypatch):
+def test_programs_lower_for_cuda_and_tpu(name):
     def use(model, x):
         if name == "detector":
             return rf.anomaly_pvalue(model, x)
@@ -94,8 +101,7 @@ def test_programs_lower_for_cuda_and_tpu(name, monkeypatch):
         return use(FITS[name](key, table if name.startswith("fit") else x), x)
 
     table = np.random.default_rng(0).integers(3, size=(10_000, 8)).astype(np.float32)
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    text = jax.export.export(jax.jit(job), platforms=["cuda", "tpu"])(KEY, table).mlir_module()
-    jax.clear_caches()
+    with taken_for_accelerator():
+        text = jax.export.export(jax.jit(job), platforms=["cuda", "tpu"])(KEY, table).mlir_module()
     assert "lapack" not in text
     assert "callback" not in text
