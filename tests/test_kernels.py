@@ -15,11 +15,13 @@ import pytest
 
 import jaxrfde as rf
 from experiments.widths import kernels
+from jaxrfde._core import programs
 from jaxrfde._destructor.layers.boosting import last_largest
 from jaxrfde._detector.features import fit_features
 from jaxrfde._forest import codes
 
 KEY = jax.random.key(0)
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 PAPER = {"depth": 12, "smoothing": 0.0, "bounds": (0, 1), "n_trees": 2}
 
 
@@ -63,17 +65,19 @@ def compile_deepest_unrolled(d, splits):
     jax.jit(codes.cell_codes, static_argnums=2).lower(partition, packed, depth).compile()
 
 
-def helper_functions(folder, cases, setup="pass"):
-    """How many functions XLA cuts out of each case's kernels. Nothing is run, so nothing hangs.
-
-    It takes a new process to be rid of the tests' flags, under which XLA cuts out none.
-    """
-    script = f"""from tests.test_kernels import *; {setup}
-for case in {cases}: compile_deepest_unrolled(*case)"""
-    flags = f"--xla_dump_to={folder} --xla_dump_hlo_module_re=cell_codes"
+def run_and_dump(script, folder, module):
+    """It takes a new process to be rid of the tests' flags, which would hide these faults."""
+    flags = f"--xla_dump_to={folder} --xla_dump_hlo_module_re={module}"
     env = os.environ | {"XLA_FLAGS": flags, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    command = [sys.executable, "-c", f"from tests.test_kernels import *; {script}"]
     root = Path(__file__).parents[1]
-    subprocess.run([sys.executable, "-c", script], env=env, cwd=root, check=True, timeout=300)
+    subprocess.run(command, env=env | {"JAX_PLATFORMS": "cpu"}, cwd=root, check=True, timeout=300)
+
+
+def helper_functions(folder, cases, setup="pass"):
+    """How many functions XLA cuts out of each case's kernels. Nothing is run, so nothing hangs."""
+    script = f"{setup}\nfor case in {cases}: compile_deepest_unrolled(*case)"
+    run_and_dump(script, folder, "cell_codes")
     counts = collections.Counter()
     for path in sorted(folder.glob("*cell_codes*no-opt.ll")):
         helpers = re.findall(r"^define .*@fused_computation", path.read_text(), re.MULTILINE)
@@ -90,6 +94,22 @@ def test_no_descent_is_so_long_that_its_levels_are_computed_again(tmp_path):
 def test_the_check_finds_a_descent_that_is_too_long(tmp_path):
     (count,) = helper_functions(tmp_path, [(60, "node")], "codes._LONGEST_KERNEL = 3200")
     assert count > 10
+
+
+def walk_a_block(may_divide):
+    if may_divide:
+        options, off = programs._options, "xla_disable_hlo_passes"
+        programs._options = lambda light: {k: v for k, v in options(light).items() if k != off}
+    rf.sample(KEY, rf.load(Path(__file__).parent / "saved/format4/fit.npz"), 100)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(CORES < 2, reason="XLA divides no kernel on one core")
+@pytest.mark.parametrize("may_divide", [False, True])
+def test_no_kernel_of_the_walk_is_divided_among_threads_unless_xla_may(tmp_path, may_divide):
+    run_and_dump(f"walk_a_block({may_divide})", tmp_path, "_walk")
+    (program,) = tmp_path.glob("*_walk*after_optimizations.txt")
+    assert bool(re.search(r'outer_dimension_partitions":\["', program.read_text())) == may_divide
 
 
 def test_the_default_forest_of_up_to_32_columns_is_unrolled():
