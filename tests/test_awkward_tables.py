@@ -1,5 +1,7 @@
 """Small tables on which density estimators commonly fail, each fitted with default settings."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -9,17 +11,16 @@ import jaxrfde as rf
 
 KEY = jax.random.key(0)
 N = 500  # shapes are shared between tests, since each new one is compiled
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
-@pytest.fixture(params=[rf.fit_forest, rf.fit_destructor, rf.fit], scope="module")
+@pytest.fixture(params=[slow(rf.fit_forest), rf.fit_destructor, rf.fit], scope="module")
 def fit(request):
     return lambda x, **settings: request.param(KEY, x, **settings)
 
 
 slow_for_fit = pytest.mark.parametrize(
-    "fit",
-    [rf.fit_forest, rf.fit_destructor, pytest.param(rf.fit, marks=pytest.mark.slow)],
-    indirect=True,
+    "fit", [slow(rf.fit_forest), rf.fit_destructor, slow(rf.fit)], indirect=True
 )
 
 

@@ -18,6 +18,7 @@ def fit(key=KEY, x=X, **settings):
     return rf.fit_destructor(key, x, **{"layer": RECIPE, "max_layers": 300} | settings)
 
 
+@pytest.mark.slow
 def test_the_number_of_layers_is_the_best_on_the_validation_rows():
     model = fit(validation=VALID)
     scores, best = np.asarray(model.validation_scores), int(model.n_layers)
@@ -37,7 +38,7 @@ def test_without_validation_rows_the_chosen_layers_are_fitted_to_all_rows():
     assert np.isnan(direct.validation_scores).all()
 
 
-@pytest.mark.parametrize("n_layers", [0, 4])
+@pytest.mark.parametrize("n_layers", [pytest.param(0, marks=pytest.mark.slow), 4])
 def test_truncate_equals_a_direct_fit(n_layers):
     big = fit(n_layers=20)
     small = rf.truncate(big, n_layers=n_layers)
@@ -80,6 +81,7 @@ def test_new_values_compile_nothing(compilations):
     assert not seen
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_layers_and_lowers_for_accelerators():
     def operations(max_layers):
         job = jax.jit(lambda x: rf.sample(KEY, fit(x=x, max_layers=max_layers), 3))

@@ -62,6 +62,7 @@ def test_a_changed_share_or_relation_comes_first():
     assert "differs clearly" in report.verdict and "skill with output" in str(report)
 
 
+@pytest.mark.slow
 def test_a_noisy_copy_gives_rows_away_and_fresh_rows_do_not(rng):
     holdout, noisy = staff(500, 1), STAFF.copy()
     noisy[["hours", "skill", "output"]] += rng.normal(0, 0.02, (2000, 3))
@@ -119,6 +120,7 @@ def test_later_rows_get_true_p_values_whatever_the_others_are():
 
 
 @pytest.mark.parametrize(("fault", "found_share"), [("unit", 0.95), ("scattered", 0.5)])
+@pytest.mark.slow
 def test_without_a_model_many_faulty_rows_get_many_small_p_values(rng, fault, found_share):
     """A rank could mark no more than a tenth of them."""
     frame = STAFF.iloc[:, :4].assign(twin=(STAFF.skill + rng.normal(0, 0.03, 2000)).round(2))
@@ -135,6 +137,7 @@ def test_without_a_model_many_faulty_rows_get_many_small_p_values(rng, fault, fo
     assert (found.p_value[200:] < 0.01).mean() < 0.025
 
 
+@pytest.mark.slow
 def test_each_key_fills_as_another_plausible_model_would(rng):
     """The mean of many fills varies between keys as a mean of the observed rows would."""
     frame = pd.DataFrame({"x": rng.normal(size=400), "coin": rng.random(400) < 0.5})

@@ -50,6 +50,7 @@ def test_coverage_is_nine_in_ten_however_many_ties():
 
 
 @needs_gcc
+@pytest.mark.slow
 def test_the_baseline_forests_do_the_same_job():
     x = skewed_table(4096)
     ours = speed.fit_and_score(x)()
@@ -129,6 +130,7 @@ def test_the_picture_of_partitions_shows_every_cell_and_a_density(monkeypatch):
     assert axes[5].images[0].get_array().mean() == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_scaling_figure_counts_the_memory_of_the_forest(monkeypatch):
     ((rows, megabytes),) = drawn("scaling", monkeypatch)[4].lines[0].get_xydata()
     counts_and_densities = 100 * 2**12 * 8 / 1e6

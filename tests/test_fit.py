@@ -41,6 +41,7 @@ def test_progress_counts_every_column_and_changes_nothing():
     jax.tree.map(np.testing.assert_array_equal, watched, rf.fit(KEY, x, **QUICK))
 
 
+@pytest.mark.slow
 def test_an_interrupt_stops_the_work(request):
     calls, old = (
         [],
@@ -58,6 +59,7 @@ def test_an_interrupt_stops_the_work(request):
     assert calls[-1] < 9  # of 136, so not even one member
 
 
+@pytest.mark.slow
 def test_another_table_compiles_nothing(compilations):
     def use(n, d):
         model = rf.fit(KEY, x := curved_table(n, d), effort=0.25)

@@ -19,7 +19,7 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("max_depth", [8, 20])
+@pytest.mark.parametrize("max_depth", [8, pytest.param(20, marks=pytest.mark.slow)])
 def test_vmap_over_depth_and_smoothing(max_depth):
     def score(depth, smoothing):
         return rf.log_prob(fit(depth=depth, smoothing=smoothing, max_depth=max_depth), X)
@@ -48,6 +48,7 @@ def test_traced_bounds_give_the_papers_estimator():
     assert_close(rf.log_prob(traced, X), forest_log_density(traced.partitions, X, X, 8))
 
 
+@pytest.mark.slow
 def test_new_values_compile_nothing(compilations):
     def use(key, x, depth, smoothing):
         forest = fit(key, x, depth=depth, smoothing=smoothing, max_depth=20)
@@ -62,7 +63,10 @@ def test_new_values_compile_nothing(compilations):
     assert not second
 
 
-@pytest.mark.parametrize("settings", [{"depth": 8}, {"bounds": None, "smoothing": None}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"depth": 8}, pytest.param({"bounds": None, "smoothing": None}, marks=pytest.mark.slow)],
+)
 def test_lowers_for_accelerators(settings):
     def everything(key, x):
         forest = fit(key, x, **settings)
@@ -72,6 +76,7 @@ def test_lowers_for_accelerators(settings):
     assert "callback" not in exported.mlir_module()
 
 
+@pytest.mark.slow
 def test_the_accelerators_blocks_of_trees_give_the_same_density(monkeypatch):
     traced = []
 

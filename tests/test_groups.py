@@ -92,6 +92,7 @@ def test_conditions_are_on_whole_groups():
         tables.sample(KEY, model(), 1, where={"pressure": 120})
 
 
+@pytest.mark.slow
 def test_the_probabilities_of_all_groups_sum_to_one(rng):
     group = np.repeat(np.arange(400), rng.integers(1, 4, 400))
     time = pd.Series(rng.integers(1, 3, len(group))).groupby(group).cumsum()
@@ -178,6 +179,7 @@ def test_a_comparison_judges_whole_groups():
     assert sorted(report.columns.column) == sorted(VISITS)
 
 
+@pytest.mark.slow
 def test_two_linked_tables_are_one_left_join(rng):
     customers = pd.DataFrame({"customer_id": range(500), "age": rng.integers(18, 80, 500)})
     customers["email"] = [f"{k}@example.com" for k in range(500)]
@@ -200,6 +202,7 @@ def test_two_linked_tables_are_one_left_join(rng):
     assert np.isfinite(tables.log_prob(fitted, joined)).all()
 
 
+@pytest.mark.slow
 def test_an_order_never_passes_a_groups_own_end(rng):
     ends = (
         VISITS.groupby("patient").day.transform("max") + rng.geometric(0.1, 20_000)[VISITS.patient]
@@ -210,6 +213,7 @@ def test_an_order_never_passes_a_groups_own_end(rng):
     assert drawn.patient.nunique() == 2000
 
 
+@pytest.mark.slow
 def test_min_count_counts_groups():
     frame = VISITS.assign(
         note=np.where(VISITS.patient < 10_004, "rare", np.where(VISITS.day % 2, "a", "b"))
@@ -218,6 +222,7 @@ def test_min_count_counts_groups():
     assert "rare" not in str(jax.tree.structure(fit(frame, effort=0.01, **GROUPING)))
 
 
+@pytest.mark.slow
 def test_a_repeated_key_suggests_a_group():
     with pytest.warns(UserWarning, match="pass group='patient'"):
         fit(VISITS[["patient", "pressure"]], effort=0.01)

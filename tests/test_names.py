@@ -23,7 +23,7 @@ FITS = {
     "detector": functools.partial(rf.fit_detector, n_trees=3),
 }
 # With their default settings, `fit` and the destructor share the awkward tables' programs.
-SHARED = ["fit", "destructor"]
+SHARED = [pytest.param("fit", marks=pytest.mark.slow), "destructor"]
 UNSHARED = [pytest.param(name, marks=pytest.mark.unoptimised) for name in ("forest", "detector")]
 same = np.testing.assert_array_equal
 
@@ -65,6 +65,7 @@ def test_names_compile_nothing(compilations):
 
 
 @pytest.mark.unoptimised
+@pytest.mark.slow
 def test_everything_that_a_forest_does_keeps_and_matches_names():
     forest = fitted("forest")
     twice = rf.truncate(rf.merge(forest, rf.update(forest, SHUFFLED, reset=True)), n_trees=2)

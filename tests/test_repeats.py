@@ -8,6 +8,7 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde._data.thinning import thin
+from tests.marks import each
 
 KEY = jax.random.key(0)
 FITS = {
@@ -16,7 +17,7 @@ FITS = {
     "destructor": functools.partial(rf.fit_destructor, KEY),
 }
 each_model = pytest.mark.parametrize("name", FITS)
-unoptimised = functools.partial(pytest.param, marks=pytest.mark.unoptimised)
+own_programs = functools.partial(pytest.param, marks=[pytest.mark.unoptimised, pytest.mark.slow])
 
 
 def gaussian(n, seed=0):
@@ -34,7 +35,7 @@ def flagged(detector):
     return np.mean(np.asarray(rf.anomaly_pvalue(detector, FRESH)) < 0.01)
 
 
-@each_model
+@each(FITS, slow=["forest"])
 def test_copied_rows_score_like_the_distinct_ones(name):
     x = gaussian(500)  # the shape of the awkward tables, so that it compiles nothing new
     score = lambda rows: float(rf.log_prob(FITS[name](rows), FRESH).mean())
@@ -43,7 +44,7 @@ def test_copied_rows_score_like_the_distinct_ones(name):
     assert score(np.random.default_rng(0).choice(x, 2000)) == pytest.approx(distinct, abs=0.15)
 
 
-@pytest.mark.parametrize("name", ["fit", unoptimised("forest"), unoptimised("destructor")])
+@pytest.mark.parametrize("name", ["fit", own_programs("forest"), own_programs("destructor")])
 def test_counted_rows_are_evidence(name):
     corners = np.array([[0, 0], [1, 1], [0, 1], [1, 0]])
     model = FITS[name](corners[:2], weights=[5000, 5000])

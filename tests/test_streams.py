@@ -21,9 +21,10 @@ def assert_same(forest, expected):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"depth": 40, "smoothing": 0.5, "capacity": 2400}], ids=["dense", "sparse"]
+    "settings",
+    [{}, pytest.param({"depth": 40, "smoothing": 0.5, "capacity": 2400}, marks=pytest.mark.slow)],
+    ids=["dense", "sparse"],
 )
-@pytest.mark.slow
 def test_a_scan_and_a_merge_equal_one_fit(settings):
     first = fit(CHUNKS[0], **settings)
     rest = lax.scan(lambda f, x: (rf.update(f, x), None), first, CHUNKS[1:])[0]
@@ -75,6 +76,7 @@ def test_under_a_trace_a_bad_merge_or_update_gives_nan():
     assert np.isnan(rf.log_prob(jax.jit(rf.update)(forest, CHUNKS[1] + 1), X)).all()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_counted_is_an_error():
     with pytest.raises(ValueError, match=r"row 0, column 0, which is outside bounds \[0, 1\]"):
         rf.update(fit(CHUNKS[0]), CHUNKS[1] + 1)
