@@ -139,8 +139,9 @@ def main() -> None:
     n, effort = (500, 0.01) if given.quick else (100_000, 1.0)
     names = given.only or [*list(parts)[: 3 if given.quick else None], "kernels"]
     print(machine(), end="\n\n")
-    rows = (row for name in names if name in parts for row in times_of(parts[name]()))
-    print_table(["", "First call, s", "Compiled, s"], rows)
+    if chosen := [parts[name] for name in names if name in parts]:
+        rows = (row for jobs in chosen for row in times_of(jobs()))
+        print_table(["", "First call, s", "Compiled, s"], rows)
     if "kernels" in names:
         print_kernels(given.quick)
 
