@@ -23,8 +23,12 @@ CACHE = Path(__file__).parents[1] / ".cache"
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 
 
-def options(description: str | None, *, has_quick: bool = True) -> argparse.Namespace:
+def options(
+    description: str | None, *, has_quick: bool = True, has_names: bool = False
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
+    if has_names:
+        parser.add_argument("names", nargs="*", metavar="NAME", help="tables; default: all")
     parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
     if has_quick:
         parser.add_argument(
