@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxrfde as rf
-from experiments import harness, quickstart, simulator, speed
+from experiments import harness, quickstart, simulator, speed, wild
 from experiments.baselines import forests
 from experiments.timings import skewed_table
 from jaxrfde.cli._options import Layout
@@ -49,20 +49,14 @@ def test_coverage_is_nine_in_ten_however_many_ties():
     assert questions.coverage(draws[1:], draws[0] + 20) == 0
 
 
-@needs_peers
 def test_the_audit_counts_a_row_once_and_only_beyond_its_rules_share():
-    from experiments import wild
-
     is_broken = np.arange(100) < np.array([[10], [2]])
     assert wild.share_beyond(is_broken, np.array([0, 0])) == pytest.approx(0.1)
     assert wild.share_beyond(is_broken, np.array([7, 2])) == pytest.approx(0.03)
     assert wild.share_beyond(is_broken, np.array([20, 0])) == pytest.approx(0.02)
 
 
-@needs_peers
 def test_the_audit_measures_again_after_the_source_changes(tmp_path, monkeypatch):
-    from experiments import wild
-
     (source := tmp_path / "jaxrfde" / "tables" / "fit.py").parent.mkdir(parents=True)
     pd.DataFrame({"a": range(9)}).to_csv(table := tmp_path / "table.csv.gz", index=False)
     calls = []
@@ -114,9 +108,7 @@ def test_the_baseline_layer_does_the_same_job():
         ("evidence", "mixed/adult.csv.gz", "| Ours |"),
         pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("verdicts", "wild/AER.CPS1988.csv.gz", "| All | 1 of 1 | 1 of 1 | 0 of 0 |"),
-        pytest.param(
-            "wild", "wild/mediation.boundsdata.csv.gz", "| Errors | 0 |", marks=needs_peers
-        ),
+        ("wild", "wild/mediation.boundsdata.csv.gz", "| Errors | 0 |"),
         ("papers.rates", None, "| 100 trees |"),
         ("papers.circles", None, "| RandLin(100) |"),
     ],

@@ -2,7 +2,6 @@
 
 from unittest import mock
 
-import lightgbm
 import numpy as np
 import pandas as pd
 from sklearn import ensemble, tree
@@ -98,6 +97,8 @@ def arf_samples(train: np.ndarray, is_label: np.ndarray) -> np.ndarray:
 
 def chain_log_prob(train: np.ndarray, test: np.ndarray) -> float:
     """The mean over test rows of codes, from a LightGBM for each column given the earlier ones."""
+    import lightgbm
+
     train, test, cut = train.astype(int), test.astype(int), len(train) * 85 // 100
     settings = {"objective": "multiclass", "learning_rate": 0.1, "num_leaves": 8, "lambda_l2": 1}
     total = 0.0
