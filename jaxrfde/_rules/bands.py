@@ -44,11 +44,11 @@ class Bands(Formula):
 def find_bands(table: Table) -> Iterator[Sequence[Formula]]:
     for k in table.varying(*MEASURES):
         for j in table.steady_columns(k, table.strangers[k], within_ties=False):
-            if rule := _bands(table, j, k):
+            if rule := fit_bands(table, j, k):
                 yield [rule]
 
 
-def _bands(table: Table, j: int, k: int) -> Bands | None:
+def fit_bands(table: Table, j: int, k: int) -> Bands | None:
     """A run of too few holders is taken for exceptions, or at either end, left to the network."""
     rows = np.flatnonzero(~np.isnan(table.x[j] + table.x[k]))
     rows = rows[:: len(rows) // _ROWS + 1]

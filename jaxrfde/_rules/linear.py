@@ -76,8 +76,8 @@ def find_linear(
     def solve(related: list[int], rows: np.ndarray) -> list[F]:
         results = sorted((k for k in related if k < table.targets), key=fineness, reverse=True)
         others = lambda j: tuple(sorted(set(related) - {j}))
-        best = (_best(table, versions(j, others(j), rows)) for j in results[:_MOST_RESULTS])
-        return _ranked(table, list(filter(None, best)))
+        best = (best_version(table, versions(j, others(j), rows)) for j in results[:_MOST_RESULTS])
+        return ranked(table, list(filter(None, best)))
 
     for subset in _subsets(z, columns):
         for rows in _trimmed(z, subset):
@@ -92,7 +92,7 @@ def find_linear(
                     yield options
 
 
-def _best(table: Table, versions: Iterator[F]) -> F | None:
+def best_version(table: Table, versions: Iterator[F]) -> F | None:
     """The one with the fewest exceptions. Slack must do more than excuse a row or two."""
     best, least, view = None, np.inf, view_of(table.some[:, :64])
     for rule in versions:
@@ -117,7 +117,7 @@ def are_few(table: Table, rule: Formula) -> bool:
     return bool(is_exact and (is_broken & ~is_slip).sum() <= MOST_STRAYS * n)
 
 
-def _ranked(table: Table, options: Sequence[F]) -> list[F]:
+def ranked(table: Table, options: Sequence[F]) -> list[F]:
     """First, the one that keeps the others true when its sources are drawn independently."""
     rng = np.random.default_rng(0)
 

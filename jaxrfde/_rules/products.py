@@ -13,7 +13,7 @@ from jaxrfde._rules.linear import NOISES, find_linear, fit_line, simplest
 from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
 from jaxrfde._rules.table import NUMBER, Table, digits
 
-_POWERS = np.array([-3, -2, -1, 0.5, 1, 2, 3])
+POWERS = np.array([-3, -2, -1, 0.5, 1, 2, 3])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,8 +88,8 @@ def find_products(table: Table) -> Iterator[Sequence[Formula]]:
 
 
 def _products(table: Table, j: int, sources: tuple, logs: np.ndarray) -> Iterator[Product]:
-    slopes, steps = fit_line(logs[j], logs[list(sources)]).slopes, np.take(table.steps, sources)
-    powers = _POWERS[abs(slopes[:, None] - _POWERS).argmin(1)]
+    slopes = fit_line(logs[j], logs[list(sources)]).slopes
+    powers = POWERS[abs(slopes[:, None] - POWERS).argmin(1)]
     if abs(powers - slopes).max() > 0.1:
         return
     ratios = table.some[j] / (table.some[list(sources)] ** powers[:, None]).prod(0)
@@ -101,8 +101,16 @@ def _products(table: Table, j: int, sources: tuple, logs: np.ndarray) -> Iterato
     middle = float(np.median(ratios))
     error = 2 * np.median(abs(ratios - middle)) / len(ratios) ** 0.5
     factors = dict.fromkeys(simplest(middle, doubt * error) for doubt in (8, 2, 0))
+    yield from loosened_products(table, j, sources, tuple(powers.tolist()), list(factors))
+
+
+def loosened_products(
+    table: Table, j: int, sources: tuple, powers: tuple[float, ...], factors: list[float]
+) -> Iterator[Product]:
+    """With each factor, and room for more and more rounding."""
+    steps = np.take(table.steps, sources)
     noises = NOISES if not (table.steps[j] and steps.all()) else NOISES[:1]
     # Whole numbers are more often counts, which are exact.
     roundings = dict.fromkeys(tuple((steps * share / 2).tolist()) for share in (0, steps < 1, 1))
     for off, noise, factor in itertools.product(roundings, noises, filter(None, factors)):
-        yield Product(j, table.steps[j], sources, tuple(powers.tolist()), factor, off, noise)
+        yield Product(j, table.steps[j], sources, powers, factor, off, noise)

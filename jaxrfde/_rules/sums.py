@@ -14,7 +14,7 @@ from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, W
 from jaxrfde._rules.table import DATE, DURATION, FLAG, NUMBER, Table, digits, view_of
 
 _FEW_STEPS = 32
-_TIME_UNITS = {1 / 7: "weeks", 1: "days", 24: "hours", 1440: "minutes", 86400: "seconds"}
+TIME_UNITS = {1 / 7: "weeks", 1: "days", 24: "hours", 1440: "minutes", 86400: "seconds"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Sum(Formula):
                 terms = {self.result: -scale} | {k: f * scale for k, f in terms.items()}
                 constant *= scale
             size = abs(terms[times[0]])
-            unit = next((name for n, name in _TIME_UNITS.items() if np.isclose(size, n)), "")
+            unit = next((name for n, name in TIME_UNITS.items() if np.isclose(size, n)), "")
             if unit:
                 terms, constant = {k: f / size for k, f in terms.items()}, constant / size
         parts = [_term(f, words.names[k]) for k, f in sorted(terms.items(), key=lambda t: -t[1])]
@@ -97,12 +97,14 @@ def _term(factor: float, name: str) -> str:
 def find_sums(table: Table) -> Iterator[Sequence[Formula]]:
     columns = table.varying(NUMBER, FLAG, DATE, DURATION)
     noise = np.square(table.steps)[:, None] / 12 + (NOISES[-1] * np.nan_to_num(table.some)) ** 2
-    avoids = lambda k: avoids_times(table.some[k] + table.origin, table.steps[k])
-    is_choosy = lambda k: table.sorts[k] == DATE and avoids(k)
     for options in find_linear(table, columns, table.some, noise, functools.partial(_sums, table)):
-        # A date that is worked out would not avoid the weekends and nights that its rows do.
-        options = sorted(options, key=lambda rule: is_choosy(rule.result))
-        yield [_completed(table, rule, columns) for rule in options]
+        yield [_completed(table, rule, columns) for rule in choosy_dates_last(table, options)]
+
+
+def choosy_dates_last(table: Table, options: Sequence[Sum]) -> list[Sum]:
+    """A date that is worked out would not avoid the weekends and nights that its rows do."""
+    avoids = lambda k: avoids_times(table.some[k] + table.origin, table.steps[k])
+    return sorted(options, key=lambda r: table.sorts[r.result] == DATE and avoids(r.result))
 
 
 def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> Iterator[Sum]:
@@ -121,6 +123,12 @@ def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> I
     exact = sorted(dict.fromkeys(exact), key=lambda rule: rule.cost(abs))
     if step and np.ptp(rows[j]) < _FEW_STEPS * step:  # then rounding would excuse any near line
         exact = [rule for rule in exact if all(map(is_simple, rule.factors))]
+    return loosened_sums(table, j, sources, exact)
+
+
+def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Iterator[Sum]:
+    """These, and then with room for more and more rounding."""
+    step, steps = table.steps[j], np.take(table.steps, sources)
     noises = NOISES if not (step and steps.all()) else NOISES[:1]
     for noise, rule in itertools.product(noises, exact):
         yield dataclasses.replace(rule, noise=noise)
