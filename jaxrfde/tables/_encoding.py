@@ -32,7 +32,7 @@ def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
     order, count = _targets_first(found.codecs, None if target is None else targets)
     codecs, leads = [found.codecs[j] for j in order], [found.leads[j] for j in order]
     schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], found.keys)
-    rules = search_rules(codecs, x := found.x[:, order], found.holders, count)
+    rules = search_rules(codecs, x := found.x[:, order], found.holders, count, request.rules)
     return Encoded(schema, x, leads, count, found.holders, rules)
 
 

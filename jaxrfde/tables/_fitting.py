@@ -27,6 +27,7 @@ from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.training import fit_groups
 from jaxrfde.tables._questions.asking import FITTING, reporting
 from jaxrfde.tables._questions.digits import host_rng
+from jaxrfde.tables._searching import check_rules
 from jaxrfde.tables._training import Options, fit_encoded
 
 
@@ -45,6 +46,7 @@ def fit(
     min_count: int | None = None,
     group: Hashable | None = None,
     order: Hashable | None = None,
+    rules: bool | Sequence[str] | None = None,
     start: Model | None = None,
 ) -> Model:
     """A density over a table's rows, with nothing to declare.
@@ -68,10 +70,12 @@ def fit(
         group: The key that rows share, if they belong together, as a patient's visits do. A group
             has at most 10,000 rows.
         order: The number or time that sorts a group's rows. By default, the frame's order does.
+        rules: `True`, the default, searches for rules, and `False` keeps none. A list is the very
+            ones to keep, with no search, in the words of `tables.rules`.
         start: An earlier model of the same columns, to go on from. It gives the defaults of
-            `target`, `kinds`, `bounds`, `min_count`, `group`, `order` and a column of `weights`.
-            The frame must hold all the rows that the new model is to describe; put any earlier
-            ones first, in their earlier order.
+            `target`, `kinds`, `bounds`, `min_count`, `group`, `order`, `rules` and a column of
+            `weights`. The frame must hold all the rows that the new model is to describe; put any
+            earlier ones first, in their earlier order.
     """
     key, effort = checks.check_key(key), check_effort(effort)
     frame, validation = unwrapped(frame), unwrapped(validation)
@@ -79,6 +83,7 @@ def fit(
     before = UNKNOWN if earlier is None else earlier.settings
     min_count = before.min_count if min_count is None else min_count
     min_count = checks.static_int("min_count", min_count, 1)
+    texts = check_rules(rules, before.rules)
     # A sample of a lazy frame keeps these groups whole.
     whole = earlier.roles.group if earlier and group is None else group
     if lazy.is_lazy(frame):
@@ -89,7 +94,7 @@ def fit(
     weights = before.weights if weights is None and before.weights in table.names else weights
     bounds = by_name("bounds", bounds, table)
     bounded = (*bounds, *(name for name in table.names if str(name) in before.bounds))
-    request = Request(by_name("kinds", kinds, table), min_count, wanted=bounded)
+    request = Request(by_name("kinds", kinds, table), min_count, wanted=bounded, rules=texts)
     request = _weighed(request, table, weights)
     if earlier is not None:
         request = _starting.with_earlier_kinds(earlier, table, request)
@@ -106,7 +111,7 @@ def fit(
     declared = {str(name): kind for name, kind in request.kinds.items()}
     ends, holders = before.bounds | read_bounds(schema, bounds), [*map(str, encoded.holders.keys)]
     weights_column = weights if isinstance(weights, str) else None
-    settings = Settings(min_count, declared, ends, weights_column, holders)
+    settings = Settings(min_count, declared, ends, weights_column, holders, texts)
     encoded = encoded._replace(schema=dataclasses.replace(encoded.schema, settings=settings))
     model, held = earlier and _starting.if_safe(earlier, schema, settings), None
     problem = groups is None and model and _starting.difference(model, schema, encoded.targets)

@@ -1,18 +1,32 @@
-"""Lays an encoded frame out for the search for rules."""
+"""Lays an encoded frame out for its rules, which are searched for or else declared."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxrfde._rules.book import NO_RULES, Rules
+from jaxrfde._rules.building import Builder
+from jaxrfde._rules.declaring import declared_rules
 from jaxrfde._rules.search import find_rules
 from jaxrfde._rules.table import DATE, SAMPLE_ROWS, Table
 from jaxrfde.tables._columns.holders import Holders, inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
-from jaxrfde.tables._rules import sort_of, steps_of
+from jaxrfde.tables._rules import in_words, sort_of, steps_of
 
 _COMPARED_ROWS = 2**15  # among which copies are looked for
+
+
+def check_rules(rules: Any, default: list[str] | None = None) -> list[str] | None:
+    """A user's argument, as the texts to keep; or None, to search."""
+    if rules is None:
+        return default
+    if isinstance(rules, bool | np.bool_):
+        return None if rules else []
+    if not isinstance(rules, list | tuple) or not all(isinstance(text, str) for text in rules):
+        raise TypeError(f"rules must be True, False or a list of texts; got {rules!r}")
+    return list(rules)
 
 
 def search_rules(
@@ -20,9 +34,10 @@ def search_rules(
     x: np.ndarray,
     holders: Holders,
     targets: int,
+    texts: Sequence[str] | None,
     known: Rules = NO_RULES,
 ) -> Rules:
-    """Among the rows that have weight."""
+    """Among the rows that have weight. With `texts`, they are those and the `known` ones."""
     x, holders = x[is_used := holders.gate.people > 0], holders.at(is_used)
     rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
     copies = np.arange(len(x))
@@ -42,4 +57,8 @@ def search_rules(
         targets=targets,
         gate=holders.gate,
     )
-    return find_rules(table, known)
+    if texts is None:
+        return find_rules(table, known)
+    labels = [codec.labels if isinstance(codec, Category) else () for codec in codecs]
+    builder = Builder(table, [str(codec.name) for codec in codecs], [*map(list, labels)])
+    return declared_rules(builder, texts, known, lambda rules: in_words(rules, codecs))

@@ -39,6 +39,7 @@ class Request(NamedTuple):
     unread: tuple[Hashable, ...] = ()  # ignored ones that are no evidence either
     earlier: Mapping[Hashable, str] = {}  # the kinds that an earlier fit guessed
     is_for_a_model: bool = True  # which may keep nothing of a column that too few hold
+    rules: list[str] | None = None  # the very ones to keep; None to search
 
 
 class Columns(NamedTuple):

@@ -14,6 +14,7 @@ class Settings:
     bounds: dict[str, list[float]]  # a time's are in days since 1970
     weights: str | None  # the column that held them
     holders: list[str]  # the columns that counted them
+    rules: list[str] | None = None  # the very ones to keep; None if they are searched for
 
 
 UNKNOWN = Settings(MIN_COUNT, {}, {}, None, [])

@@ -23,6 +23,7 @@ from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, check_name
+from jaxrfde.tables._groups.declaring import beyond, by_table, declared_constants, keeps_deadline
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
 from jaxrfde.tables._searching import search_rules
@@ -58,7 +59,11 @@ def encode_groups(
         raise ValueError(f"{problem}; convert it, or pass kinds={{{order!r}: 'time'}}")
 
     sequences = sort_rows(table, group, found.x, j, found.codecs)
-    constant = [k for k in range(len(names)) if k != j and _is_constant(sequences, k)]
+    texts = request.rules
+    if texts is None:
+        constant = [k for k in range(len(names)) if k != j and _is_constant(sequences, k)]
+    else:
+        constant, texts = declared_constants(texts, found.codecs, sequences, group, j)
     if len(constant) == len(names):
         advice = "keep one row of each, and leave group out"
         raise ValueError(f"no column changes within a group of {group!r}; {advice}")
@@ -69,7 +74,9 @@ def encode_groups(
     has_step = _has_step(sequences, found, j)
     deadline = _deadline(sequences, found, j, constant) if has_step and j is not None else None
     layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
-    return _encoded(layout, layout.read(table, found.x), found)
+    if texts is not None and not keeps_deadline(texts, layout):
+        layout = dataclasses.replace(layout, deadline=None)
+    return _encoded(layout, layout.read(table, found.x), found, texts)
 
 
 def _is_constant(sequences: Sequences, j: int) -> bool:
@@ -105,13 +112,21 @@ def _deadline(sequences: Sequences, found: Columns, j: int, constant: list[int])
     return min(orders, key=lambda order: order.distance).upper if orders else None
 
 
-def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGroups:
+def _encoded(
+    layout: Layout, sequences: Sequences, found: Columns, texts: list[str] | None
+) -> EncodedGroups:
     (groups, rows), is_child = layout.tables(sequences), sequences.is_child
     if not is_child.any():
         raise ValueError(f"every group of {layout.name!r} is one empty row; leave group out")
 
     def encoded(
-        codecs: list, x: np.ndarray, at: np.ndarray, columns: list[int], known: Rules, targets: int
+        codecs: list,
+        x: np.ndarray,
+        at: np.ndarray,
+        columns: list[int],
+        known: Rules,
+        targets: int,
+        texts: list[str] | None,
     ) -> Encoded:
         """`at` picks the sorted rows. `columns` are those of the frame, which come first."""
         frame_rows, holders = sequences.rows[at], all_holders.at(at)
@@ -119,16 +134,20 @@ def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGro
         leads = [None if (lead := found.leads[j]) is None else lead[frame_rows] for j in columns]
         # What summarises the earlier rows is in no rule.
         searched = slice(layout.previous_columns.stop)
-        rules = search_rules(codecs[searched], x[:, searched], holders, targets, known)
+        texts = texts and beyond(texts, known, codecs)
+        rules = search_rules(codecs[searched], x[:, searched], holders, targets, texts, known)
         leads += [None] * (len(codecs) - len(leads))
         return Encoded(schema, x, leads, targets, holders, rules)
 
     all_holders, codecs = _with_earlier_rows(found.holders, sequences), layout.group_codecs()
+    of_groups, of_rows = (None, None) if texts is None else by_table(texts, layout)
     known = _childless_rules(codecs, groups[sequences.lengths == 0])
-    groups = encoded(codecs, groups, sequences.starts, layout.constant, known, len(codecs))
+    groups = encoded(
+        codecs, groups, sequences.starts, layout.constant, known, len(codecs), of_groups
+    )
     codecs, rows = layout.row_codecs(), rows[is_child]
     known = _order_rules(layout, rows)
-    rows = encoded(codecs, rows, is_child, layout.varying, known, layout.targets)
+    rows = encoded(codecs, rows, is_child, layout.varying, known, layout.targets, of_rows)
     return EncodedGroups(layout, sequences, groups, rows)
 
 

@@ -1,7 +1,7 @@
 """`tables.outliers`: rows judged by a saved model, or by the chains that held them out."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from jaxrfde.tables._groups.judging import join_verdicts
 from jaxrfde.tables._questions.asking import FITTING, questions_of, reporting, watched
 from jaxrfde.tables._questions.blame import Verdicts
 from jaxrfde.tables._questions.screening import screen
+from jaxrfde.tables._searching import check_rules
 from jaxrfde.tables._training import Options
 
 
@@ -37,6 +38,7 @@ def outliers(
     group: Hashable | None = None,
     order: Hashable | None = None,
     min_count: int | None = None,
+    rules: bool | Sequence[str] | None = None,
     progress: Progress | bool | None = None,
 ) -> Any:
     """How odd each row is, and why.
@@ -52,6 +54,7 @@ def outliers(
         group: As for `tables.fit`, if there is no model. A row is then judged by its own history.
         order: Likewise.
         min_count: Likewise. No rarer label or value is `expected`.
+        rules: Likewise.
         progress: As for `tables.fit`.
 
     Returns:
@@ -63,12 +66,13 @@ def outliers(
     key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
     if model is None:
         least = MIN_COUNT if min_count is None else checks.static_int("min_count", min_count, 1)
-        request = Request(by_name("kinds", kinds, table), least)
+        request = Request(by_name("kinds", kinds, table), least, rules=check_rules(rules))
         with reporting(progress, FITTING, 0) as report, listening(report):
             options = Options(Aim(True, False, effort), report, bounds={})
             schema, verdicts = _without_a_model(key, table, request, group, order, options)
-    elif kinds or any(setting is not None for setting in (group, order, min_count)):
-        raise ValueError("min_count, kinds, group and order are for a fit, and a model has its own")
+    elif kinds or any(setting is not None for setting in (group, order, min_count, rules)):
+        for_a_fit = "rules, min_count, kinds, group and order"
+        raise ValueError(f"{for_a_fit} are for a fit, and a model has its own")
     else:
         with watched(progress, "Judging"):
             schema, verdicts = (fitted := questions_of(model)).schema, fitted.judge(table)
