@@ -92,3 +92,14 @@ def test_compare_names_a_column_that_only_the_copy_has(tmp_path):
         tmp_path, (VISITS.set_axis(["extra", "X"], axis=1) + 0.1).to_csv(index=False), "c.csv"
     )
     assert "extra (not in frame)" in run("compare", real, copy).stdout
+
+
+@pytest.mark.parametrize("command", ["fit", "outliers"])
+def test_rules_are_searched_for_unless_flags_list_them(tmp_path, handed, command):
+    words = write(tmp_path, VISITS.to_csv(index=False)), "-o", tmp_path / "out.csv"
+    assert "rules" not in handed(command, *words)[1]
+    assert handed(command, *words, "--no-rules")[1]["rules"] is False
+    texts = ["x >= patient", "x fixes patient"]
+    assert handed(command, *words, "--rule", texts[0], "--rule", texts[1])[1]["rules"] == texts
+    refusal = run(command, *words, "--no-rules", "--rule", texts[0], status=1)
+    assert "leave --no-rules out" in refusal.stderr

@@ -131,16 +131,19 @@ def outliers(
     model: Path | None = Option(None, help=_JUDGE),
     group: flags.Group = None,
     order: flags.Order = None,
+    rule: flags.Rules = None,
+    no_rules: flags.NoRules = False,
     output: flags.TableOutput = None,
 ) -> None:
     """Write the table, with anomaly_score, p_value, and the column most to blame."""
     check_table_output(output, model, data)
+    rules = flags.rules_setting(rule, no_rules)
     file, key = File(data, layout), jax.random.key(seed)
     if model is None:
         frame, settings = read_grouped(sheet := file.sheet(), column, kind, [], group, order)
-        batches = [_verdicts(sheet, tables.outliers(key, frame, effort=effort, **settings))]
-    elif column or kind or group or order:
-        for_a_fit = "--column, --kind, --group and --order"
+        batches = [_verdicts(sheet, tables.outliers(key, frame, effort=effort, **settings | rules))]
+    elif column or kind or group or order or rules:
+        for_a_fit = "--rule, --no-rules, --column, --kind, --group and --order"
         raise ValueError(f"{for_a_fit} are for a fit, and --model has its own")
     elif not isinstance(density := open_density(model), TableModel):
         raise ValueError(f"--model needs {A_TABLE_MODEL}")

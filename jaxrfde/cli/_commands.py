@@ -49,9 +49,12 @@ def fit(
     min_count: flags.MinCount = None,
     group: flags.Group = None,
     order: flags.Order = None,
+    rule: flags.Rules = None,
+    no_rules: flags.NoRules = False,
 ) -> None:
     """Fit a density to a table, and save it."""
     check_output(output, data)
+    rules = flags.rules_setting(rule, no_rules)
     file = File(data, layout)
     sheet = file.sheet(share_to_keep(file.rows, len(file.all_names), effort), seed, group)
     if len(sheet.rows) < file.rows:
@@ -60,7 +63,7 @@ def fit(
     frame, settings = read_grouped(sheet, column, kind, targets, group, order)
     if drop_missing:
         frame = complete_rows(frame, settings["kinds"])
-    settings |= {"target": targets or None, "effort": effort}
+    settings |= {"target": targets or None, "effort": effort} | rules
     if min_count is not None:
         settings["min_count"] = min_count
     model = _fit_with_bar("Compiling and fitting", seed, frame, settings)
@@ -70,8 +73,13 @@ def fit(
     count = min(int(holdout * len(frame)), _MOST_HELD_OUT)
     if count and (is_held := fitted.hold_out(frame, count, seed)).any():
         settings["kinds"] = dict.fromkeys(frame, "ignore") | tables.kinds(model)
-        with warnings.catch_warnings(action="ignore"):  # the first fit gave them
-            model = _fit_with_bar("Fitting again, for a score", seed, frame.loc[~is_held], settings)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the first fit gave them
+                title = "Fitting again, for a score"
+                model = _fit_with_bar(title, seed, frame.loc[~is_held], settings)
+        except ValueError as error:  # as when a rule names a label that has become rare
+            tell(f"There is no held-out score, since without those rows {error}")
+            return
         mean = tables.log_prob(model, frame.loc[is_held]).mean()
         tell(f"Held-out log-likelihood: {mean:.3f} nats a row, on {is_held.sum():,} rows")
 

@@ -22,6 +22,7 @@ _TABLE_OUTPUT = "A .csv or .parquet file. By default, standard output."
 _COLUMN = "A column to use; repeat it for more. By default, all."
 _KIND = "Overrides what is inferred: number, integer, category, time, key, ignore."
 _MIN_COUNT = "How many holders a label or a value needs, to be kept. By default, 5."
+_RULE = "A rule to keep, as info words it; repeat it for more. No others are then searched for."
 _DROP = "A column to leave out of the model and the output; repeat it for more."
 
 Data = Annotated[Path, Argument(help=_DATA)]
@@ -35,6 +36,8 @@ Kinds = Annotated[list[str] | None, Option(metavar="NAME=KIND", help=_KIND)]
 MinCount = Annotated[int | None, Option(min=1, help=_MIN_COUNT)]
 Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
 Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
+Rules = Annotated[list[str] | None, Option(metavar="TEXT", help=_RULE)]
+NoRules = Annotated[bool, Option("--no-rules", help="Keep no rules.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 
@@ -68,6 +71,12 @@ class Layout:
     def mark(self) -> str | None:
         """The decimal mark, if a flag settles it."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
+
+
+def rules_setting(rule: list[str] | None, no_rules: bool) -> dict[str, Any]:
+    if rule and no_rules:
+        raise ValueError("--rule lists the only rules to keep, so leave --no-rules out")
+    return {"rules": rule or False} if rule or no_rules else {}
 
 
 def command(f: Callable[..., None]) -> Callable[..., None]:
