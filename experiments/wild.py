@@ -6,7 +6,6 @@ rule and raise few alarms. Results are kept under .cache/wild/ until the source 
 
 import dataclasses
 import hashlib
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,6 +20,7 @@ from experiments.baselines.mixed import cart_samples
 from experiments.harness import cached, data_file, options, print_table
 from experiments.verdicts import read_halves
 from jaxrfde import tables
+from jaxrfde._rules.protocol import Formula
 from jaxrfde._rules.table import view_of
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._rules import describe_rules
@@ -83,10 +83,9 @@ def share_breaking(model: Any, test: pd.DataFrame) -> float:
     is_broken, expected = [], []
     for rule, words in zip(model.chains.rules.all, describe_rules(model), strict=True):
         if words in listed:
-            percent = re.search(r"broken by ([\d.]+)% of rows\)$", words)
-            strict = dataclasses.replace(rule, slips=()) if vars(rule).get("slips") else rule
+            strict = dataclasses.replace(rule, slips=()) if isinstance(rule, Formula) else rule
             is_broken.append(strict.is_broken(view))
-            expected.append(rule.applies(view).sum() * float(percent[1]) / 100 if percent else 0)
+            expected.append(rule.applies(view).sum() * rule.share_broken)
     return share_beyond(np.reshape(is_broken, (len(expected), len(test))), np.array(expected))
 
 
