@@ -53,6 +53,7 @@ def _read(builder: Builder, text: str, say: Say) -> _Declared:
         pairs = [*zip(options, shares, is_verbatim, strict=True)]
         verbatim = [rule for rule, share, is_same in pairs if is_same and share <= 0.5]
         others = [r for r, share, same in pairs if not same and share <= min(shares) + EXCEPTIONS]
+        others.sort(key=lambda rule: _left(_words(rule, say)) != _left(text))
         found.append(_Declared(text, min(shares), verbatim + others, verbatim))
         if verbatim and not min(shares):  # names that are numbers give a long sum many readings
             break
@@ -122,6 +123,10 @@ def _clash(declared: _Declared, rules: Rules, say: Say) -> str:
     rivals = [_words(rule, say) for rule in rules.formulas if columns & {*rule.columns}]
     reason = "a column has one formula and never depends on itself, and an order needs a free one"
     return f"the rule {declared.text!r} can't be kept beside {rivals}, since {reason}"
+
+
+def _left(words: str) -> str:
+    return words.partition("=")[0].strip()
 
 
 def _words(rule: Rule, say: Say) -> str:

@@ -58,11 +58,11 @@ def bare(text: str) -> str:
     return re.sub(r"\(broken by [\d.]+% of rows\)\s*$", "", text).strip()
 
 
-def readings(text: str, names: Sequence[str]) -> list[Reading]:
+def readings(text: str, names: Sequence[str]) -> Iterator[Reading]:
     def column(text: str) -> Iterator[int]:
         return (k for k, name in enumerate(names) if name.strip() == text)
 
-    return list(itertools.islice(_rule(column, bare(text)), _MOST_READINGS))
+    return itertools.islice(_rule(column, bare(text)), _MOST_READINGS)
 
 
 def why_unread(text: str, names: Sequence[str]) -> str:
@@ -126,7 +126,7 @@ def _in_turn(text: str, *pieces: str | Reader) -> Iterator[tuple[Any, ...]]:
     elif isinstance(first := pieces[0], str):
         if found := _pattern(first).match(text := text.lstrip()):
             yield from _in_turn(text[found.end() :], *pieces[1:])
-    else:
+    elif all(_pattern(words).search(text) for words in pieces if isinstance(words, str)):
         later = _pattern(str(pieces[1])).finditer(text) if pieces[1:] else None
         for end in [len(text)] if later is None else [found.start() for found in later]:
             for part in first(text[:end].strip()):

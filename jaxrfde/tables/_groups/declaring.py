@@ -49,7 +49,7 @@ def keeps_deadline(texts: list[str], layout: Layout) -> bool:
 
 def by_table(texts: list[str], layout: Layout) -> tuple[list[str], list[str]]:
     """Those that are of whole groups, and those of rows."""
-    count = lambda text, codecs: len(readings(text, [str(codec.name) for codec in codecs]))
+    count = lambda text, codecs: len([*readings(text, [str(codec.name) for codec in codecs])])
     groups, rows = layout.group_codecs(), layout.row_codecs()
     of_groups = [text for text in texts if count(text, groups) >= max(count(text, rows), 1)]
     return of_groups, [text for text in texts if text not in of_groups]
