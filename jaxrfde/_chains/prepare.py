@@ -145,7 +145,7 @@ def _fit_head(j: int, rows: Observations, weights: Any, data: Any, shares: Any, 
             is_missed = ~np.isin(np.arange(kind + 1), np.nan_to_num(x[weights > 0], nan=kind))
             x = np.append(x, np.append(np.arange(kind), np.nan)).astype(x.dtype)
             weights = np.append(weights, is_missed * shares * weights.sum())
-        return fit_labels(x, weights, kind, data.has_pool[j])
+        return fit_labels(x, weights, kind)
     known = Known(
         step=data.steps[j] if is_discrete else zero,
         spread=pick(rows.spreads, j),

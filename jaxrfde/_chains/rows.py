@@ -41,7 +41,6 @@ class FitRows:
     bounds: AnyArray  # (d, 2)
     steps: AnyArray  # NaN where ties are to decide
     owners: AnyArray  # (n, kinds of holder), equal for rows that share a key
-    has_pool: AnyArray  # (d,): whether the last code stands for labels that have no name
     min_count: AnyArray
     centrings: tuple[Centring, ...]  # of x, and perhaps of given
     is_valid: Any
@@ -124,7 +123,6 @@ def check_rows(
         bounds=numpy.concatenate([numpy.stack([data.lo, data.hi], 1) for data in checked]),
         steps=numpy.concatenate(steps).astype(dtype),
         owners=ones.astype(np.int32)[:, None] * NO_OWNER,
-        has_pool=np.zeros(len(kinds), bool),
         min_count=np.asarray(MIN_COUNT, dtype),
         centrings=tuple(data.centring for data in checked),
         is_valid=is_valid,

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import GAP, TINY, Context, Features, Head, Place, gap_odds, log_odds
-from jaxrfde._core.arrays import entry, numpy_of, take
+from jaxrfde._core.arrays import numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
 MOST_LABELS = 1023
@@ -18,7 +18,7 @@ def label_outputs(labels: int) -> int:
     return next(size for size in (32, 128, MOST_LABELS + 1) if labels < size)
 
 
-@saved_as("labels", "prior ranks count has_pool")
+@saved_as("labels", "prior ranks count")
 @pytree
 class Labels(Head):
     is_number: ClassVar[bool] = False
@@ -27,7 +27,6 @@ class Labels(Head):
     prior: Array
     ranks: Array  # of each label, if the rows were sorted by code
     count: Array
-    has_pool: Array  # if so, the last code stands for labels whose names were not kept
 
     def features(self, x: Array) -> Features:
         numpy = numpy_of(x)
@@ -76,15 +75,9 @@ class LabelOdds(NamedTuple):
         return Place(start, width, jnp.log(width + TINY))
 
     def quantile(self, u: Array) -> Array:
-        """The pool's place is shared out among the labels that have names."""
-        odds, head, codes = self.odds, self.head, _codes(self.odds)
-        running = jnp.cumsum(odds, 0)
-        named = head.count - head.has_pool
-        of_named = entry(running, jnp.maximum(named - 1, 0).astype(np.int32))
-        total, u = running[-1], u * running[-1]
-        is_pooled = (total > of_named) & (u > of_named)
-        u = jnp.where(is_pooled, (u - of_named) / (total - of_named + TINY) * of_named, u)
-        return (codes * ((running - odds <= u) & (odds > 0) & (codes < named))).max(0)
+        odds, codes, running = self.odds, _codes(self.odds), jnp.cumsum(self.odds, 0)
+        is_reached = (running - odds <= u * running[-1]) & (odds > 0)
+        return (codes * (is_reached & (codes < self.head.count))).max(0)
 
     def only(self, is_allowed: Array) -> "LabelOdds":
         """`is_allowed` is `(codes, n)`. A row in which that leaves no label keeps them all."""
@@ -92,14 +85,14 @@ class LabelOdds(NamedTuple):
         return self._replace(odds=jnp.where(is_barred, 0, self.odds))
 
 
-def fit_labels(x: np.ndarray, weights: np.ndarray, count: int, has_pool: Any) -> Labels:
+def fit_labels(x: np.ndarray, weights: np.ndarray, count: int) -> Labels:
     is_used = ~np.isnan(x) & (weights > 0)
     counts = np.bincount(x[is_used].astype(int), weights[is_used], label_outputs(count) - 1)
     ranks = np.where(counts > 0, (np.cumsum(counts) - counts / 2) / counts.sum(), np.nan)
     counts[0] += counts.sum() == 0  # a column of gaps alone still needs a label
     prior = np.append(gap_odds(x, weights), log_odds(counts, counts.sum()))
     arrays: Any = [np.asarray(a, x.dtype) for a in (prior, ranks, count)]
-    return Labels(*arrays, has_pool=has_pool)
+    return Labels(*arrays)
 
 
 def _odds(outputs: Array) -> Array:

@@ -109,8 +109,6 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
         limits = arrays[parts["limits"]]
         add("caps", "limits", limits)
         add("edges", "limits", np.zeros_like(limits) + np.array([-np.inf, np.inf], limits.dtype))
-    elif node["type"] == "labels":
-        add("has_pool", "count", np.zeros_like(arrays[parts["count"]], bool))
     elif node["type"] == "reading":
         parts["trend"] = parts["echoes"] = None
     elif node["type"] == "block":
@@ -136,14 +134,23 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
     """
     if node["type"] != "chains" or (settings := node["settings"])["schema"] is None:
         return node
-    unset = lambda schema: json.dumps(json.loads(schema) | {"settings": None})
-    table = node | {"type": "table", "settings": settings | {"schema": unset(settings["schema"])}}
+    schema = _format_3_schema(settings["schema"])
+    table = node | {"type": "table", "settings": settings | {"schema": schema}}
     if settings["grouping"] is None:
         return table
     groups, firsts = (_from_format_3(part, arrays) for part in node["parts"]["groups"])
     layout = json.loads(settings["grouping"])
-    layout = json.dumps(layout | {"schema": unset(layout["schema"])})
+    layout = json.dumps(layout | {"schema": _format_3_schema(layout["schema"])})
     return _node("groups", {"layout": layout}, groups=groups, firsts=firsts, rows=table)
+
+
+def _format_3_schema(text: str) -> str:
+    """It made up no labels, and forgot the columns that it left out."""
+    schema = json.loads(text) | {"settings": None, "left_out": []}
+    for tag, codec in schema["codecs"]:
+        if tag == "category" and any(isinstance(label, str) for label in codec["literals"]):
+            codec["stem"] = "rare-"
+    return json.dumps(schema)
 
 
 def predates_the_gate(description: Any) -> bool:

@@ -19,7 +19,6 @@ from jaxrfde._data.steps import Lattice
 from jaxrfde.tables._bounds import Bounds, encode_bounds
 from jaxrfde.tables._columns.calendar import fit_paces, stack_clocks
 from jaxrfde.tables._columns.holders import Holders
-from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import parse_schema
 from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._model import TableModel
@@ -60,13 +59,11 @@ def fit_encoded(key: Array, encoded: Encoded, options: Options) -> TableModel:
     offsets = data.offsets.sum(0, float)
     times = [j for j, kind in enumerate(kinds) if kind == TIME]
     clocks = [_clock(encoded, j, offsets[j]) for j in times]
-    has_pool = [isinstance(codec, Category) and codec.has_nameless_code for codec in codecs]
     data = dataclasses.replace(
         data,
         clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
         owners=gate.holders.T.astype(np.int32) if keys else data.owners,
         sides=sides,
-        has_pool=np.array(has_pool),
         min_count=np.asarray(gate.min_count, data.x.dtype),
         # Rules are static, so a table without any must not differ by them.
         rules=dataclasses.replace(rules, offsets=tuple(offsets.tolist())) if rules.all else rules,

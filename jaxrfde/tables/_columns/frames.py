@@ -99,6 +99,12 @@ class Frame:
         """Whether its dtype is one of lists or records, which are slow and large to read."""
         return self._series(name).dtype.is_nested()
 
+    def is_closed(self, name: Hashable) -> bool:
+        """Whether its dtype has no place for a new label, as an enum or an ordered one has not."""
+        series = self._series(name)
+        is_ordered = self.library != "polars" and nw.is_ordered_categorical(series)
+        return is_ordered or isinstance(series.dtype, nw.Enum)
+
     def room(self, name: Hashable) -> tuple[Any, Any]:
         """The least and the greatest number that the column's dtype holds."""
         return room_in(self._series(name).dtype)

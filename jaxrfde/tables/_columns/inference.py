@@ -20,7 +20,7 @@ from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import Holders, gate_without_keys
 from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
 from jaxrfde.tables._columns.keys import KEY, Key, fit_key
-from jaxrfde.tables._columns.labels import CATEGORY, Category, list_labels, pool_labels
+from jaxrfde.tables._columns.labels import CATEGORY, Category, free_stem, list_labels, pool_labels
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec
@@ -174,12 +174,13 @@ def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gat
     rows = np.bincount(codes[codes >= 0], minlength=len(whole.labels))
     is_common = gate.admits(codes, len(whole.labels))
     codec = pool_labels(whole, rows, is_common)
+    stem = free_stem(whole.labels) if codec.unnamed and not frame.is_closed(codec.name) else ""
     if codec.unnamed_share > _NOTABLE_SHARE:
-        shown = "commoner labels" if len(codec.labels) else "gaps"
+        shown = f"made-up ones, such as '{stem}1'," if stem else "gaps"
         _warn(
             f"in column {codec.name!r}, {codec.unnamed_share:.0%} of the cells have a label with "
             f"fewer than min_count={min_count} holders, so samples show {shown} in their place"
         )
     named = set(codec.labels)
     is_listed = lambda label: min_count == 1 or isinstance(label, bool) or label in named
-    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed))
+    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed), stem=stem)

@@ -6,6 +6,7 @@ import dataclasses
 import datetime
 import decimal
 import functools
+import itertools
 import unicodedata
 from collections.abc import Hashable
 from typing import Any, ClassVar, Self
@@ -33,6 +34,7 @@ class Category(Codec):
     pooled: int  # the last so many labels are in the pool
     unnamed: int  # labels in the pool that too few hold for their names to be kept
     unnamed_share: float  # of the training cells
+    stem: str = ""  # of the labels that are made up for those; none, if the dtype can't hold them
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -41,10 +43,6 @@ class Category(Codec):
     @property
     def core_kind(self) -> int:
         return max(1, len(self.literals) - self.pooled + bool(self.pooled or self.unnamed))
-
-    @property
-    def has_nameless_code(self) -> bool:
-        return self.unnamed > 0 and not self.pooled
 
     def labels_at(self, places: np.ndarray) -> np.ndarray:
         """-1 is a gap."""
@@ -97,18 +95,24 @@ class Category(Codec):
         seen = dict(zip(places.tolist(), values, strict=True))
         example = next(iter(values[~cells.is_gap]), None)
         labels = (seen.get(i, _in_type_of(example, label)) for i, label in enumerate(self.labels))
-        return dataclasses.replace(self, literals=list(map(to_json, labels)))
+        stem = self.stem if isinstance(example, str) else ""
+        return dataclasses.replace(self, literals=list(map(to_json, labels)), stem=stem)
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The pool becomes any of its named labels, or without `rng` the commonest; or a gap."""
+        """The pool becomes any of its labels, or without `rng` the first. Unnamed ones are made up."""
         is_gap, count = np.isnan(x), self.core_kind
         is_bad = ~is_gap & ((x < 0) | (x >= count) | (x != np.round(x)))
         if is_bad.any():
             raise self.fault(f"has no label with the code {x[is_bad][0]}")
         codes = np.where(is_gap, -1, x).astype(int)
-        if self.pooled and rng is not None:
-            codes += (codes == count - 1) * rng.integers(self.pooled, size=len(x))
-        return self.labels_at(codes)
+        if (size := self.pooled + self.unnamed) and rng is not None:
+            codes += (codes == count - 1) * rng.integers(size, size=len(x))
+        is_unnamed = codes >= len(self.labels)
+        labels = self.labels_at(np.where(is_unnamed, -1, codes))
+        if self.stem:
+            numbers = codes[is_unnamed] - len(self.labels) + 1
+            labels[is_unnamed] = [f"{self.stem}{number}" for number in numbers.tolist()]
+        return labels
 
     def log_share(self, x: np.ndarray) -> np.ndarray:
         """Of its code's probability, that a label has."""
@@ -137,6 +141,14 @@ def pool_labels(whole: Category, rows: np.ndarray, is_common: np.ndarray) -> Cat
     is_unnamed = codec.places(Cells(whole.labels, np.zeros(len(rows), bool))) < 0
     share = float(f"{rows[is_unnamed].sum() / max(rows.sum(), 1):.2g}")
     return dataclasses.replace(codec, unnamed=int(is_unnamed.sum()), unnamed_share=share)
+
+
+def free_stem(labels: np.ndarray) -> str:
+    """For made-up labels, which then match none of these. Only text can have them."""
+    if not (taken := [str(meaning(label)) for label in labels if isinstance(label, str)]):
+        return ""
+    stems = (f"rare{k if k > 1 else ''}-" for k in itertools.count(1))
+    return next(stem for stem in stems if not any(text.startswith(stem) for text in taken))
 
 
 def meaning(label: Any) -> Hashable:

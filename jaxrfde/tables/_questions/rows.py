@@ -24,18 +24,21 @@ def encode(model: Model, frame: Any) -> np.ndarray:
 
 
 def decode(model: Model, x: ArrayLike) -> Any:
-    """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame. Keys are made up."""
+    """Undoes `encode`, and turns the rows of `jaxrfde.sample` into a frame.
+
+    Keys and pooled labels are made up.
+    """
     schema, x = questions_of(model).schema, np.asarray(checks.real_array("x", x))
     if x.ndim != 2 or x.shape[1] != len(schema.codecs):
         raise ValueError(f"x must have shape (n, {len(schema.codecs)}); got {x.shape}")
-    plain = []
+    copy = int.from_bytes(hashlib.sha256(x.tobytes()).digest()[:8])
+    plain, rng = [], np.random.default_rng(copy)
     all_spikes = schema.spikes or [[]] * len(schema.codecs)
     for codec, spikes, column in zip(schema.codecs, all_spikes, x.T, strict=True):
         wide = column.astype(float)
         for spike in reversed(spikes if x.dtype == np.float32 else []):
             wide[column == np.float32(spike)] = spike
-        plain.append(codec.decode(wide))
-    copy = int.from_bytes(hashlib.sha256(x.tobytes()).digest()[:8])
+        plain.append(codec.decode(wide, rng))
     return schema.frame(plain, lambda key: key.make_up(len(x), copy))
 
 
