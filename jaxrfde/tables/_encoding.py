@@ -30,9 +30,8 @@ def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
     targets = [*target] if isinstance(target, list | tuple) else [target]
     found = infer_columns(table, request._replace(wanted=(*request.wanted, *targets)))
     order, count = _targets_first(found.codecs, None if target is None else targets)
-    codecs, leads = [found.codecs[j] for j in order], [found.leads[j] for j in order]
-    schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], found.keys)
-    rules = search_rules(codecs, x := found.x[:, order], found.holders, count)
+    schema, leads = found.schema(table.library, order), [found.leads[j] for j in order]
+    rules = search_rules(schema.codecs, x := found.x[:, order], found.holders, count)
     return Encoded(schema, x, leads, count, found.holders, rules)
 
 

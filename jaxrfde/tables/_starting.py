@@ -41,11 +41,12 @@ def with_earlier_kinds(start: Questions, table: Frame, request: Request) -> Requ
         if cells.values.dtype.kind == "f" and (cells.known % 1).any():
             guesses[name] = "number"
             kinds |= {name: "number"} if name in kinds else {}
+    left_out = tuple(labels[str(each.name)] for each in schema.left_out if str(each.name) in labels)
     for name in table.names:
-        if name not in guesses | kinds | request.kinds:
+        if name not in guesses | kinds | request.kinds and name not in left_out:
             warnings.warn(f"column {name!r} is left out, since start lacks it", stacklevel=4)
             kinds[name] = IGNORE
-    return request._replace(kinds=kinds | request.kinds, earlier=guesses)
+    return request._replace(kinds=kinds | request.kinds, earlier=guesses, left_out=left_out)
 
 
 def earlier_roles(start: Questions, table: Frame, *asked: Any) -> list[Any]:

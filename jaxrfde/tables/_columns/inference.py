@@ -6,7 +6,7 @@ import decimal
 import math
 import numbers
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from jaxrfde.tables._columns.keys import KEY, Key, fit_key
 from jaxrfde.tables._columns.labels import CATEGORY, Category, free_stem, list_labels, pool_labels
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
-from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._columns.schema import AnyCodec, LeftOut, Schema
 
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
 _NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
@@ -38,17 +38,24 @@ class Request(NamedTuple):
     wanted: tuple[Hashable, ...] = ()  # columns that must be modelled, and so are no keys
     unread: tuple[Hashable, ...] = ()  # ignored ones that are no evidence either
     earlier: Mapping[Hashable, str] = {}  # the kinds that an earlier fit guessed
+    left_out: tuple[Hashable, ...] = ()  # by an earlier fit, and so by this one
     is_for_a_model: bool = True  # which may keep nothing of a column that too few hold
 
 
 class Columns(NamedTuple):
-    """A frame's modelled columns, in its own order; and its keys."""
+    """A frame's modelled columns, in its own order; its keys; and what can be neither."""
 
     codecs: list[AnyCodec]
     x: np.ndarray
     leads: list[np.ndarray | None]  # of each column's zone on UTC
     keys: list[Key]
     holders: Holders
+    left_out: list[LeftOut]
+
+    def schema(self, library: str, order: Sequence[int]) -> Schema:
+        """Of a model that takes the columns in this order."""
+        codecs, places = [self.codecs[j] for j in order], np.argsort(order).tolist()
+        return Schema(library, codecs, places, [], self.keys, left_out=self.left_out)
 
 
 def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Columns:
@@ -65,16 +72,20 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
     owners = np.arange(len(frame))[None] if owners is None else owners
     gate = Gate.of(owners, request.min_count, weights)
 
-    codecs, keys = [], []
-    for name, column in used.items():
-        kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
-        if name in guessed and (reason := _why_unusable(kind, column, gate.at(weights > 0))):
-            advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
-            _warn(f"column {name!r} is left out, since {reason}. {advice}")
-            continue
+    codecs, keys, left_out = [], [], []
+    for place, (name, column) in enumerate(used.items()):
         base = Codec(_base(name).literal, frame.dtype(name))
+        kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
+        reason = name in guessed and _why_unusable(kind, column, gate.at(weights > 0))
+        if not reason and name in guessed and kind != KEY and name in request.left_out:
+            reason = "start left it out"
+        if reason:
+            advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
+            _warn(f"column {name!r} is left out, since {reason}, and is empty in samples. {advice}")
+            left_out.append(LeftOut(base.literal, base.dtype, place))
+            continue
         if kind == KEY:
-            keys.append(fit_key(base, cells[name], len(codecs) + len(keys), frame.room(name)))
+            keys.append(fit_key(base, cells[name], place, frame.room(name)))
             continue
         if kind == CATEGORY:
             codec = list_labels(base, column)
@@ -103,7 +114,8 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
         if codec is not codecs[j] and not codec.is_empty:
             x[:, j] = codec.encode(cells[codec.name])
         codecs[j] = codec
-    return Columns(codecs, x, [_leads(cells[codec.name]) for codec in codecs], keys, holders)
+    leads = [_leads(cells[codec.name]) for codec in codecs]
+    return Columns(codecs, x, leads, keys, holders, left_out)
 
 
 def _checked_weights(frame: Frame, request: Request) -> np.ndarray:

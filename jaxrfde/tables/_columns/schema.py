@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from jaxrfde.tables._columns.codecs import Number, Time, one_cell
+from jaxrfde.tables._columns.codecs import Codec, Number, Time, one_cell
 from jaxrfde.tables._columns.dtypes import make_column, utc_dtype
 from jaxrfde.tables._columns.frames import Frame, make_frame
 from jaxrfde.tables._columns.keys import Key
@@ -18,6 +18,13 @@ from jaxrfde.tables._columns.settings import Settings
 T = TypeVar("T")
 AnyCodec = Category | Number | Time
 _CODECS = {"category": Category, "number": Number, "time": Time}
+
+
+@dataclasses.dataclass(frozen=True)
+class LeftOut(Codec):
+    """A column that could not be modelled, such as free text. Samples have it, empty."""
+
+    place: int  # among the columns of a sample
 
 
 class Described:
@@ -43,13 +50,13 @@ class Schema(Described):
     spikes: list[list[float]]  # of each, with every digit
     keys: list[Key]
     settings: Settings | None = None  # of a whole model, unless it was saved without them
+    left_out: list[LeftOut] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def text(self) -> str:
         tags = {cls: tag for tag, cls in _CODECS.items()}
         codecs = [[tags[type(codec)], dataclasses.asdict(codec)] for codec in self.codecs]
-        keys, settings = list(map(vars, self.keys)), self.settings and vars(self.settings)
-        return json.dumps(self.fields() | {"codecs": codecs, "keys": keys, "settings": settings})
+        return json.dumps(self.fields() | {"codecs": codecs}, default=vars)
 
     def index(self, name: Hashable) -> int:
         names = [codec.name for codec in self.codecs]
@@ -88,18 +95,23 @@ class Schema(Described):
         is_zoned = isinstance(codec, Time) and codec.is_zoned and codec.form == "native"
         return utc_dtype(library) if is_zoned else None
 
-    def in_order(self, modelled: list[T], of_key: Callable[[Key], T]) -> dict[Hashable, T]:
-        """An entry for each modelled column and each key, by name, in the frame's order."""
+    def in_order(
+        self, modelled: list[T], of_key: Callable[[Key], T], of_left_out: Callable[[LeftOut], T]
+    ) -> dict[Hashable, T]:
+        """An entry for each column of a sample, by name, in the frame's order."""
         entries = [(self.codecs[j].name, modelled[j]) for j in self.order]
-        for key in self.keys:
-            entries.insert(key.place, (key.name, of_key(key)))
+        for other in sorted([*self.keys, *self.left_out], key=lambda other: other.place):
+            entry = of_key(other) if isinstance(other, Key) else of_left_out(other)
+            entries.insert(other.place, (other.name, entry))
         return dict(entries)
 
     def frame(self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray]) -> Any:
-        """Of these modelled columns, and made-up keys."""
+        """Of these modelled columns, made-up keys, and gaps for what was left out."""
         column = lambda codec, values: make_column(self.library, values, codec.dtype)
         made_up = lambda key: column(key, keys(key))
-        return make_frame(self.library, self.in_order([*map(column, self.codecs, plain)], made_up))
+        empty = lambda codec: column(codec, np.full(len(plain[0]), None))
+        columns = self.in_order([*map(column, self.codecs, plain)], made_up, empty)
+        return make_frame(self.library, columns)
 
     def plain_frame(self, plain: list[np.ndarray], keys: Callable[[Key], np.ndarray]) -> Any:
         """The same in pandas, in no dtype of the fitted frame's."""
@@ -113,7 +125,8 @@ class Schema(Described):
             return series.astype("Int64") if is_whole else series
 
         made_up = lambda key: pd.Series(keys(key))
-        return pd.DataFrame(self.in_order([*map(column, self.codecs, plain)], made_up))
+        empty = lambda _: pd.Series(np.full(len(plain[0]), None))
+        return pd.DataFrame(self.in_order([*map(column, self.codecs, plain)], made_up, empty))
 
 
 def parse_schema(text: Any) -> Schema:
@@ -121,7 +134,8 @@ def parse_schema(text: Any) -> Schema:
     codecs = [_CODECS[tag](**codec) for tag, codec in fields["codecs"]]
     keys, settings = [Key(**key) for key in fields["keys"]], fields["settings"]
     settings = settings and Settings(**settings)
-    return Schema(**fields | {"codecs": codecs, "keys": keys, "settings": settings})
+    left_out = [LeftOut(**codec) for codec in fields["left_out"]]
+    return Schema(fields["library"], codecs, fields["order"], fields["spikes"], keys, settings, left_out)
 
 
 def encode_one(codec: AnyCodec, value: Any) -> float:

@@ -49,7 +49,7 @@ def encode_groups(
         raise ValueError(f"column {group!r} is the group, so it is a key, and can be nothing else")
     request = request._replace(kinds=kinds | {group: KEY}, wanted=(order, *request.wanted))
     found = infer_columns(table, request, group)
-    schema = Schema(table.library, found.codecs, list(range(len(found.codecs))), [], found.keys)
+    schema = found.schema(table.library, range(len(found.codecs)))
     names = [codec.name for codec in found.codecs]
     j = names.index(order) if order in names else None
     if order is not None and (j is None or isinstance(found.codecs[j], Category)):

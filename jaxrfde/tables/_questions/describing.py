@@ -10,7 +10,7 @@ from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import inseparable_rows
 from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.roles import owners_in
+from jaxrfde.tables._columns.roles import IGNORE, owners_in
 from jaxrfde.tables._questions.asking import questions_of
 
 
@@ -24,9 +24,10 @@ class Description(NamedTuple):
 
 
 def kinds(model: Model) -> dict[Hashable, str]:
-    """The kind of each modelled column and each key, in the frame's order."""
+    """The kind of each column of a sample, in order. One that was left out is "ignore"."""
     schema = questions_of(model).schema
-    return schema.in_order([codec.kind for codec in schema.codecs], lambda key: key.kind)
+    modelled = [codec.kind for codec in schema.codecs]
+    return schema.in_order(modelled, lambda key: key.kind, lambda _: IGNORE)
 
 
 def rules(model: Model) -> list[str]:
