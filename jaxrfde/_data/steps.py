@@ -1,5 +1,6 @@
 """The step to which a column was recorded."""
 
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ _ROUND_STEPS = np.array([float(f"{m}e{k}") for k in range(-9, 10) for m in (1, 2
 _IS_DECIMAL = (np.arange(len(_ROUND_STEPS)) % 4 == 0) & (_ROUND_STEPS <= 1)
 _MANY_VALUES = 16  # distinct ones, which must agree on any other step
 _MOST_VALUES = 2**13
+_MOST_PARTS = 8  # steps in the least distance between two values
+_TEXT_ERROR = 1e-14  # of a float64 that was written with 15 digits
 
 
 class Lattice(NamedTuple):
@@ -64,6 +67,37 @@ def round_step(column: np.ndarray, is_integer: bool) -> float:
     is_allowed &= (_ROUND_STEPS % 1 == 0) | (not is_integer)
     steps = np.sort(_ROUND_STEPS[fits & is_told & is_allowed])[::-1]
     return float(next((s for s in steps if _are_multiples(values, s[None])[0]), is_integer))
+
+
+def any_step(column: np.ndarray, is_integer: bool) -> float:
+    """As `round_step`, but it need not be round: a share of 32, or knots in miles an hour."""
+    step, values = round_step(column, is_integer), np.unique(abs(column[np.isfinite(column)]))
+    error = max(2 * float(np.finfo(values.dtype).eps), _TEXT_ERROR)
+    values = np.append(0, values[values > 0]).astype(float)
+    distances = np.diff(values)
+    distances = distances[distances > 2 * error * values[1:]]  # or they are one value
+    if len(distances) <= _MANY_VALUES:
+        return step
+    for guess in distances.min() / np.arange(1, _MOST_PARTS + 1):
+        if guess < 1.01 * step or error * values[-1] > 0.02 * guess:
+            break
+        if found := _step_near(guess, values, error):
+            return found if not (is_integer and found % 1) else step
+    return step
+
+
+def _step_near(guess: float, values: np.ndarray, error: float) -> float:
+    """The simplest number near the guess of which these, which rise from 0, are multiples; or 0."""
+    # Each distance is counted in the step that the shorter ones gave, and makes it more exact.
+    some = values[np.unique(np.geomspace(1, len(values) - 1, 64).round().astype(int))]
+    for distance in np.sort(np.append(some - values[1], some)).tolist():
+        guess = distance / count if (count := round(distance / guess)) else guess
+    decimals = [float(f"{guess:.{digits}g}") for digits in range(1, 16)]
+    for step in *decimals[:4], float(Fraction(guess).limit_denominator(1000)), *decimals[4:]:
+        is_near = abs(step - guess) <= 2 * error * guess
+        if is_near and (abs(values - np.round(values / step) * step) <= error * values).all():
+            return step
+    return 0.0
 
 
 def _are_multiples(values: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

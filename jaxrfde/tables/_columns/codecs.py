@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME, Kind
-from jaxrfde._data.steps import round_step
-from jaxrfde.tables._columns import spelled_dates
+from jaxrfde._data.gate import Gate
+from jaxrfde._data.steps import any_step
+from jaxrfde.tables._columns import floats, spelled_dates
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.literals import from_json
 
@@ -55,18 +56,38 @@ class Number(Codec):
     room: list[float]  # what its dtype can hold
     decimals: int | None  # that its dtype keeps, if it is one of decimals
     single_digits: int  # to which it spells float32s, as 77.8000030517578 does 77.8; or 0
+    readings: int = 0  # of those digits by pandas, each of which may have shifted the last
+    spellings: list[float] = dataclasses.field(default_factory=list)  # where it has other floats
 
     @property
     def core_kind(self) -> Kind:
         return INTEGER if self.kind == INTEGER else NUMBER
 
     def unrounded(self) -> Self:
-        return dataclasses.replace(self, step=0.0, decimals=None)
+        """`encode` puts float32s on their steps, so only those are spelled anew."""
+        codec = dataclasses.replace(self, step=0.0, decimals=None)
+        if self.single_digits and self.step:
+            return codec
+        return dataclasses.replace(codec, single_digits=0, spellings=[])
+
+    def with_spellings(self, cells: Cells, gate: Gate) -> Self:
+        """With a `decode` that gives the very floats of these cells, as far as the gate allows."""
+        if self.kind == INTEGER or self.form == "Decimal" or cells.values.dtype == np.float32:
+            return self
+        x = self._numbers_in(cells)
+        return dataclasses.replace(self, spellings=floats.find_spellings(x, self._floats(x), gate))
 
     def spelled_as(self, cells: Cells) -> Self:
         return dataclasses.replace(self, form=form_of(cells))
 
     def encode(self, cells: Cells) -> np.ndarray:
+        x = self._numbers_in(cells)
+        if self.single_digits:
+            plain = self._on_step(x)
+            return np.where(np.isclose(plain, x, 2e-7, 0), plain, x)
+        return x
+
+    def _numbers_in(self, cells: Cells) -> np.ndarray:
         if cells.values.dtype.kind in "mM":
             raise self.fault("holds times, but should hold numbers")
         try:
@@ -75,27 +96,27 @@ class Number(Codec):
             problem = f"should hold numbers ({error}); correct it, or change its kind"
             raise self.fault(problem) from None
         x[cells.is_gap] = np.nan
-        if self.single_digits:
-            plain = self._on_step(x)
-            return np.where(np.isclose(plain, x, 2e-7, 0), plain, x)
         return x
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        x = self._on_step(x)
-        x = as_single(x, self.single_digits) if self.single_digits else x
-        x = x if self.decimals is None else x.round(self.decimals)
-        x = np.clip(x, self.room[0], self.room[1])
+        x = np.clip(floats.respelled(self._floats(x), self.spellings), self.room[0], self.room[1])
         if self.form == "native":
             return x
         plain = int if self.kind == INTEGER else float
         spell = {"Decimal": lambda v: decimal.Decimal(repr(v)), "text": str, "object": plain}
         return np.array([None if np.isnan(v) else spell[self.form](plain(v)) for v in x], object)
 
+    def _floats(self, x: np.ndarray) -> np.ndarray:
+        x = self._on_step(x)
+        x = floats.as_single(x, self.single_digits, self.readings) if self.single_digits else x
+        return x if self.decimals is None else x.round(self.decimals)
+
     def _on_step(self, x: np.ndarray) -> np.ndarray:
         if not self.step:
             return x
         decimals = max(0, -int(decimal.Decimal(repr(self.step)).normalize().as_tuple().exponent))
-        return np.round(np.round(x / self.step) * self.step, decimals) + 0.0
+        x = np.round(x / self.step) * self.step
+        return (np.round(x, decimals) if decimals < 15 else x) + 0.0
 
 
 def fit_number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
@@ -115,19 +136,10 @@ def fit_number(base: Codec, cells: Cells, kind: str, frame: Frame) -> Number:
         refuse(np.nan_to_num(x) % 1 != 0, "that is not whole, so make its kind 'number'")
         refuse(abs(x) > EXACT, f"{TOO_LONG}, so make its kind 'category' or 'ignore'")
     is_whole = kind == INTEGER or values.dtype.kind in "iu"
-    some = np.unique(x[~np.isnan(x)][:4096])
-    # A short number, such as 0.25, is a float32 by chance.
-    was_single = (some % 2.0**-10).any() and np.allclose(as_single(some, 17), some, 1e-13, 0)
-    digits = 0 if not was_single else 17 if (as_single(some, 17) == some).all() else 15
-    step = round_step(x.astype(np.float32) if digits or values.dtype == np.float32 else x, is_whole)
-    digits *= bool(step) and values.dtype != np.float32
-    return dataclasses.replace(codec, step=float(f"{step:.3g}"), single_digits=digits)
-
-
-def as_single(x: np.ndarray, digits: int) -> np.ndarray:
-    """Rounded to float32, and then written with so many digits and read back."""
-    values, places = np.unique(x.astype(np.float32), return_inverse=True)
-    return np.array([float(f"{value:.{digits}g}") for value in values.tolist()])[places]
+    is_single = values.dtype == np.float32
+    digits, readings = (0, 0) if is_single else floats.single_history(x)
+    step = any_step(x.astype(np.float32) if digits or is_single else x, is_whole)
+    return dataclasses.replace(codec, step=step, single_digits=digits, readings=readings)
 
 
 @dataclasses.dataclass(frozen=True)

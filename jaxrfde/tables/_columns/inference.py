@@ -15,7 +15,7 @@ from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
 from jaxrfde._core import checks
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._columns import spelled_dates
-from jaxrfde.tables._columns.codecs import EXACT, TOO_LONG, Codec, Time, fit_number, fit_time
+from jaxrfde.tables._columns.codecs import EXACT, TOO_LONG, Codec, Number, Time, fit_number, fit_time
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import Holders, gate_without_keys
 from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
@@ -113,6 +113,8 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
             codec = dataclasses.replace(codec, origin=origin)
         if codec is not codecs[j] and not codec.is_empty:
             x[:, j] = codec.encode(cells[codec.name])
+        if isinstance(codec, Number) and not codec.is_empty:
+            codec = codec.with_spellings(cells[codec.name], gate)
         codecs[j] = codec
     leads = [_leads(cells[codec.name]) for codec in codecs]
     return Columns(codecs, x, leads, keys, holders, left_out)
