@@ -181,7 +181,8 @@ def test_notes_among_blanks_are_left_out(rng, blank):
     notes = [blank if rng.random() < 0.6 else f"she told me secret number {k}" for k in range(500)]
     with pytest.warns(UserWarning, match="'said' is left out"):
         schema = encoded(pd.DataFrame({"said": notes, "x": rng.random(500)})).schema
-    assert "said" not in schema.text
+    assert ([codec.name for codec in schema.left_out], len(schema.codecs)) == (["said"], 1)
+    assert "secret" not in schema.text
 
 
 def test_a_label_needs_five_holders_and_one_persons_rows_are_one():
@@ -245,6 +246,8 @@ def test_a_dtype_keeps_the_order_of_its_labels_and_loses_the_rare_ones(frame):
 
 def test_a_table_of_two_rows_names_nobody():
     frame = pd.DataFrame({"name": ["Ada L", "Bo K"], "job": ["poet", "spy"], "x": [1.5, 2.5]})
-    with pytest.warns(UserWarning, match="'job', 100% of the cells .* so samples show gaps"):
+    with pytest.warns(
+        UserWarning, match="'job', 100% of the cells .* so samples show made-up ones"
+    ):
         text = encoded(frame).schema.text
     assert not any(word in text for word in ("Ada", "Bo K", "poet", "spy"))

@@ -98,8 +98,9 @@ def test_planted_secrets_are_in_no_sample_and_not_in_the_file(seed, tmp_path):
     )
     for secret in ["SECRET", *keys]:
         assert secret not in text + shown
-    assert set(samples.diagnosis) == {*"abc"}
-    assert set(samples.ward) == {"east", "west"}
+    assert set(samples.diagnosis) - {"rare-1"} == {*"abc"}
+    assert set(samples.ward) - {"rare-1"} == {"east", "west"}
+    assert samples.note.isna().all()
     assert abs(samples.cost).max() < 100_000
     assert not ((abs(numbers) > 1.9e10) & (abs(numbers) < 9.1e10)).any()
     seen = samples.seen[samples.seen.between(frame.seen.min(), frame.seen.max())]
@@ -174,7 +175,7 @@ def test_start_carries_its_settings_over_and_looks_for_keys_again(rng, tmp_path)
     earlier = rf.load(tmp_path / "m.npz")
     with warnings.catch_warnings(action="error"):
         model = fit(frame, start=earlier)
-    assert set(tables.sample(KEY, model, 5000).job) == {"cook", "vet"}
+    assert set(tables.sample(KEY, model, 5000).job) == {"cook", "vet", "rare-1"}
     assert tables.kinds(model)["code"] == "category"
     assert tables.log_prob(model, frame[:1].assign(share=0.95)) == -np.inf
     assert model.schema.settings.weights == "w"
@@ -236,7 +237,7 @@ def test_a_lone_extreme_leaves_the_same_model_however_large_it_is(rng):
 
 
 @slow
-def test_rare_and_new_labels_share_a_pool_and_common_ones_take_its_place(rng):
+def test_rare_and_new_labels_share_a_pool_and_made_up_ones_take_its_place(rng):
     label = np.r_[["five"] * 5, [f"rare {k}" for k in range(40)], ["x", "y"] * 600]
     frame = pd.DataFrame({"label": label, "a": rng.normal(size=len(label))})
     model = fit(frame, target="label")
@@ -247,8 +248,10 @@ def test_rare_and_new_labels_share_a_pool_and_common_ones_take_its_place(rng):
     assert shares["new"] == pytest.approx(1 / len(label), rel=0.5)
     drawn = tables.sample(KEY, model, 20_000, where={"a": 0.0}).label
     predicted = tables.predict(model, rows[:1]).iloc[0]
+    is_made_up = drawn.str.startswith("rare-")
+    assert is_made_up.mean() == pytest.approx(40 * shares["new"], abs=0.005)
     np.testing.assert_allclose(
-        drawn.value_counts(normalize=True).sort_index(), predicted, atol=0.015
+        drawn[~is_made_up].value_counts(normalize=True).sort_index(), predicted, atol=0.015
     )
     assert list(predicted.index) == ["five", "x", "y"]
     with pytest.raises(ValueError, match="too few holders of it for min_count"):

@@ -149,7 +149,7 @@ def _format_3_schema(text: str) -> str:
     schema = json.loads(text) | {"settings": None, "left_out": []}
     for tag, codec in schema["codecs"]:
         if tag == "category" and any(isinstance(label, str) for label in codec["literals"]):
-            codec["stem"] = "rare-"
+            codec["series"] = 1
     return json.dumps(schema)
 
 

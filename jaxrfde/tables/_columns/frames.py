@@ -102,8 +102,10 @@ class Frame:
     def is_closed(self, name: Hashable) -> bool:
         """Whether its dtype has no place for a new label, as an enum or an ordered one has not."""
         series = self._series(name)
-        is_ordered = self.library != "polars" and nw.is_ordered_categorical(series)
-        return is_ordered or isinstance(series.dtype, nw.Enum)
+        native = series.to_native()
+        dtype = native.type if self.library == "pyarrow" else native.dtype
+        is_ordered = getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False)
+        return bool(is_ordered) or isinstance(series.dtype, nw.Enum)
 
     def room(self, name: Hashable) -> tuple[Any, Any]:
         """The least and the greatest number that the column's dtype holds."""

@@ -15,18 +15,33 @@ from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
 from jaxrfde._core import checks
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._columns import spelled_dates
-from jaxrfde.tables._columns.codecs import EXACT, TOO_LONG, Codec, Number, Time, fit_number, fit_time
+from jaxrfde.tables._columns.codecs import (
+    EXACT,
+    TOO_LONG,
+    Codec,
+    Number,
+    Time,
+    fit_number,
+    fit_time,
+)
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import Holders, gate_without_keys
 from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
 from jaxrfde.tables._columns.keys import KEY, Key, fit_key
-from jaxrfde.tables._columns.labels import CATEGORY, Category, free_stem, list_labels, pool_labels
+from jaxrfde.tables._columns.labels import (
+    CATEGORY,
+    NOTABLE_SHARE,
+    Category,
+    free_series,
+    list_labels,
+    made_up,
+    pool_labels,
+)
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec, LeftOut, Schema
 
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
-_NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
 
 
 class Request(NamedTuple):
@@ -85,7 +100,8 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
             left_out.append(LeftOut(base.literal, base.dtype, place))
             continue
         if kind == KEY:
-            keys.append(fit_key(base, cells[name], place, frame.room(name)))
+            key = fit_key(base, cells[name], place, frame.room(name))
+            keys.append(key.of_things(roles.things[name]) if name in roles.things else key)
             continue
         if kind == CATEGORY:
             codec = list_labels(base, column)
@@ -188,13 +204,13 @@ def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gat
     rows = np.bincount(codes[codes >= 0], minlength=len(whole.labels))
     is_common = gate.admits(codes, len(whole.labels))
     codec = pool_labels(whole, rows, is_common)
-    stem = free_stem(whole.labels) if codec.unnamed and not frame.is_closed(codec.name) else ""
-    if codec.unnamed_share > _NOTABLE_SHARE:
-        shown = f"made-up ones, such as '{stem}1'," if stem else "gaps"
+    series = free_series(whole.labels) if codec.unnamed and not frame.is_closed(codec.name) else 0
+    if codec.unnamed_share > NOTABLE_SHARE:
+        shown = f"made-up ones, such as {made_up(series, 1)!r}," if series else "gaps"
         _warn(
             f"in column {codec.name!r}, {codec.unnamed_share:.0%} of the cells have a label with "
             f"fewer than min_count={min_count} holders, so samples show {shown} in their place"
         )
     named = set(codec.labels)
     is_listed = lambda label: min_count == 1 or isinstance(label, bool) or label in named
-    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed), stem=stem)
+    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed), series=series)

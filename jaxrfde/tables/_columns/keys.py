@@ -6,10 +6,11 @@ import math
 import re
 import uuid
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from jaxrfde._data.gate import roundest
 from jaxrfde.tables._columns.codecs import EXACT, Codec
 from jaxrfde.tables._columns.frames import Cells
 from jaxrfde.tables._columns.key_finding import EMAIL, UUID, whole_numbers
@@ -27,9 +28,26 @@ class Key(Codec):
     form: str  # of its cells: "number", "text", "email", "uuid", "UUID" or "bytes"
     prefix: str  # of text; no real value starts with it
     starts: list[list[int]]  # of numbers: each start from which so many are free, best first
+    things: int = 0  # about how many it names, if they are a few that many rows share
+    unevenness: float = 0.0  # the deviation of their counts of rows, over the mean
+
+    def of_things(self, sizes: np.ndarray) -> Self:
+        """Which have so many rows each. Only two round numbers are kept."""
+        things = int(roundest(0.97 * len(sizes), 1.03 * len(sizes)))
+        # Drawing the rows at random adds a variance as large as the mean.
+        unevenness = max(sizes.var() - sizes.mean(), 0) ** 0.5 / sizes.mean()
+        return dataclasses.replace(self, things=things, unevenness=round(float(unevenness), 1))
 
     def make_up(self, n: int, copy: int, done: int = 0) -> np.ndarray:
         """The n values after the first `done`. `copy` is 64 random bits, new for each copy."""
+        if not self.things:
+            return self._distinct(n, copy, done)
+        shape = 1 / max(self.unevenness, 0.01) ** 2
+        shares = np.random.default_rng([copy, self.place]).gamma(shape, size=self.things)
+        rng = np.random.default_rng([copy, self.place, 1 + done])
+        return rng.choice(self._distinct(self.things, copy, 0), n, p=shares / shares.sum())
+
+    def _distinct(self, n: int, copy: int, done: int) -> np.ndarray:
         if self.form == "number":
             first = self._first_number(copy, done + n) + done
             return np.fromiter(range(first, first + n), object, n)

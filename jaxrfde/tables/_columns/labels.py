@@ -19,6 +19,7 @@ from jaxrfde.tables._columns.literals import from_json, to_json
 
 CATEGORY = "category"
 MOST_LABELS = 1000
+NOTABLE_SHARE = 0.1  # of a column's cells, past which its rare labels are no exception
 _SURPRISE = 10.0  # nats, from which chance does not explain a later frame's unknown labels
 
 
@@ -34,7 +35,7 @@ class Category(Codec):
     pooled: int  # the last so many labels are in the pool
     unnamed: int  # labels in the pool that too few hold for their names to be kept
     unnamed_share: float  # of the training cells
-    stem: str = ""  # of the labels that are made up for those; none, if the dtype can't hold them
+    series: int = 0  # of the labels that are made up for those; 0 if the dtype can't hold any
 
     @functools.cached_property
     def labels(self) -> np.ndarray:
@@ -79,10 +80,13 @@ class Category(Codec):
         return np.fromiter(map(found.__getitem__, values), int, len(values))
 
     def check_known(self, cells: Cells) -> None:
-        """Most cells must be known labels, unless the rare ones of training would explain it."""
+        """Most cells must be known labels, unless the rare ones of training would explain it.
+
+        Where many were rare, many others barely kept their names, and any share may be unknown.
+        """
         is_new = (self.places(cells) < 0) & ~cells.is_gap
         n, k, p = (~cells.is_gap).sum(), is_new.sum(), self.unnamed_share
-        if 2 * k <= n or k <= n * p or self.is_empty:
+        if 2 * k <= n or p > NOTABLE_SHARE or self.is_empty:
             return
         divergence = lambda count, share: count * np.log(count / n / share) if count else 0
         if not p or divergence(k, p) + divergence(n - k, 1 - p) > _SURPRISE:
@@ -95,11 +99,11 @@ class Category(Codec):
         seen = dict(zip(places.tolist(), values, strict=True))
         example = next(iter(values[~cells.is_gap]), None)
         labels = (seen.get(i, _in_type_of(example, label)) for i, label in enumerate(self.labels))
-        stem = self.stem if isinstance(example, str) else ""
-        return dataclasses.replace(self, literals=list(map(to_json, labels)), stem=stem)
+        series = self.series if isinstance(example, str) else 0
+        return dataclasses.replace(self, literals=list(map(to_json, labels)), series=series)
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The pool becomes any of its labels, or without `rng` the first. Unnamed ones are made up."""
+        """The pool becomes any of its labels, named or made up; or without `rng`, the first."""
         is_gap, count = np.isnan(x), self.core_kind
         is_bad = ~is_gap & ((x < 0) | (x >= count) | (x != np.round(x)))
         if is_bad.any():
@@ -109,9 +113,9 @@ class Category(Codec):
             codes += (codes == count - 1) * rng.integers(size, size=len(x))
         is_unnamed = codes >= len(self.labels)
         labels = self.labels_at(np.where(is_unnamed, -1, codes))
-        if self.stem:
+        if self.series:
             numbers = codes[is_unnamed] - len(self.labels) + 1
-            labels[is_unnamed] = [f"{self.stem}{number}" for number in numbers.tolist()]
+            labels[is_unnamed] = [made_up(self.series, number) for number in numbers.tolist()]
         return labels
 
     def log_share(self, x: np.ndarray) -> np.ndarray:
@@ -143,12 +147,16 @@ def pool_labels(whole: Category, rows: np.ndarray, is_common: np.ndarray) -> Cat
     return dataclasses.replace(codec, unnamed=int(is_unnamed.sum()), unnamed_share=share)
 
 
-def free_stem(labels: np.ndarray) -> str:
-    """For made-up labels, which then match none of these. Only text can have them."""
+def made_up(series: int, number: int | str) -> str:
+    return f"rare{series if series > 1 else ''}-{number}"
+
+
+def free_series(labels: np.ndarray) -> int:
+    """The first of made-up labels that matches none of these; or 0, if they are no text."""
     if not (taken := [str(meaning(label)) for label in labels if isinstance(label, str)]):
-        return ""
-    stems = (f"rare{k if k > 1 else ''}-" for k in itertools.count(1))
-    return next(stem for stem in stems if not any(text.startswith(stem) for text in taken))
+        return 0
+    is_free = lambda stem: not any(text.startswith(stem) for text in taken)
+    return next(series for series in itertools.count(1) if is_free(made_up(series, "")))
 
 
 def meaning(label: Any) -> Hashable:

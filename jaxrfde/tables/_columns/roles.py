@@ -10,17 +10,19 @@ import numpy as np
 from jaxrfde.tables._columns import vocabulary
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import equal_rows, kinds_of_holder
-from jaxrfde.tables._columns.key_finding import Column, find_keys, number_values
+from jaxrfde.tables._columns.key_finding import Column, find_keys, may_be_people, number_values
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.people import find_people
 
 IGNORE = "ignore"
 _REPEATED = 0.95  # distinct values for each cell, below which a key may name groups
+_ROWS_OF_A_THING, _LONE_THINGS = 10, 0.05  # its mean rows; and the rows whose thing has no other
 
 
 class Roles(NamedTuple):
     keys: list[Hashable]
     holders: dict[Hashable, list[Hashable]]  # each column that counts them, and its traits
+    things: dict[Hashable, np.ndarray]  # the keys that name a few things, with the rows of each
 
 
 def find_roles(
@@ -46,7 +48,8 @@ def find_roles(
     candidates += [name for name in measures if columns[name].is_measure]
     people = find_people(columns, candidates, keys)
 
-    holders = {name: [] for name in sure} | people
+    doubtful = [name for name in undecided if name not in keys and may_be_people(columns[name])]
+    holders = {name: [] for name in sure + doubtful} | people
     parts = [name for name in keys if name not in holders]
     if parts[1:] or (parts and not holders):
         holders[parts[0]] = parts[1:]
@@ -64,7 +67,36 @@ def find_roles(
             if name in keys and may_group:
                 message += f"; to keep the rows that share it together, pass group={name!r}"
             warnings.warn(f"column {name!r} {message}", stacklevel=6)
-    return Roles(keys, holders)
+    groups = None if group is None else number_values(cells[group].at(is_used))
+    sizes = {name: _sizes(cells[name].at(is_used), groups) for name in keys if name in columns}
+    things = [name for name in sizes if _is_a_few(sizes[name])]
+    return Roles(keys, holders, {name: sizes[name] for name in _not_people(columns, things, keys)})
+
+
+def _sizes(cells: Cells, groups: np.ndarray | None) -> np.ndarray:
+    """The rows of each value, or the groups that have it."""
+    codes = number_values(cells)
+    if groups is not None:
+        codes = np.unique(np.c_[codes, groups], axis=0)[:, 0]
+    return np.bincount(codes[codes >= 0])
+
+
+def _is_a_few(sizes: np.ndarray) -> bool:
+    """Whether more rows would be about the same ones, as they are of teams, but not of orders."""
+    is_closed = (sizes == 1).sum() < _LONE_THINGS * sizes.sum()
+    return is_closed and sizes.mean() >= _ROWS_OF_A_THING
+
+
+def _not_people(
+    columns: Mapping[Hashable, Column], names: list[Hashable], keys: list[Hashable]
+) -> list[Hashable]:
+    """Of these keys. A team has traits too, so those count only if no name says what it is."""
+    is_named = lambda words: vocabulary.suggests_a_key(words) or vocabulary.ends_in_id(words)
+    is_people = lambda column: vocabulary.is_about_people(column.words) or column.is_personal
+    names = [name for name in names if not is_people(columns[name])]
+    unnamed = [name for name in names if not is_named(columns[name].words)]
+    people = find_people(columns, unnamed, keys)
+    return [name for name in names if name not in people]
 
 
 def _parsed(cells: Cells) -> Cells:

@@ -135,7 +135,9 @@ def parse_schema(text: Any) -> Schema:
     keys, settings = [Key(**key) for key in fields["keys"]], fields["settings"]
     settings = settings and Settings(**settings)
     left_out = [LeftOut(**codec) for codec in fields["left_out"]]
-    return Schema(fields["library"], codecs, fields["order"], fields["spikes"], keys, settings, left_out)
+    return Schema(
+        fields["library"], codecs, fields["order"], fields["spikes"], keys, settings, left_out
+    )
 
 
 def encode_one(codec: AnyCodec, value: Any) -> float:

@@ -1,5 +1,6 @@
 """What the words of a column's name, or of a cell, say about it. They are mostly English."""
 
+import collections
 import re
 from collections.abc import Hashable
 
@@ -79,6 +80,21 @@ def suggests_a_key(words: list[str]) -> bool:
     return words[-1] in _IDS | _PEOPLE | _CONTACTS or words[0] in _IDS or words == ["unnamed"]
 
 
+def names_an_identifier(words: list[str]) -> bool:
+    """As `team_id` does, outright."""
+    return words[-1] in _IDS
+
+
+def names_a_contact(words: list[str]) -> bool:
+    """As `home_phone` and `phone_no` do."""
+    return not _CONTACTS.isdisjoint(words[-2:] if words[-1] in _TAGS else words[-1:])
+
+
+def may_describe_a_person(words: list[str]) -> bool:
+    """As `height_child` does, though `assigned_driver` names one."""
+    return len(words) > 1 and words[-1] in _PEOPLE | _CONTACTS - _TAGS and words[0] not in _IDS
+
+
 def is_about_people(words: list[str]) -> bool:
     return names_an_owner(words) or not (_PEOPLE | _CONTACTS).isdisjoint(words)
 
@@ -111,9 +127,18 @@ def names_a_note(words: list[str]) -> bool:
     return words[-1] in _NOTES
 
 
-def is_personal_name(text: str) -> bool:
-    """As "Mary Okafor", "Okafor, Mary" and "patient 17" are."""
-    words = re.findall(r"\d+|[^\W\d_]+", text.casefold())
-    if len(words) == 2 and words[0] in _PEOPLE and words[1].isdigit():
-        return True
-    return len(words) > 1 and not _GIVEN_NAMES.isdisjoint((words[0], words[-1]))
+def count_personal_names(texts: list[str]) -> int:
+    """Such as "Mary Okafor", "Okafor, Mary" and "patient 17".
+
+    A word that begins many, as in "St Mary" and "St Paul", is no surname.
+    """
+    split = [re.findall(r"\d+|[^\W\d_]+", text.casefold()) for text in texts]
+    firsts = collections.Counter(words[0] for words in split if words)
+
+    def is_name(text: str, words: list[str]) -> bool:
+        if len(words) == 2 and words[0] in _PEOPLE and words[1].isdigit():
+            return True
+        is_surname = "," in text or firsts[words[0]] <= max(1, len(texts) // 8)
+        return words[0] in _GIVEN_NAMES or (words[-1] in _GIVEN_NAMES and is_surname)
+
+    return sum(is_name(*pair) for pair in zip(texts, split, strict=True) if len(pair[1]) > 1)

@@ -37,7 +37,9 @@ def sample(
 ) -> Any:
     """n new rows, with the names, order and dtypes of the frame that was fitted.
 
-    Keys are made up. They differ from row to row, and from those that another `key` draws.
+    Keys are made up, and differ from those that another `key` draws. They differ from row to row
+    too, unless they name a few things, such as teams. Labels that too few hold are made up, as
+    `rare-1` is, and a column that was left out is empty.
 
     Args:
         key: A random key.
