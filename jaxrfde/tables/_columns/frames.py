@@ -99,6 +99,14 @@ class Frame:
         """Whether its dtype is one of lists or records, which are slow and large to read."""
         return self._series(name).dtype.is_nested()
 
+    def is_closed(self, name: Hashable) -> bool:
+        """Whether its dtype has no place for a new label, as an enum or an ordered one has not."""
+        series = self._series(name)
+        native = series.to_native()
+        dtype = native.type if self.library == "pyarrow" else native.dtype
+        is_ordered = getattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered", False)
+        return bool(is_ordered) or isinstance(series.dtype, nw.Enum)
+
     def room(self, name: Hashable) -> tuple[Any, Any]:
         """The least and the greatest number that the column's dtype holds."""
         return room_in(self._series(name).dtype)

@@ -6,7 +6,7 @@ import decimal
 import math
 import numbers
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,33 @@ from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
 from jaxrfde._core import checks
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._columns import spelled_dates
-from jaxrfde.tables._columns.codecs import EXACT, TOO_LONG, Codec, Time, fit_number, fit_time
+from jaxrfde.tables._columns.codecs import (
+    EXACT,
+    TOO_LONG,
+    Codec,
+    Number,
+    Time,
+    fit_number,
+    fit_time,
+)
 from jaxrfde.tables._columns.frames import Cells, Frame
 from jaxrfde.tables._columns.holders import Holders, gate_without_keys
 from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
 from jaxrfde.tables._columns.keys import KEY, Key, fit_key
-from jaxrfde.tables._columns.labels import CATEGORY, Category, list_labels, pool_labels
+from jaxrfde.tables._columns.labels import (
+    CATEGORY,
+    NOTABLE_SHARE,
+    Category,
+    free_series,
+    list_labels,
+    made_up,
+    pool_labels,
+)
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
-from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._columns.schema import AnyCodec, LeftOut, Schema
 
 KINDS = NUMBER, INTEGER, CATEGORY, TIME, KEY, IGNORE
-_NOTABLE_SHARE = 0.1  # of a column's cells, whose labels can't be dropped without a word
 
 
 class Request(NamedTuple):
@@ -38,18 +53,25 @@ class Request(NamedTuple):
     wanted: tuple[Hashable, ...] = ()  # columns that must be modelled, and so are no keys
     unread: tuple[Hashable, ...] = ()  # ignored ones that are no evidence either
     earlier: Mapping[Hashable, str] = {}  # the kinds that an earlier fit guessed
+    left_out: tuple[Hashable, ...] = ()  # by an earlier fit, and so by this one
     is_for_a_model: bool = True  # which may keep nothing of a column that too few hold
     rules: list[str] | None = None  # the very ones to keep; None to search
 
 
 class Columns(NamedTuple):
-    """A frame's modelled columns, in its own order; and its keys."""
+    """A frame's modelled columns, in its own order; its keys; and what can be neither."""
 
     codecs: list[AnyCodec]
     x: np.ndarray
     leads: list[np.ndarray | None]  # of each column's zone on UTC
     keys: list[Key]
     holders: Holders
+    left_out: list[LeftOut]
+
+    def schema(self, library: str, order: Sequence[int]) -> Schema:
+        """Of a model that takes the columns in this order."""
+        codecs, places = [self.codecs[j] for j in order], np.argsort(order).tolist()
+        return Schema(library, codecs, places, [], self.keys, left_out=self.left_out)
 
 
 def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Columns:
@@ -66,16 +88,21 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
     owners = np.arange(len(frame))[None] if owners is None else owners
     gate = Gate.of(owners, request.min_count, weights)
 
-    codecs, keys = [], []
-    for name, column in used.items():
-        kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
-        if name in guessed and (reason := _why_unusable(kind, column, gate.at(weights > 0))):
-            advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
-            _warn(f"column {name!r} is left out, since {reason}. {advice}")
-            continue
+    codecs, keys, left_out = [], [], []
+    for place, (name, column) in enumerate(used.items()):
         base = Codec(_base(name).literal, frame.dtype(name))
+        kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
+        reason = name in guessed and _why_unusable(kind, column, gate.at(weights > 0))
+        if not reason and name in guessed and kind != KEY and name in request.left_out:
+            reason = "start left it out"
+        if reason:
+            advice = f"To model it, pass kinds={{{name!r}: 'category'}}"
+            _warn(f"column {name!r} is left out, since {reason}, and is empty in samples. {advice}")
+            left_out.append(LeftOut(base.literal, base.dtype, place))
+            continue
         if kind == KEY:
-            keys.append(fit_key(base, cells[name], len(codecs) + len(keys), frame.room(name)))
+            key = fit_key(base, cells[name], place, frame.room(name))
+            keys.append(key.of_things(roles.things[name]) if name in roles.things else key)
             continue
         if kind == CATEGORY:
             codec = list_labels(base, column)
@@ -103,8 +130,11 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
             codec = dataclasses.replace(codec, origin=origin)
         if codec is not codecs[j] and not codec.is_empty:
             x[:, j] = codec.encode(cells[codec.name])
+        if isinstance(codec, Number) and not codec.is_empty:
+            codec = codec.with_spellings(cells[codec.name], gate)
         codecs[j] = codec
-    return Columns(codecs, x, [_leads(cells[codec.name]) for codec in codecs], keys, holders)
+    leads = [_leads(cells[codec.name]) for codec in codecs]
+    return Columns(codecs, x, leads, keys, holders, left_out)
 
 
 def _checked_weights(frame: Frame, request: Request) -> np.ndarray:
@@ -175,12 +205,13 @@ def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gat
     rows = np.bincount(codes[codes >= 0], minlength=len(whole.labels))
     is_common = gate.admits(codes, len(whole.labels))
     codec = pool_labels(whole, rows, is_common)
-    if codec.unnamed_share > _NOTABLE_SHARE:
-        shown = "commoner labels" if len(codec.labels) else "gaps"
+    series = free_series(whole.labels) if codec.unnamed and not frame.is_closed(codec.name) else 0
+    if codec.unnamed_share > NOTABLE_SHARE:
+        shown = f"made-up ones, such as {made_up(series, 1)!r}," if series else "gaps"
         _warn(
             f"in column {codec.name!r}, {codec.unnamed_share:.0%} of the cells have a label with "
             f"fewer than min_count={min_count} holders, so samples show {shown} in their place"
         )
     named = set(codec.labels)
     is_listed = lambda label: min_count == 1 or isinstance(label, bool) or label in named
-    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed))
+    return dataclasses.replace(codec, dtype=frame.dtype(codec.name, is_listed), series=series)
