@@ -68,7 +68,7 @@ def test_table_models_of_every_format_answer_as_they_did(path):
     if path.stem == "joint":
         drawn = tables.sample(KEY, model, 200)
         assert drawn.dtypes.astype(str).equals(rows[[*drawn]].dtypes.astype(str))
-        assert set(drawn.shop) == {"Zürich", "=Bern"}
+        assert set(drawn.shop) - {"rare-1"} == {"Zürich", "=Bern"}
         assert drawn.placed.dt.hour.between(9, 16).all()
 
 

@@ -243,10 +243,10 @@ def test_an_amount_that_is_named_like_a_key_is_compared(unit):
 
 
 def test_an_amount_that_was_taken_for_a_key_is_named_with_a_way_to_compare_it():
-    real, other = REAL.assign(order_no=REAL.income), FRESH.assign(order_no=100 * FRESH.income)
-    assert "order_no (taken for a key; give it a kind" in str(compare(real, other, None))
-    report = compare(real, other, None, kinds={"order_no": "integer"})
-    assert report.columns.column[0] == "order_no" and report.skipped == []
+    real, other = REAL.assign(order_id=REAL.income), FRESH.assign(order_id=100 * FRESH.income)
+    assert "order_id (taken for a key; give it a kind" in str(compare(real, other, None))
+    report = compare(real, other, None, kinds={"order_id": "integer"})
+    assert report.columns.column[0] == "order_id" and report.skipped == []
 
 
 def test_a_rule_that_is_broken_on_the_side_where_real_rows_never_are(rng):
