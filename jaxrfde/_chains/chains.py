@@ -43,7 +43,20 @@ class Calibration:
     rows: Array
 
 
-@saved_as("members", "blocks orders across unseen is_valid has_gaps rules calibration doubts seed")
+@saved_as("forecasts", "alone beside calibration")
+@pytree
+class Forecasts:
+    """The modelled columns that each time forecast in a backtest, as `(times, targets)`."""
+
+    alone: Array
+    beside: Array  # the other columns
+    calibration: Calibration | None = None  # for rows with a time outside its range
+
+
+@saved_as(
+    "members",
+    "blocks orders across unseen is_valid has_gaps rules calibration doubts seed forecasts",
+)
 @pytree
 class Chains:
     blocks: tuple[Block, ...]
@@ -56,6 +69,7 @@ class Chains:
     calibration: Calibration | None = None  # a table's
     doubts: Doubt | None = None  # of each modelled column, if there may be gaps to fill
     seed: Array | None = None  # of the folds, so that a later fit can hold out the same rows
+    forecasts: Forecasts | None = None  # if it is of independent rows, with times
 
     @property
     def observations(self) -> Array:

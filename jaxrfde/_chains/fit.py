@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrfde._chains.chains import Calibration, Chains, with_parts
 from jaxrfde._chains.earlier import Earlier
+from jaxrfde._chains.later import undated_members
 from jaxrfde._chains.meter import START, report, with_meter
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.prepare import Prepared, member_weights, prepare
@@ -94,9 +95,20 @@ def _on_each_device(rows: Any, *shared: Any, f: Callable[..., Any], **static: An
 
 def _calibrated(chains: Chains, shared: Shared, plan: Plan) -> Chains:
     """An earlier model may have trained on the rows that are held out, so its scores count too."""
-    rows, before = shared.table.rows, shared.earlier and shared.earlier.chains.calibration
+    rows, earlier = shared.table.rows, shared.earlier and shared.earlier.chains
     held_out = lambda member: member_weights(rows, member, plan)[1]
     # With extremes pulled in, or their scores would say how far out they lay.
-    found = calibrate(chains, shared.table.x.T, held_out, int((rows.weights > 0).sum()))
-    found = Calibration(np.maximum(found.scores, before.scores), found.rows) if before else found  # pyright: ignore[reportArgumentType]
-    return dataclasses.replace(chains, calibration=found)
+    of_rows = chains, shared.table.x.T, held_out, int((rows.weights > 0).sum())
+    usual = _at_least(calibrate(*of_rows), earlier and earlier.calibration)
+    if (forecasts := chains.forecasts) is not None:
+        later = calibrate(*of_rows, undated_members(chains))
+        later = _at_least(later, earlier and earlier.forecasts and earlier.forecasts.calibration)
+        # Some of a later row's cells may then be judged as usual.
+        is_mixed = len(plan.times) > 1 or (forecasts.alone | forecasts.beside).any()
+        later = _at_least(later, usual if is_mixed else None)
+        forecasts = dataclasses.replace(forecasts, calibration=later)
+    return dataclasses.replace(chains, calibration=usual, forecasts=forecasts)
+
+
+def _at_least(found: Any, other: Any) -> Calibration:
+    return Calibration(np.maximum(found.scores, other.scores), found.rows) if other else found

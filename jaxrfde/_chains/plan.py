@@ -57,6 +57,7 @@ class Plan(NamedTuple):
     echoes: tuple[tuple[int, ...], ...]
     chunks: int  # of so many rows, into which a larger table is dealt
     has_sides: bool
+    times: tuple[int, ...]  # the columns that are backtested; a model of groups has none
 
     @property
     def scratch(self) -> int:
@@ -126,7 +127,8 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         rows=min(rows, _snug_rows(room), 2**16),
     )
     schedule = min(1, root) * growth, most_steps * growth
-    rest = aim.echoes, chunks, data.sides is not None
+    times = tuple(j for j, kind in enumerate(kinds) if kind == TIME and not aim.others)
+    rest = aim.echoes, chunks, data.sides is not None, times
     return Plan(kinds, targets, *aim[:2], members, sizes, across, rows, *schedule, *rest)
 
 

@@ -6,18 +6,28 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxrfde._chains.chains import Block, features_of
+from jaxrfde._chains.chains import Block, Forecasts, features_of
 from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional import choosing
+from jaxrfde._conditional.backtest import Support, backtest
 from jaxrfde._conditional.conditional import Mean, Parents, with_base_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.echoes import fit_echoes
 from jaxrfde._conditional.head import gap_odds
-from jaxrfde._conditional.inputs import FEATURES, RANK, VALUE, fit_inputs, spike_inputs
+from jaxrfde._conditional.inputs import (
+    FEATURES,
+    RANK,
+    SCORE,
+    VALUE,
+    WAVE,
+    fit_inputs,
+    seen_whole,
+    spike_inputs,
+)
 from jaxrfde._conditional.labels import fit_labels
 from jaxrfde._conditional.mixture import SPIKES
 from jaxrfde._conditional.regression import regress
@@ -37,6 +47,7 @@ from jaxrfde._rules.protocol import View
 _SAMPLE_ROWS = 4096
 _MORE_GAPS = 0.25  # of the rows
 _MOST_ORDERS = 64  # that hold a column from each side
+_TESTED_LABELS = 4  # the commonest, which stand for a category in a backtest
 
 
 class Prepared(NamedTuple):
@@ -48,6 +59,7 @@ class Prepared(NamedTuple):
     starts: dict[int, Start]  # for each modelled one, by members and columns
     doubts: Doubt | None
     seed: Any  # of the folds
+    forecasts: Forecasts | None
 
 
 def member_weights(rows: Observations, member: Any, plan: Plan, kind: Any = 0) -> tuple[Any, Any]:
@@ -86,7 +98,7 @@ def prepare(
     orders = _orders(seed, plan, rules, gap_shares)
     names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
     if earlier and names:
-        orders = np.array(list(map(rules.sort, earlier.orders())), np.int32)
+        orders = _in_turn(earlier.orders(), plan, rules)
 
     def of_member(m: int) -> list[Start]:
         starts = table.starts(np.int32(m), orders[m])
@@ -103,7 +115,8 @@ def prepare(
     of_group = lambda js: stacked([stacked([each[j] for j in js]) for each in starts])
     by_groups = {b: of_group(js) for b, js in enumerate(plan.groups) if js[0] < plan.targets}
     doubts = table.doubts() if plan.is_discrete else None
-    return Prepared(rows, x, table.features, orders, blocks, by_groups, doubts, fold_seed)
+    rest = doubts, fold_seed, table.forecasts()
+    return Prepared(rows, x, table.features, orders, blocks, by_groups, *rest)
 
 
 def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.ndarray:
@@ -116,7 +129,17 @@ def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.n
     pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
     both_ways = [order[::step].tolist() for order in pairs for step in (1, -1)]
     orders = [sorted(order, key=lambda j: lateness[j]) for order in both_ways]
-    return np.array(list(map(rules.sort, orders[: plan.members])), np.int32)
+    return _in_turn(orders[: plan.members], plan, rules)
+
+
+def _in_turn(orders: list[list[int]], plan: Plan, rules: Rules) -> np.ndarray:
+    """Times come first, and in every second member last, as far as rules allow.
+
+    The former can forecast, and the latter are a model of the table without its times.
+    """
+    place = lambda m: lambda j: (j in plan.times) == bool(m % 2)
+    moved = [sorted(order, key=place(m)) for m, order in enumerate(orders)]
+    return np.array(list(map(rules.sort, moved)), np.int32)
 
 
 def _apart_from_formulas(
@@ -175,15 +198,43 @@ class _Table:
         picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
         some, specs = self.features[:, picked], input_specs(self.plan.kinds)
         for readable, head in zip(specs, self.heads, strict=True):
-            readable += spike_inputs(head.prior[-SPIKES:]) if head.is_number else []
+            if head.is_number:
+                readable[:] = seen_whole(readable, head.edges) + spike_inputs(head.prior[-SPIKES:])
         candidates = [fit_inputs(j, readable, some, shares) for j, readable in enumerate(specs)]
         self.inputs = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates)
         self.edges = np.array([getattr(head, "edges", [0, 0]) for head in self.heads], self.x.dtype)
         picked, self.shares = _sample(self.weights, _SAMPLE_ROWS)
         self.some_features = self.features[:, picked]
+        self.supports = list(map(self._backtest, self.plan.times))
+        self.has_slope = np.ones((len(self.heads),) * 2, bool)
+        for k, support in zip(self.plan.times, self.supports, strict=True):
+            self.has_slope[:, k] = support.has_slope | np.isin(range(len(self.x)), self.plan.times)
 
         self.offsets = self.data.offsets.sum(0, float)
         self.orders = self._find_orders() if self.data.rules is None else self.data.rules.orders
+
+    def _backtest(self, k: int) -> Support:
+        """Other times are left out, since each would speak for this one."""
+        features, is_wave = self.some_features, self.inputs.form == WAVE
+
+        def shown(j: int) -> np.ndarray:
+            head, values = self.heads[j], features[FEATURES * j + VALUE]
+            if head.is_number:
+                return features[None, FEATURES * j + SCORE][: j not in self.plan.times]
+            codes = np.argsort(-head.prior[1:])[: min(_TESTED_LABELS, int(head.count) - 1)]
+            return np.where(np.isnan(values), np.nan, values == codes[:, None])
+
+        time = features[FEATURES * k + VALUE]
+        time = np.where((time < self.edges[k, 0]) | (time > self.edges[k, 1]), np.nan, time)
+        cycles = pick(self.inputs, is_wave & (self.inputs.column == k)).read(features)
+        return backtest(time, cycles, list(map(shown, range(len(self.x)))), self.shares)
+
+    def forecasts(self) -> Forecasts | None:
+        """A table that is screened has no later rows: its far times are its odd ones."""
+        if not self.supports or self.plan.has_sides:
+            return None
+        alone, beside, _ = (part[:, : self.plan.targets] for part in stacked(self.supports))
+        return Forecasts(alone, beside)
 
     def _find_orders(self) -> list[Order]:
         columns = [j for j, head in enumerate(self.heads) if head.is_number and not head.is_smooth]
@@ -231,7 +282,9 @@ class _Table:
             targets, weights = head.regression_targets(self.x[j, picked], shares)
             slopes, spread, left_out = regress(values, targets, weights)
             corrections = (left_out - slopes @ values) * (weights > 0)
-            trend = fit_trend(inputs, self.some_features, self.edges, j, self.shares)
+            trend = fit_trend(
+                inputs, self.some_features, self.edges, j, self.shares, self.has_slope[j]
+            )
         offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
         repeated = self.plan.echoes

@@ -176,6 +176,7 @@ def _chains_of(
         rules=rules,
         doubts=table.doubts,
         seed=table.seed,
+        forecasts=table.forecasts,
     )
 
 

@@ -15,6 +15,7 @@ FEATURES = len(Features._fields)
 CODE, SCORE, RANK, VALUE = range(FEATURES)
 EQUALS, LINE, RAMP, WAVE = range(4)
 _FLAGGED_SPIKES, _FLAGGED_ODDS = 6, -3.5
+_WHOLE_TURN = 0.9
 BASE_INPUTS = 3  # of a network: 1, and the prediction on both scales
 
 
@@ -78,6 +79,12 @@ def number_inputs(ramps: int, is_time: bool) -> list[Spec]:
     periods = (1, 7, 3.5, 365.25) if is_time else ()
     waves = [Spec(VALUE, WAVE, turn * days, 1 / days) for days in periods for turn in (0, 0.25)]
     return lines + steps + tails + waves + label_inputs(0)
+
+
+def seen_whole(specs: list[Spec], edges: np.ndarray) -> list[Spec]:
+    """Silences a wave that is longer than the range. It would pass for a trend, and then turn."""
+    is_long = lambda spec: spec.form == WAVE and (edges[1] - edges[0]) * spec.rate < _WHOLE_TURN
+    return [spec._replace(gain=0.0) if is_long(spec) else spec for spec in specs]
 
 
 def fit_inputs(j: int, specs: list[Spec], features: np.ndarray, weights: np.ndarray) -> Inputs:

@@ -47,8 +47,13 @@ def no_trends(count: int, dtype: Any) -> Trend:
     return Trend(zeros(terms, dtype=np.int32), zeros(2, terms), zeros(terms), zeros(terms), zeros())
 
 
-def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any) -> Trend:
-    """Column j on its strongest inputs, in NumPy: other numbers as they are, flags and seasons."""
+def fit_trend(
+    inputs: Any, features: Any, edges: np.ndarray, j: int, weights: Any, has_slope: np.ndarray
+) -> Trend:
+    """Column j on its strongest inputs, in NumPy: other numbers as they are, flags and seasons.
+
+    It stays level past the range of a column that lacks `has_slope`.
+    """
     chosen = np.flatnonzero((inputs.form != RAMP) & (inputs.gain != 0))[:_TERMS]
     padded = lambda entries: np.pad(entries, (BASE_INPUTS, _TERMS - len(chosen)))
     terms = inputs.pick(padded(chosen), is_term := padded(chosen >= 0))
@@ -71,7 +76,9 @@ def fit_trend(inputs: Any, features: Any, edges: np.ndarray, j: int, weights: An
     slope, spread = np.nan_to_num(slopes[0] / units * unit) * is_line, spreads[0] * unit[0]
     # An input's gain is 1 once it surely bears on this column, though perhaps not by a line.
     matters = is_line & ((terms.gain > 0.99) | (abs(slope) * lengths > spread / 2))
-    return Trend(terms.column, term_edges, slope, matters / lengths, spread)
+    return Trend(
+        terms.column, term_edges, slope * has_slope[terms.column], matters / lengths, spread
+    )
 
 
 def _standardised(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

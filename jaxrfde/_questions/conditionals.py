@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._chains import answers
+from jaxrfde._chains import later
 from jaxrfde._chains.model import Ensemble
 from jaxrfde._conditional.head import ONLY_GAPS
 from jaxrfde._core import checks
@@ -124,7 +124,7 @@ def impute(key: Array, model: Ensemble, x: ArrayLike, *, draw: bool = False) -> 
     cells, offsets = rows.reshape(-1, centring.d), np.asarray(centring.offset, float).sum(0)
     is_wanted = np.isnan(cells) & [head.prior[0] < ONLY_GAPS for head in chains.heads]
     centred = centring.centre_on_host(Rows(cells, None, False))
-    guesses = answers.fill(chains, centred, is_wanted, key if draw else None) + offsets
+    guesses = later.fill(chains, centred, is_wanted, key if draw else None) + offsets
     filled, places = np.where(is_wanted, guesses, cells), find_places("x", x, model._names)
     return (filled if places is None else filled[:, np.argsort(places)]).reshape(rows.shape)
 

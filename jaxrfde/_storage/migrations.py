@@ -132,8 +132,9 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
 def _from_format_3(node: Any, arrays: Arrays) -> Any:
     """A table's model was a model of arrays with a schema, and kept no settings.
 
-    A model of groups was that of their later rows, and held the other two.
+    A model of groups was that of their later rows, and held the other two. None had a backtest.
     """
+    _add_no_forecasts(node)
     if node["type"] != "chains" or (settings := node["settings"])["schema"] is None:
         return node
     unset = lambda schema: json.dumps(json.loads(schema) | {"settings": None})
@@ -144,6 +145,14 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
     layout = json.loads(settings["grouping"])
     layout = json.dumps(layout | {"schema": unset(layout["schema"])})
     return _node("groups", {"layout": layout}, groups=groups, firsts=firsts, rows=table)
+
+
+def _add_no_forecasts(node: Any) -> None:
+    if isinstance(node, dict) and node["type"] == "members":
+        node["parts"]["forecasts"] = None
+    elif isinstance(node, dict | list):
+        for part in node["parts"].values() if isinstance(node, dict) else node:
+            _add_no_forecasts(part)
 
 
 def predates_the_gate(description: Any) -> bool:

@@ -38,7 +38,8 @@ def judge_by_model(model: TableModel, x: np.ndarray) -> Verdicts:
         reason = "it was fine-tuned or is of version 0.1"
         raise ValueError(f"the model has no p-values, since {reason}; fit it again")
     scores, odds = score_rows(model, x)
-    return Verdicts(scores, p_values(model.chains.calibration, scores), *blame(model, x, odds))
+    chances = p_values(model.chains, model.centre(x), scores)
+    return Verdicts(scores, chances, *blame(model, x, odds))
 
 
 def score_rows(model: TableModel, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

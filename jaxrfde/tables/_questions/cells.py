@@ -3,7 +3,7 @@
 import numpy as np
 from jax import Array
 
-from jaxrfde._chains import answers, scoring
+from jaxrfde._chains import later, scoring
 from jaxrfde._chains.answers import Evidence
 from jaxrfde._chains.dividing import on_rows
 from jaxrfde.tables._columns.labels import Category
@@ -35,7 +35,7 @@ def fill(
     if not is_wanted.any():
         return x
     known, evidence = _possible(model, x), _centred(model, evidence)
-    filled = answers.fill(model.chains, known, is_wanted, key, evidence, pooled)
+    filled = later.fill(model.chains, known, is_wanted, key, evidence, pooled)
     is_free = np.pad(is_wanted, ((0, 0), (0, x.shape[1] - is_wanted.shape[1])))
     rng = None if key is None else digits.host_rng(key)
     return digits.restore_cells(model, filled, x, is_free, rng)
@@ -57,10 +57,10 @@ def predict(
         if not len(codec.labels):
             raise codec.fault("has no label with enough holders to be named; lower min_count")
         codes = np.minimum(np.arange(len(codec.labels)), codec.core_kind - 1)
-        shares = answers.label_shares(*known, codes[-1] + 1, _centred(model, evidence))
+        shares = later.label_shares(*known, codes[-1] + 1, _centred(model, evidence))
         shares = shares[:, codes] * np.exp(codec.log_share(codes))
         return shares / shares.sum(1, keepdims=True) + 0 * kept(np.zeros(len(x)))[:, None]
-    found = answers.mean_and_quantiles(*known, levels, _centred(model, evidence), pooled)
+    found = later.mean_and_quantiles(*known, levels, _centred(model, evidence), pooled)
     mean, *values = (digits.restore(model, j, column) for column in found.T)
     # A mean lies between the steps, unless a rule moves it or holds it to one.
     shift = abs((moved := kept(mean)) - mean)
