@@ -21,6 +21,7 @@ _LEAST_BUDGET, _BUDGET_A_ROW = 2**20, 32  # particles
 _HOPELESS = 2**15  # particles at once, of which none has any weight
 MOST_REDRAWS = 4
 _BIAS = 0.01  # the share of the weight that rows may lack because each is taken only once
+_MOST_BIAS = 0.05  # once the budget is spent
 _ERROR = 0.008  # the relative standard error at which a probability is good enough
 
 
@@ -161,8 +162,8 @@ def _draw_by_weight(
 ) -> tuple[Any, Any]:
     """Rejection, with the threshold that keeps n: each weight is divided by a uniform number.
 
-    It is exact once no weight is above the threshold. If most of the weight still is when the
-    budget is spent, light particles would crowd out the heavy ones, so rows are repeated instead.
+    It is exact once no weight is above the threshold. If much of the weight still is when the
+    budget is spent, light particles would crowd out the heavy ones, so it raises.
     """
     kept, priorities, lost, total = None, np.empty(0), 1.0, -np.inf
     for pool, _ in _pools(model, condition, condition, rng, n):
@@ -177,8 +178,11 @@ def _draw_by_weight(
                 break
     if kept is None or total == -np.inf:
         raise _name_the_fault(model, condition, rng)
-    shares = np.exp(np.maximum(kept.log_weights, priorities[-1]) - total)
-    rows = rng.permutation(n) if lost < 0.9 else rng.choice(len(shares), n, p=shares / shares.sum())
+    if lost > _MOST_BIAS:
+        names = [model.schema.codecs[j].name for j in condition]
+        problem = f"too few draws meet the condition on {names} to give {n:,} unbiased row(s)"
+        raise ValueError(f"{problem}; ask for fewer rows, fix fewer columns, or give ranges")
+    rows = rng.permutation(n)
     return kept.x[rows], kept.chosen[rows]
 
 
