@@ -1,9 +1,10 @@
-"""Whether a model of one month's weather fills and screens the next as well with its date as without.
+"""Whether a model of a month's weather fills and screens the next as well as one without dates.
 
 Each month's results are kept under .cache/later/.
 """
 
 import warnings
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from jaxrfde import tables
 
 KEY, TIME = jax.random.key(0), "time_hour"
 NUMBERS = ["temp", "dewp", "humid", "wind_speed", "pressure"]
-ASKED = 500  # rows of the next month, for each question but the alarms
+ASKED = 600  # rows of the next month
 
 
 def measure(month: pd.DataFrame, following: pd.DataFrame, effort: float) -> dict[str, np.ndarray]:
@@ -35,15 +36,14 @@ def measure(month: pd.DataFrame, following: pd.DataFrame, effort: float) -> dict
     expected = {name: spoilt.expected[spoilt.column == name].astype(float) for name in NUMBERS}
     error = lambda found: abs(pd.DataFrame(found) - truth).mean()[NUMBERS].to_numpy()
     errors = [error(filled.where(is_hidden)), error(means), error(expected)]
-    alarms = (tables.outliers(KEY, following, model=model).p_value < 0.01).mean()
+    alarms = (tables.outliers(KEY, rows, model=model).p_value < 0.01).mean()
     return {"errors": np.array(errors), "alarms": alarms}
 
 
 def main() -> None:
     options = harness.options(__doc__)
-    frame = pd.read_csv(
-        harness.data_file(options.data, "series/weather.csv.gz"), parse_dates=[TIME]
-    )
+    path = harness.data_file(options.data, "series/weather.csv.gz")
+    frame = pd.read_csv(path, parse_dates=[TIME])
     months, effort = dict(list(frame.groupby(frame[TIME].dt.month))), 0.1 if options.quick else 1
     warnings.filterwarnings("ignore", "(in )?column")
 
@@ -57,7 +57,7 @@ def main() -> None:
         ratios = (dated["errors"] / undated["errors"]).mean(1)
         return np.r_[ratios, 100 * dated["alarms"], 100 * undated["alarms"]]
 
-    def lines():
+    def lines() -> Iterator[list[str]]:
         found = []
         for number in [6] if options.quick else range(1, 12):
             found.append(compared(number))

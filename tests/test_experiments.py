@@ -87,6 +87,7 @@ def test_the_baseline_layer_does_the_same_job():
         ("evidence", "mixed/adult.csv.gz", "| Ours |"),
         pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("verdicts", "wild/AER.CPS1988.csv.gz", "| All | 1 of 1 | 1 of 1 | 0 of 0 |"),
+        ("later", "series/weather.csv.gz", "| June | "),
         ("papers.rates", None, "| 100 trees |"),
         ("papers.circles", None, "| RandLin(100) |"),
     ],

@@ -14,12 +14,16 @@ from jax import Array
 from jaxrfde._chains import answers, scoring
 from jaxrfde._chains.answers import Evidence
 from jaxrfde._chains.chains import Chains
+from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.particles import weighted_quantiles
 from jaxrfde._core.arrays import seed_of
 from jaxrfde._data.thinning import rows_at
 
 _STAND_INS, _CANDIDATES = 16, 4099  # times; the latter is prime, so as to follow no cycle
 _GOLDEN = (5**0.5 - 1) / 2
+_SHUFFLED = (np.arange(_STAND_INS) * _GOLDEN % 1).argsort()
+_EDGES = np.sin(np.pi / 2 * np.arange(513) / 512) ** 2  # of levels, which crowd into the tails
+_GRID, _WEIGHTS = _EDGES[1::2], np.diff(_EDGES[::2])
 _undated: weakref.WeakKeyDictionary[Chains, Chains] = weakref.WeakKeyDictionary()
 
 
@@ -169,8 +173,14 @@ def _pooled_shares(chains: Chains, tried: np.ndarray, j: int, labels: int) -> np
 def _pooled_quantiles(chains: Chains, tried: np.ndarray, j: int, levels: np.ndarray) -> np.ndarray:
     if len(tried) == 1:
         return answers.mean_and_quantiles(chains, tried[0], j, levels)
-    grid, weights = scoring.MEAN_LEVELS, scoring.MEAN_WEIGHTS
-    found = np.stack([answers.mean_and_quantiles(chains, x, j, grid) for x in tried], 1)
-    values = found[..., 1:].reshape(len(found), -1)
-    weights = np.broadcast_to(np.tile(weights, len(tried)), values.shape)
-    return np.c_[found[..., 0].mean(1), weighted_quantiles(values, weights, levels)]
+
+    def quantiles(x: np.ndarray, grid: np.ndarray) -> np.ndarray:
+        if chains.targets == 1:
+            return on_rows(scoring.quantiles, chains, x, grid.astype(x.dtype))
+        return answers.mean_and_quantiles(chains, x, j, grid, pooled=_STAND_INS)[:, 1:]
+
+    # Each stand-in gives a few levels of one grid, so that together they cost little more than one.
+    parts = np.arange(len(_GRID)).reshape(-1, _STAND_INS).T[_SHUFFLED]
+    values = np.hstack(list(map(quantiles, tried, _GRID[parts])))
+    weights = np.broadcast_to(_WEIGHTS[parts].ravel(), values.shape)
+    return np.c_[(values * weights).sum(1), weighted_quantiles(values, weights, levels)]

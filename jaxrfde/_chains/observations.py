@@ -8,12 +8,12 @@ from jaxrfde._core.arrays import numpy_of, scramble
 from jaxrfde._core.checks import AnyArray
 from jaxrfde._core.programs import stacked
 from jaxrfde._data import columns, repeats
-from jaxrfde._data.folds import fold_positions
+from jaxrfde._data.folds import fold_positions, named_positions
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde._data.steps import Lattice, lattice_of
 from jaxrfde._data.thinning import thin
 
-NO_OWNER = -1
+NO_OWNER = -1  # any lower number is no owner either, and names the row
 _ENTROPY_ROWS = 2**13
 _LEAST_OWNERS = 5  # for some to be held out whole
 
@@ -63,18 +63,25 @@ def find_repeats(x: Any, weights: Any, owners: np.ndarray) -> repeats.Repeats:
     first, totals = repeats.merge_equal_rows(names, weights)
     picked, shares = thin(totals, _ENTROPY_ROWS)
     entropy = columns.entropy(columns.sort_columns(x[picked], shares))
-    if ((owners != NO_OWNER) & (weights > 0)).any():  # then the table is no tally
+    if ((owners >= 0) & (weights > 0)).any():  # then the table is no tally
         entropy = entropy._replace(unweighted=np.inf)
     return repeats.weigh_repeats(first, weights, totals, entropy, x.dtype.type(1))
 
 
 def observe_rows(
-    seed: Any, rows: tuple[Any, ...], validation: Any, spreads: Any, bounds: Any, size: int
+    seed: Any,
+    rows: tuple[Any, ...],
+    validation: Any,
+    spreads: Any,
+    bounds: Any,
+    size: int,
+    has_names: bool = False,
 ) -> Observations:
     """`size` observations from rows and their weights, owners and sides; then any validation rows.
 
     The owners have a column for each kind. Values are spread over the widths in `spreads`, or
-    where one is NaN, over the step of any ties.
+    where one is NaN, over the step of any ties. If the owners are names, they decide who is held
+    out, and otherwise the rows' places do.
     """
     x, weights, owners, sides = rows
     compared = x if sides is None else np.c_[x, sides.astype(x.dtype)]
@@ -91,7 +98,8 @@ def observe_rows(
         x, weights = map(np.concatenate, zip((x, weights), validation, strict=True))
         is_held = np.arange(len(x)) >= size
 
-    holders = stacked([_holders(seed, x, weights, kind, strangers) for kind in owners[picked].T])
+    of_kind = lambda kind: _holders(seed, x, weights, kind, strangers, has_names)
+    holders = stacked(list(map(of_kind, owners[picked].T)))
     gate = Gate.of(holders.firsts[:, :size], MIN_COUNT, np.asarray(weights[:size]))
     held_by = np.array([gate.kind_behind(column) for column in x[:size].T], np.int32)
     held_by *= holders.least_share[held_by] > 0
@@ -103,21 +111,26 @@ def observe_rows(
     return Observations(x.T, weights, holders, held_by, sides, is_held, lattices)
 
 
-def _holders(seed: Any, x: Any, weights: Any, owners: Any, strangers: np.ndarray) -> HolderKind:
+def _holders(
+    seed: Any, x: Any, weights: Any, owners: Any, strangers: np.ndarray, has_names: bool
+) -> HolderKind:
     """Any rows past the owners are the caller's validation rows. With no owner, a row's holder is
     the one in `strangers`.
     """
     size, slots = len(owners), np.arange(len(x))
     first_owned = repeats.merge_equal_rows(owners, weights[:size])[0]
-    leaders = np.where(owners == NO_OWNER, slots[:size], first_owned)
-    firsts = np.r_[np.where(owners == NO_OWNER, strangers, leaders), slots[size:]]
+    leaders = np.where(owners < 0, slots[:size], first_owned)
+    firsts = np.r_[np.where(owners < 0, strangers, leaders), slots[size:]]
     count = ((leaders == slots[:size]) & (weights[:size] > 0)).sum()
     leaders, least_share = np.r_[leaders, slots[size:]], 2 / max(count, 1)
     if count < _LEAST_OWNERS:
         leaders, least_share = slots, 0
-    folds = fold_positions(seed, weights * (leaders == slots))[leaders]
+    folds = fold_positions(seed, weights * (leaders == slots))
     names = np.where(weights[:size] > 0, identities(x[:size], owners), np.uint32(0))
-    order = np.argsort(names, kind="stable").astype(np.int32)
+    if has_names:
+        named = np.flatnonzero((weights * (leaders == slots))[:size])
+        folds[named] = named_positions(seed, names[named])
+    order, folds = np.argsort(names, kind="stable").astype(np.int32), folds[leaders]
     return HolderKind(firsts.astype(np.int32), folds, np.float32(least_share), names, order)
 
 

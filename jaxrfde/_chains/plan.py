@@ -57,7 +57,7 @@ class Plan(NamedTuple):
     echoes: tuple[tuple[int, ...], ...]
     chunks: int  # of so many rows, into which a larger table is dealt
     has_sides: bool
-    times: tuple[int, ...]  # the columns that are backtested; a model of groups has none
+    times: tuple[int, ...]  # those that are backtested
 
     @property
     def scratch(self) -> int:
@@ -127,7 +127,9 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
         rows=min(rows, _snug_rows(room), 2**16),
     )
     schedule = min(1, root) * growth, most_steps * growth
-    times = tuple(j for j, kind in enumerate(kinds) if kind == TIME and not aim.others)
+    # Groups forecast from their own history, and a table that is screened meets no later rows.
+    is_tested = not aim.others and data.sides is None
+    times = tuple(j for j, kind in enumerate(kinds) if kind == TIME and is_tested)
     rest = aim.echoes, chunks, data.sides is not None, times
     return Plan(kinds, targets, *aim[:2], members, sizes, across, rows, *schedule, *rest)
 

@@ -124,20 +124,23 @@ def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.n
 
     A column with many more gaps than the rest comes after them. Each of those would otherwise
     have two relations to learn, with it and without it, and their blend would bias its fills.
+    Times come first, so that the others can follow them.
     """
     rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
-    pairs = [rng.permutation(plan.targets) for _ in range(-(-plan.members // 2))]
-    both_ways = [order[::step].tolist() for order in pairs for step in (1, -1)]
+    times = [j for j in plan.times if j < plan.targets]
+    others = np.setdiff1d(np.arange(plan.targets), times)
+    pairs = [rng.permutation(others) for _ in range(-(-plan.members // 2))]
+    both_ways = [times + order[::step].tolist() for order in pairs for step in (1, -1)]
     orders = [sorted(order, key=lambda j: lateness[j]) for order in both_ways]
     return _in_turn(orders[: plan.members], plan, rules)
 
 
 def _in_turn(orders: list[list[int]], plan: Plan, rules: Rules) -> np.ndarray:
-    """Times come first, and in every second member last, as far as rules allow.
+    """Every second pair has its times last, and so is a model of the table without them.
 
-    The former can forecast, and the latter are a model of the table without its times.
+    Of a lone pair, one member does.
     """
-    place = lambda m: lambda j: (j in plan.times) == bool(m % 2)
+    place = lambda m: lambda j: (m // 2 % 2 if len(orders) > 2 else m) and j in plan.times
     moved = [sorted(order, key=place(m)) for m, order in enumerate(orders)]
     return np.array(list(map(rules.sort, moved)), np.int32)
 
@@ -157,7 +160,7 @@ def _observe(seed: Any, data: FitRows, plan: Plan) -> Observations:
         held = [pad_to(part, padded_rows(len(held))) for part in (held, np.ones_like(held[:, 0]))]
     is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
     spreads = np.where(is_spread, data.steps, 0)
-    return observe_rows(seed, data.by_rows, held, spreads, data.bounds, plan.rows)
+    return observe_rows(seed, data.by_rows, held, spreads, data.bounds, plan.rows, data.has_names)
 
 
 def _fit_head(j: int, rows: Observations, weights: Any, data: Any, shares: Any, plan: Plan) -> Any:
@@ -230,8 +233,7 @@ class _Table:
         return backtest(time, cycles, list(map(shown, range(len(self.x)))), self.shares)
 
     def forecasts(self) -> Forecasts | None:
-        """A table that is screened has no later rows: its far times are its odd ones."""
-        if not self.supports or self.plan.has_sides:
+        if not self.supports:
             return None
         alone, beside, _ = (part[:, : self.plan.targets] for part in stacked(self.supports))
         return Forecasts(alone, beside)
@@ -282,9 +284,8 @@ class _Table:
             targets, weights = head.regression_targets(self.x[j, picked], shares)
             slopes, spread, left_out = regress(values, targets, weights)
             corrections = (left_out - slopes @ values) * (weights > 0)
-            trend = fit_trend(
-                inputs, self.some_features, self.edges, j, self.shares, self.has_slope[j]
-            )
+            of_column = j, self.shares, self.has_slope[j]
+            trend = fit_trend(inputs, self.some_features, self.edges, *of_column)
         offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
         repeated = self.plan.echoes

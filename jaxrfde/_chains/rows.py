@@ -48,6 +48,7 @@ class FitRows:
     has_weights: bool = static()
     shards: Shards = static()
     rules: Rules | None = static(default=None)  # without them, orders are looked for
+    has_names: bool = static(default=False)  # whether the owners stay the same in any table
     clocks: Clock | None = None  # stacked, for the times
     sides: AnyArray | None = None  # (n,), 0 or 1, if each half is held out by half the members
 

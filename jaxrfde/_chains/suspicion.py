@@ -42,10 +42,8 @@ def suspicion(chains: Chains, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     if not at.all():
         scores[~at], odds[~at] = _suspicion(chains, rows[~at])
     rows, is_far, members = rows[at], is_far[at], later.undated_members(chains)
-    found, (alone, beside) = (
-        _undated_odds(chains, rows, is_far, members),
-        later.support(chains, is_far),
-    )
+    alone, beside = later.support(chains, is_far)
+    found = _undated_odds(chains, rows, is_far, members)
     if (alone | beside).any():
         others = np.setdiff1d(np.arange(chains.members, dtype=np.int32), members)
         dated = _odds(chains, rows, np.resize(others if len(others) else members, len(members)))

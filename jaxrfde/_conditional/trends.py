@@ -76,9 +76,8 @@ def fit_trend(
     slope, spread = np.nan_to_num(slopes[0] / units * unit) * is_line, spreads[0] * unit[0]
     # An input's gain is 1 once it surely bears on this column, though perhaps not by a line.
     matters = is_line & ((terms.gain > 0.99) | (abs(slope) * lengths > spread / 2))
-    return Trend(
-        terms.column, term_edges, slope * has_slope[terms.column], matters / lengths, spread
-    )
+    slope *= has_slope[terms.column]
+    return Trend(terms.column, term_edges, slope, matters / lengths, spread)
 
 
 def _standardised(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

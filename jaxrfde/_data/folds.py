@@ -4,10 +4,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrfde._core.arrays import numpy_of
+from jaxrfde._core.arrays import numpy_of, scramble
 
 _LEAST_ROWS = 10
 _WANTED_ROWS = 500
+_GOLDEN = np.uint32(0x9E3779B9)
+_FEW_NAMES = 200  # of which chance could leave a fold far too few
 _SHARES = 0.08, 0.2  # the least and the most
 
 
@@ -18,8 +20,26 @@ def fold_positions(seed: Array, weights: Array) -> Array:
     uint32.
     """
     rank = numpy_of(weights).cumsum(weights > 0, dtype=np.uint32)
-    turn = rank * np.uint32(0x9E3779B9) + seed
+    turn = rank * _GOLDEN + seed
     return (turn >> 8).astype(np.float32) / 2**24
+
+
+def named_positions(seed: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """As `fold_positions`, in NumPy, but a row keeps its own among any others, in any order.
+
+    `names` are uint32. Rows with one name are spread evenly.
+    """
+    turn = scramble(names + seed) + occurrences(names) * _GOLDEN
+    if len(names) < _FEW_NAMES:
+        return ((turn.argsort().argsort() + 0.5) / len(names)).astype(np.float32)
+    return (turn >> 8).astype(np.float32) / 2**24
+
+
+def occurrences(names: np.ndarray) -> np.ndarray:
+    """How many before it equal each."""
+    order, found = names.argsort(kind="stable"), np.empty(len(names), np.uint32)
+    found[order] = np.arange(len(names)) - names[order].searchsorted(names[order])
+    return found
 
 
 def hold_out(

@@ -10,6 +10,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._naming import key_prints
 from jaxrfde.tables._searching import search_rules
 
 
@@ -20,10 +21,12 @@ class Encoded(NamedTuple):
     targets: int
     holders: Holders
     rules: Rules
+    keys: np.ndarray  # from `key_prints`
 
     def at(self, rows: np.ndarray) -> "Encoded":
         leads = [None if lead is None else lead[rows] for lead in self.leads]
-        return self._replace(x=self.x[rows], leads=leads, holders=self.holders.at(rows))
+        holders = self.holders.at(rows)
+        return self._replace(x=self.x[rows], leads=leads, holders=holders, keys=self.keys[rows])
 
 
 def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
@@ -33,7 +36,8 @@ def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
     codecs, leads = [found.codecs[j] for j in order], [found.leads[j] for j in order]
     schema = Schema(table.library, codecs, np.argsort(order).tolist(), [], found.keys)
     rules = search_rules(codecs, x := found.x[:, order], found.holders, count)
-    return Encoded(schema, x, leads, count, found.holders, rules)
+    keys = key_prints(table, found.holders.keys)
+    return Encoded(schema, x, leads, count, found.holders, rules, keys)
 
 
 def by_name(argument: str, values: Any, frame: Frame) -> dict[Hashable, Any]:

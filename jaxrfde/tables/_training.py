@@ -23,6 +23,7 @@ from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import parse_schema
 from jaxrfde.tables._encoding import Encoded
 from jaxrfde.tables._model import TableModel
+from jaxrfde.tables._naming import owners_of
 from jaxrfde.tables._questions.digits import find_spikes
 from jaxrfde.tables._starting import as_earlier
 
@@ -43,7 +44,7 @@ class Options(NamedTuple):
 
 def fit_encoded(key: Array, encoded: Encoded, options: Options) -> TableModel:
     aim, progress, bounds, weights, held, start, sides = options
-    schema, x, _, targets, (gate, keys), rules = encoded
+    schema, x, _, targets, (gate, keys), rules, prints = encoded
     codecs, used = schema.codecs, gate.people > 0
     kinds = tuple(codec.core_kind for codec in codecs)
     split = lambda a: [a[..., :targets], a[..., targets:]][: 1 + (targets < len(codecs))]
@@ -64,7 +65,8 @@ def fit_encoded(key: Array, encoded: Encoded, options: Options) -> TableModel:
     data = dataclasses.replace(
         data,
         clocks=stack_clocks(clocks, data.x.dtype) if clocks else None,
-        owners=gate.holders.T.astype(np.int32) if keys else data.owners,
+        owners=owners_of(codecs, x, encoded.holders, prints),
+        has_names=True,
         sides=sides,
         has_pool=np.array(has_pool),
         min_count=np.asarray(gate.min_count, data.x.dtype),

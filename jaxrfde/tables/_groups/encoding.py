@@ -24,6 +24,7 @@ from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, check_name
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
+from jaxrfde.tables._naming import key_prints
 from jaxrfde.tables._searching import search_rules
 
 _TELLING = 0.1  # of the groups that have a value, those that must have two to show it constant
@@ -68,7 +69,7 @@ def encode_groups(
     has_step = _has_step(sequences, found, j)
     deadline = _deadline(sequences, found, j, constant) if has_step and j is not None else None
     layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
-    return _encoded(layout, layout.read(table, found.x), found)
+    return _encoded(layout, layout.read(table, found.x), found, table)
 
 
 def _is_constant(sequences: Sequences, j: int) -> bool:
@@ -104,7 +105,7 @@ def _deadline(sequences: Sequences, found: Columns, j: int, constant: list[int])
     return min(orders, key=lambda order: order.distance).upper if orders else None
 
 
-def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGroups:
+def _encoded(layout: Layout, sequences: Sequences, found: Columns, table: Frame) -> EncodedGroups:
     (groups, rows), is_child = layout.tables(sequences), sequences.is_child
     if not is_child.any():
         raise ValueError(f"every group of {layout.name!r} is one empty row; leave group out")
@@ -120,9 +121,10 @@ def _encoded(layout: Layout, sequences: Sequences, found: Columns) -> EncodedGro
         searched = slice(layout.previous_columns.stop)
         rules = search_rules(codecs[searched], x[:, searched], holders, targets, known)
         leads += [None] * (len(codecs) - len(leads))
-        return Encoded(schema, x, leads, targets, holders, rules)
+        return Encoded(schema, x, leads, targets, holders, rules, keys[frame_rows])
 
     all_holders, codecs = _with_earlier_rows(found.holders, sequences), layout.group_codecs()
+    keys = key_prints(table, found.holders.keys)
     known = _childless_rules(codecs, groups[sequences.lengths == 0])
     groups = encoded(codecs, groups, sequences.starts, layout.constant, known, len(codecs))
     codecs, rows = layout.row_codecs(), rows[is_child]
