@@ -26,6 +26,7 @@ _KNOTS = 4 + _QUANTILES + 2 * _SHARED_BINS
 _PRIOR_ROWS, _FAR_PRIOR_ROWS = 0.2, 0.01  # in each bin of the ranks, and in the outermost two
 _CAP_RANK = 0.03  # and not 0, where a logistic in the rank's logit would have no density
 _WIDTHS = np.array([0.03, 0.1, 0.3, 1, 3, 30])  # of a curve's linear part, in quartile ranges
+_SLIVER = 1e-3  # of the quartile range
 _LINEAR_BONUS = 0.03  # nats, since sums and differences of columns are simplest on a line
 
 
@@ -88,8 +89,11 @@ def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Number
     pulled_in = values.clip(*edges)
     evenly = quantiles(pulled_in, body, (np.arange(64) + 0.5) / 64)
     spread = evenly[-8] - evenly[7]
-    unit = max(least_scale, spread / 1000 if spread > 0 else tails.scale.min())
-    unit = max(unit, 8 * np.finfo(x.dtype).eps * abs(evenly[32]))
+    # Rates beside populations: a quarter of the values may lie in a sliver of the range.
+    sliver = max(least_scale, np.min(evenly[16:] - evenly[:-16]))
+    sliver = sliver if 0 < sliver < _SLIVER * (evenly[48] - evenly[16]) else None
+    unit = max(least_scale, sliver or (spread / 1000 if spread > 0 else tails.scale.min()))
+    unit = max(unit, 8 * np.finfo(x.dtype).eps * abs(evenly if sliver else evenly[32]).min())
     shown = evenly if known.clock is None else known.clock.read(evenly)[0]  # pyright: ignore[reportArgumentType]
     cells = np.where(is_sentinel[codes], np.nan, x.clip(*edges))
     cuts = gate.cuts(cells, _quantile_cuts(pulled_in, body, tails, lattice))
@@ -104,7 +108,7 @@ def fit_numbers(x: Any, weights: np.ndarray, gate: Gate, known: Known) -> Number
         "prior": prior.astype(x.dtype),
         "limits": np.where(known.is_smooth, caps, limits),
         "spikes": pad_to(values[is_spike], SPIKES, constant_values=np.inf),
-        "curve": _fit_curve(shown, unit),
+        "curve": _fit_curve(shown, unit, sliver is not None),
         "ranks": _fit_ranks(knots, rows, outer.astype(x.dtype), is_reached, known.clock),
     }
     same = {"bounds": known.bounds, "clock": known.clock, "is_smooth": known.is_smooth}
@@ -123,12 +127,13 @@ def _caps(ends: np.ndarray, is_shared: np.ndarray, lattice: Lattice, known: Know
     return np.stack(lattice.outer_edges(*caps)).clip(-1e37, 1e37)
 
 
-def _fit_curve(evenly: Any, least_width: Any) -> Curve:
+def _fit_curve(evenly: Any, least_width: Any, has_sliver: bool) -> Curve:
     """The one that makes these evenly spaced quantiles most nearly normal."""
-    k, widths = len(evenly), np.tile(_WIDTHS, 3).astype(evenly.dtype)[:, None]
+    tried = np.append([0] * has_sliver, _WIDTHS)
+    k, widths = len(evenly), np.tile(tried, 3).astype(evenly.dtype)[:, None]
     quartiles = max(evenly[3 * k // 4] - evenly[k // 4], least_width)
     rates = 1 / np.maximum(quartiles * widths, least_width)
-    centres = evenly[[0, k // 2, -1]].repeat(len(_WIDTHS))[:, None]
+    centres = evenly[[0, k // 2, -1]].repeat(len(tried))[:, None]
     centres = np.round(centres * rates * 4) / (rates * 4)  # or it would be a row's own value
     plain: Any = Curve(centres, rates, 0 * rates, rates**0)  # pyright: ignore[reportArgumentType]
     scores = plain.score(evenly)

@@ -123,7 +123,15 @@ def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> I
     exact = sorted(dict.fromkeys(exact), key=lambda rule: rule.cost(abs))
     if step and np.ptp(rows[j]) < _FEW_STEPS * step:  # then rounding would excuse any near line
         exact = [rule for rule in exact if all(map(is_simple, rule.factors))]
+    exact = [rule for rule in exact if not _is_only_near(rule, rows)]
     return loosened_sums(table, j, sources, exact)
+
+
+def _is_only_near(rule: Sum, rows: np.ndarray) -> bool:
+    """A true sum is exact, or else its rounding takes up much of a step."""
+    miss = np.quantile(abs(rows[rule.result] - rule.fix(view_of(rows)).centre), 0.9)
+    blur = rule.step / 100 + NOISES[1] * abs(rows[rule.result]).max()
+    return bool(not rule.drop and blur < miss < rule.step / 5)
 
 
 def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Iterator[Sum]:

@@ -130,11 +130,11 @@ def _from_format_2(node: Any, arrays: Arrays) -> Any:
 def _from_format_3(node: Any, arrays: Arrays) -> Any:
     """A table's model was a model of arrays with a schema, and kept no settings.
 
-    A model of groups was that of their later rows, and held the other two.
+    A model of groups was that of their later rows, and held the other two. None had a backtest.
     """
     if node["type"] != "chains":
         return node
-    node["parts"]["members"]["parts"]["recurrences"] = None
+    node["parts"]["members"]["parts"] |= {"recurrences": None, "forecasts": None}
     if (settings := node["settings"])["schema"] is None:
         return node
     schema = _format_3_schema(settings["schema"])

@@ -26,6 +26,7 @@ from jaxrfde.tables._encoding import Encoded, check_name
 from jaxrfde.tables._groups.declaring import beyond, by_table, declared_constants, keeps_deadline
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.sequences import Sequences, sort_rows
+from jaxrfde.tables._naming import key_prints
 from jaxrfde.tables._searching import search_rules
 
 _TELLING = 0.1  # of the groups that have a value, those that must have two to show it constant
@@ -76,7 +77,7 @@ def encode_groups(
     layout = Layout(schema, to_json(group), j, constant, has_step, deadline, shared)
     if texts is not None and not keeps_deadline(texts, layout):
         layout = dataclasses.replace(layout, deadline=None)
-    return _encoded(layout, layout.read(table, found.x), found, texts)
+    return _encoded(layout, layout.read(table, found.x), found, texts, table)
 
 
 def _is_constant(sequences: Sequences, j: int) -> bool:
@@ -113,7 +114,7 @@ def _deadline(sequences: Sequences, found: Columns, j: int, constant: list[int])
 
 
 def _encoded(
-    layout: Layout, sequences: Sequences, found: Columns, texts: list[str] | None
+    layout: Layout, sequences: Sequences, found: Columns, texts: list[str] | None, table: Frame
 ) -> EncodedGroups:
     (groups, rows), is_child = layout.tables(sequences), sequences.is_child
     if not is_child.any():
@@ -137,10 +138,11 @@ def _encoded(
         texts = texts and beyond(texts, known, codecs)
         rules = search_rules(codecs[searched], x[:, searched], holders, targets, texts, known)
         leads += [None] * (len(codecs) - len(leads))
-        return Encoded(schema, x, leads, targets, holders, rules)
+        return Encoded(schema, x, leads, targets, holders, rules, keys[frame_rows])
 
     all_holders, codecs = _with_earlier_rows(found.holders, sequences), layout.group_codecs()
     of_groups, of_rows = (None, None) if texts is None else by_table(texts, layout)
+    keys = key_prints(table, found.holders.keys)
     known = _childless_rules(codecs, groups[sequences.lengths == 0])
     groups = encoded(
         codecs, groups, sequences.starts, layout.constant, known, len(codecs), of_groups
