@@ -131,7 +131,7 @@ def _is_only_near(rule: Sum, rows: np.ndarray) -> bool:
     """A true sum is exact, or else its rounding takes up much of a step."""
     miss = np.quantile(abs(rows[rule.result] - rule.fix(view_of(rows)).centre), 0.9)
     blur = rule.step / 100 + NOISES[1] * abs(rows[rule.result]).max()
-    return bool(not rule.drop and blur < miss < rule.step / 5)
+    return bool(blur < miss < rule.step / 5)
 
 
 def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Iterator[Sum]:
