@@ -206,6 +206,7 @@ def _coincidences():
         "a tail": {"size": size.round(), "sex": np.where(is_male, "m", "f")},
         "flags": {"make": 1 * group, "hatchback": 1 * (group & (rng.random(n) < 0.3))},
         "other units": {"tenure": tenure, "paid": (tenure * rng.uniform(20, 110, n)).round(2)},
+        "a near sum": {"x": (3.125 * tenure.clip(max=30)), "y": tenure.clip(max=30)},
         "a near line": {"time": time, "month": local.month, "day": local.day},
     }
 
@@ -213,4 +214,5 @@ def _coincidences():
 @pytest.mark.parametrize("name", _coincidences())
 def test_a_coincidence_is_no_rule(name):
     true = {"flags": ["hatchback = 0 where make is 0"], "a near line": ["time fixes month"]}
+    true["a near sum"] = ["x = y / 0.32"]  # and not 3.1 * y + 0.7, which rounds to the same
     assert found(pd.DataFrame(_coincidences()[name])) == true.get(name, [])

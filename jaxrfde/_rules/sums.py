@@ -143,10 +143,12 @@ def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Ite
     # Whole numbers have no rounding, though they may have slips.
     is_whole = lambda rule: min(step, *steps) >= 1 and not np.mod(rule.factors, 1).any()
     for rule in (rule for rule in exact if table.sorts[j] != FLAG and not is_whole(rule)):
-        most = np.abs(rule.factors) @ steps / 2
+        most = (roundings := np.sort(np.abs(rule.factors) * steps / 2)).sum()
         excess = abs(table.some[j] - rule.fix(view_of(table.some)).centre) - step / 2
         slack = min(most, 1.1 * excess.max(where=excess < most, initial=0) + step / 5)
-        if slack > 0 and not rule.drop:
+        # A source that was rounded would use much of its step. One that uses little only excuses.
+        needed = roundings[min(roundings.cumsum().searchsorted(slack - step / 5), len(steps) - 1)]
+        if slack > 0 and not rule.drop and slack + step / 2 > needed / 3:
             yield dataclasses.replace(rule, slack=float(f"{slack:.3g}"), noise=noises[-1])
 
 
