@@ -10,7 +10,9 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde import tables
-from tests.test_rules import fit, found
+from jaxrfde._rules.table import view_of
+from jaxrfde.tables._columns.frames import Frame
+from tests.test_rules import fit, found, searched
 
 KEY, N = jax.random.key(0), 2000
 pytestmark = pytest.mark.filterwarnings("ignore:(in )?column")
@@ -214,5 +216,15 @@ def _coincidences():
 @pytest.mark.parametrize("name", _coincidences())
 def test_a_coincidence_is_no_rule(name):
     true = {"flags": ["hatchback = 0 where make is 0"], "a near line": ["time fixes month"]}
-    true["a near sum"] = ["x = y / 0.32"]  # and not 3.1 * y + 0.7, which rounds to the same
+    true["a near sum"] = ["y = 0.32 * x"]  # and not x = 3.1 * y + 0.7, which rounds alike
     assert found(pd.DataFrame(_coincidences()[name])) == true.get(name, [])
+
+
+def test_a_later_date_breaks_no_band():
+    days = pd.DataFrame({"day": pd.date_range("2020", periods=1500)})
+    days["term"] = [f"t{k // 130}" for k in range(1500)]
+    encoded = searched(days[:1000])
+    later = encoded.schema.encode(Frame(days.assign(term="t0")))
+    is_broken = encoded.rules.broken(view_of(later.T))[0]
+    assert is_broken[130:980].all()
+    assert not is_broken[1000:].any()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jaxrfde._rules.protocol import Fix, Formula, Span, Spans, Surprise, View, Words
-from jaxrfde._rules.table import MEASURES, Table, cost_of_values, cut_between
+from jaxrfde._rules.table import DATE, MEASURES, Table, cost_of_values, cut_between
 
 _MOST_BANDS, _ROWS = 128, 2**16
 _LEAST_RUN = 3
@@ -66,6 +66,12 @@ def fit_bands(table: Table, j: int, k: int) -> Bands | None:
         pairs, values = [(lower[-1], x[kept[0]]), *pairs], [None, *values]
     if (higher := x[x > x[kept[-1]]]).size:
         pairs, values = [*pairs, (x[kept[-1]], higher[0])], [*values, None]
+    elif table.sorts[k] == DATE:  # later dates will bring bands of their own
+        last, m = np.unique(x[kept[ends[-1] + 1 :]]), table.min_count
+        if len(last) > 2 * m:
+            pairs, values = [*pairs, (last[-2 * m - 1], last[-m - 1])], [*values, None]
+        else:
+            values[-1] = None
     if any(below == above for below, above in pairs):
         return None
     cuts = tuple(cut_between(below, above, table.steps[k]) for below, above in pairs)
