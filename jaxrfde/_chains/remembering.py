@@ -73,6 +73,12 @@ def remember(chains: Chains, rows: Observations, plan: Plan, min_count: int) -> 
     return dataclasses.replace(chains, recurrences=Recurrences(contexts, depths, starts, *entries))  # pyright: ignore[reportArgumentType]
 
 
+def _some(weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to judge by, and their weights."""
+    picked, shares = map(np.asarray, thin(weights, _JUDGED_ROWS))
+    return picked[shares > 0], shares[shares > 0]
+
+
 @dataclasses.dataclass
 class _Search:
     chains: Chains
@@ -100,8 +106,7 @@ class _Search:
         """Those that it held out, if there are enough. Its own flatter it, which errs safely."""
         training, held = member_weights(self.rows, member, self.plan)
         weights = held if (held > 0).sum() >= _JUDGED_ROWS / 2 else training + held
-        picked, weights = thin(weights, _JUDGED_ROWS)
-        picked, weights = picked[weights > 0], weights[weights > 0]
+        picked, weights = _some(weights)
         cells, keep = Cells(self.rows.x.T[picked]), lambda found: found.width
         chances = walk_members(self.chains, cells, keep, members=member[None])[:, 0, 0]
         return _Judged(picked, weights / weights.mean(), chances.astype(float).clip(1e-9))
@@ -120,10 +125,8 @@ class _Search:
         holders = holders if np.bincount(holders).max() > 1 else None
         counted = lambda w: Counted(codes, w[used].astype(float), self._gate(w).at(used), holders)
         hashes = lambda context: self.hashes[list(context)][:, used].sum(0, dtype=np.uint32)
-        whole, (some, shares) = counted(self.weights), thin(self.weights[used], _JUDGED_ROWS)
-        witness = functools.cache(
-            lambda c: tallies.tally(whole, hashes(c), some[shares > 0]).witness
-        )
+        whole, some = counted(self.weights), _some(self.weights[used])[0]
+        witness = functools.cache(lambda c: tallies.tally(whole, hashes(c), some).witness)
 
         def of_member(m: int) -> tuple[tuple[int, ...], list[_Table]]:
             context = tallies.best_context(witness, self._parents(m, j), len(values))

@@ -94,9 +94,7 @@ class Fixed(NamedTuple):
         is_shared = (half > 0) & ((fix.slack > 0) | (fix.error < half / 2))
         shares = jnp.where(is_shared, clamp(self._below(x + half) - starts, 1e-9, 1), 1)
         mass = (self.odds * shares * self.is_candidate(x)).sum(0)
-        return mixed(
-            Place((self.odds * starts).sum(0), mass, mass), self.log_unit(x), self.rest, free
-        )
+        return mixed((self.odds * starts).sum(0), mass, self.log_unit(x), self.rest, free)
 
     def log_unit(self, x: Array) -> Array:
         """Of the width of the cell that holds a value."""

@@ -10,9 +10,8 @@ from jaxrfde._conditional.head import NEVER, TINY, Place, softplus
 from jaxrfde._core.arrays import clamp
 
 
-def mixed(candidates: Place, log_unit: Array, rest: Array, free: Place) -> Place:
+def mixed(start: Array, mass: Array, log_unit: Array, rest: Array, free: Place) -> Place:
     """Of a value, from the candidates' mass below it and on it. A density is a mass over a unit."""
-    start, mass, _ = candidates
     on_candidate = jnp.where(mass > 0, jnp.log(mass + TINY) - log_unit, NEVER)
     as_free = jnp.where(rest > 0, jnp.log(rest + TINY) + free.log_density, NEVER)
     top = jnp.where(on_candidate > as_free, on_candidate, as_free)

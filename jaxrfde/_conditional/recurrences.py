@@ -77,7 +77,7 @@ class Recalled(NamedTuple):
             self._mass(*ends).sum(0) for ends in ((self.first, cut), (cut, cut + is_hit))
         )
         log_step = jnp.log(self.step + (self.step == 0))
-        return mixed(Place(start, mass, mass), log_step, self.rest, free), cut
+        return mixed(start, mass, log_step, self.rest, free), cut
 
     def choose(self, level: Array, cuts: Array | None, least: Any) -> tuple[Array, Array]:
         """The candidate at this level, or NaN; and the level at which to draw from the free law.
@@ -119,11 +119,11 @@ def recall(
     lattice, step = Lattice(*(take(a, columns)[:, None] for a in lattices)), take(lattices.step, j)
     cells = cell_hashes(take(x, columns), lattice, columns[:, None])
     wanted = sum(cells[k] * (depths > k)[:, None] for k in range(CONTEXT))
-    ends = jnp.stack([ends[0] - step / 4, ends[1] + step / 4])[:, None]
+    limits = jnp.stack([ends[0] - step / 4, ends[1] + step / 4])[:, None]
 
     def is_below(i: Array) -> Array:
         hashes = take(tables.hashes, i)
-        return (hashes < wanted) | ((hashes == wanted) & (take(tables.values, i) < ends))
+        return (hashes < wanted) | ((hashes == wanted) & (take(tables.values, i) < limits))
 
     whole = (
         jnp.broadcast_to(a[:, None], (2, TABLES, x.shape[1])) for a in (starts[:-1], starts[1:])

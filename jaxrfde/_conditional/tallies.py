@@ -149,7 +149,7 @@ def _fit(
             new = signs * (trust * (1 - trust / _MOST_TRUST) * change)
             gradients = np.vstack([gradients * (1 - trust * kept), new])
             chances = chances + trust * change
-        return np.log(chances) @ weights - _PRIOR * flat @ flat / 2, gradients / chances
+        return float(np.log(chances) @ weights - _PRIOR * flat @ flat / 2), gradients / chances
 
     flat = np.ravel(list(slopes.values()))
     score, gradients = evaluate(flat)
