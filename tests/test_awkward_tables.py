@@ -146,3 +146,16 @@ def test_weights_count_and_are_left_untouched(fit, rng):
     assert np.mean(rows > 0) == pytest.approx(0.75, abs=0.05)
     assert np.mean(rows > 40) < 0.002
     np.testing.assert_array_equal(before, (x, weights))
+
+
+@pytest.mark.slow
+def test_rates_beside_populations_keep_their_own_scale(rng):
+    """A long table of indicators has both in one column, and a row never mixes them."""
+    is_rate = rng.random(600) < 0.5
+    first = np.where(is_rate, rng.normal(2, 1.5, 600), rng.lognormal(15, 2, 600))
+    second = np.where(is_rate, first + rng.normal(0, 0.3, 600), first * rng.normal(1.02, 0.01, 600))
+    model = rf.fit(jax.random.key(0), np.c_[first, second], kinds=["number"] * 2, effort=0.3)
+    drawn = np.asarray(rf.sample(jax.random.key(1), model, 4000))
+    rates = drawn[drawn[:, 0] < 10]
+    assert len(rates) / len(drawn) == pytest.approx(0.5, abs=0.06)
+    assert (abs(rates[:, 1] - rates[:, 0]) < 1).mean() > 0.95
