@@ -10,6 +10,7 @@ from jaxrfde._chains.chains import Block, Forecasts, features_of
 from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
+from jaxrfde._chains.orders import draw_orders, settled
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional import choosing
@@ -45,7 +46,6 @@ from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.protocol import View
 
 _SAMPLE_ROWS = 4096
-_MORE_GAPS = 0.25  # of the rows
 _MOST_ORDERS = 64  # that hold a column from each side
 _TESTED_LABELS = 4  # the commonest, which stand for a category in a backtest
 
@@ -94,11 +94,10 @@ def prepare(
     x = np.stack(list(map(pulled_in, heads, rows.x)))
     table = _Table(plan, heads, x, features_of(heads, x), rows, weights, data)
 
-    gap_shares = np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
-    orders = _orders(seed, plan, rules, gap_shares)
+    orders = draw_orders(seed, plan, rules, x, table.features, weights)
     names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
     if earlier and names:
-        orders = _in_turn(earlier.orders(), plan, rules)
+        orders = settled(earlier.orders(), plan, rules)
 
     def of_member(m: int) -> list[Start]:
         starts = table.starts(np.int32(m), orders[m])
@@ -117,32 +116,6 @@ def prepare(
     doubts = table.doubts() if plan.is_discrete else None
     rest = doubts, fold_seed, table.forecasts()
     return Prepared(rows, x, table.features, orders, blocks, by_groups, *rest)
-
-
-def _orders(seed: Any, plan: Plan, rules: Rules, gap_shares: np.ndarray) -> np.ndarray:
-    """Random, and in pairs that are each other's reverse, as far as gaps and rules allow.
-
-    A column with many more gaps than the rest comes after them. Each of those would otherwise
-    have two relations to learn, with it and without it, and their blend would bias its fills.
-    Times come first, so that the others can follow them.
-    """
-    rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
-    times = [j for j in plan.times if j < plan.targets]
-    others = np.setdiff1d(np.arange(plan.targets), times)
-    pairs = [rng.permutation(others) for _ in range(-(-plan.members // 2))]
-    both_ways = [times + order[::step].tolist() for order in pairs for step in (1, -1)]
-    orders = [sorted(order, key=lambda j: lateness[j]) for order in both_ways]
-    return _in_turn(orders[: plan.members], plan, rules)
-
-
-def _in_turn(orders: list[list[int]], plan: Plan, rules: Rules) -> np.ndarray:
-    """Every second pair has its times last, and so is a model of the table without them.
-
-    Of a lone pair, one member does.
-    """
-    place = lambda m: lambda j: (m // 2 % 2 if len(orders) > 2 else m) and j in plan.times
-    moved = [sorted(order, key=place(m)) for m, order in enumerate(orders)]
-    return np.array(list(map(rules.sort, moved)), np.int32)
 
 
 def _apart_from_formulas(
