@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxrfde._chains.chains import Block, Forecasts, features_of
+from jaxrfde._chains.classes import set_apart
 from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.kinds import INTEGER, TIME
 from jaxrfde._chains.observations import Observations, observe_rows
@@ -30,7 +31,7 @@ from jaxrfde._conditional.inputs import (
     spike_inputs,
 )
 from jaxrfde._conditional.labels import fit_labels
-from jaxrfde._conditional.mixture import SPIKES
+from jaxrfde._conditional.mixture import SPIKES, on_the_curve
 from jaxrfde._conditional.regression import regress
 from jaxrfde._conditional.survey import Known, fit_numbers
 from jaxrfde._conditional.task import Start
@@ -89,12 +90,15 @@ def prepare(
     rules = data.rules or NO_RULES
     for j in rules.results:
         heads[j] = _apart_from_formulas(rules, j, heads[j], rows.x, weights)
-    blocks = [Block(np.array(js, np.int32), stacked([heads[j] for j in js])) for js in plan.groups]  # pyright: ignore[reportArgumentType]
     pulled_in = lambda head, cells: head.pull_in(cells) if head.is_number else cells
     x = np.stack(list(map(pulled_in, heads, rows.x)))
-    table = _Table(plan, heads, x, features_of(heads, x), rows, weights, data)
+    is_apart = set_apart(plan, x, features := features_of(heads, x), weights)
+    for j in np.flatnonzero(is_apart.any(0)):
+        heads[j] = dataclasses.replace(heads[j], prior=on_the_curve(heads[j].prior))
+    blocks = [Block(np.array(js, np.int32), stacked([heads[j] for j in js])) for js in plan.groups]  # pyright: ignore[reportArgumentType]
+    table = _Table(plan, heads, x, features, rows, weights, data)
 
-    orders = draw_orders(seed, plan, rules, x, table.features, weights)
+    orders = draw_orders(seed, plan, rules, x, weights, np.flatnonzero(is_apart.any(1)).tolist())
     names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
     if earlier and names:
         orders = settled(earlier.orders(), plan, rules)

@@ -15,6 +15,7 @@ from jaxrfde._core.arrays import clamp, unfused
 COMPONENTS, SPIKES = 5, 27  # on each scale; and so that there are 64 outputs
 SPIKE_INDICES = np.arange(SPIKES, dtype=np.int32)[:, None]
 _SHAPES = 3, 2, COMPONENTS + 1  # logits, centres and log scales, each with a shared part
+_RANK_SHARE = 0.005
 _SHARED_GAIN = np.array([3.0, 1.0, 1.0])[:, None, None, None]
 # Logits, centres and log scales that make nearly a standard normal.
 _GAUSSIAN = np.array([[-1.38, 0, 0.4, 0, -1.38], [-1.58, -0.76, 0, 0.76, 1.58], [-1.06] * 5])
@@ -71,6 +72,13 @@ def number_prior(gap: np.ndarray, body: np.ndarray, spikes: np.ndarray) -> np.nd
     shapes[:, :, :-1] = _GAUSSIAN[:, None]
     shapes[0, :, :-1] += body[:, None] - np.log(np.exp(_GAUSSIAN[0]).sum())
     return np.hstack([gap, shapes.ravel(), spikes])
+
+
+def on_the_curve(prior: np.ndarray) -> np.ndarray:
+    """With nearly all the weight of the ranks moved to the smooth scale, from equal shares."""
+    shapes = np.zeros(_SHAPES, prior.dtype)
+    shapes[0, :, :-1] = np.log(2 * np.array([[1 - _RANK_SHARE], [_RANK_SHARE]]))
+    return prior + np.pad(shapes.ravel(), (1, SPIKES))
 
 
 def _parts_of(outputs: Any) -> tuple[Array, ...]:
