@@ -4,6 +4,7 @@ Such a time is used only for the columns that a backtest found it to forecast. F
 unknown: the members that have it last answer, or if it is given, times of the range stand in.
 """
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -62,7 +63,9 @@ def stand_ins(chains: Chains, x: np.ndarray, is_far: np.ndarray) -> np.ndarray:
     levels = (turns + (0.5 + turns * _GOLDEN) % 1) / _STAND_INS
     for j in given:
         head = chains.heads[j]
-        times = head.lattice.snap(np.linspace(*head.edges, _CANDIDATES, dtype=x.dtype))
+        times = head.lattice.snap(
+            np.linspace(head.edges[0], head.edges[1], _CANDIDATES, dtype=x.dtype)
+        )
         with np.errstate(divide="ignore"):
             shares = np.exp(head.log_marginal(times))
         picked = times[rows_at(shares, levels * shares.sum())]
@@ -101,7 +104,7 @@ def mean_and_quantiles(
 ) -> np.ndarray:
     """As in `answers`."""
     dated = lambda x: answers.mean_and_quantiles(chains, x, j, levels, evidence, pooled)
-    return _of_column(chains, x, j, dated, lambda *rows: _pooled_quantiles(*rows, j, levels))
+    return _of_column(chains, x, j, dated, functools.partial(_pooled_quantiles, j=j, levels=levels))
 
 
 def label_shares(
@@ -109,7 +112,7 @@ def label_shares(
 ) -> np.ndarray:
     """As in `answers`."""
     dated = lambda x: answers.label_shares(chains, x, j, labels, evidence)
-    return _of_column(chains, x, j, dated, lambda *rows: _pooled_shares(*rows, j, labels))
+    return _of_column(chains, x, j, dated, functools.partial(_pooled_shares, j=j, labels=labels))
 
 
 def _of_column(
@@ -139,7 +142,7 @@ def _is_undated(chains: Chains, x: np.ndarray, is_wanted: np.ndarray) -> np.ndar
     return is_far.any(1, keepdims=True) & ~is_dated & ~is_time[:d]
 
 
-def _without_times(chains: Chains, x: np.ndarray, rows: np.ndarray) -> list[tuple[Any, ...]]:
+def _without_times(chains: Chains, x: np.ndarray, rows: Any) -> list[tuple[Any, ...]]:
     """Parts of these rows: their indices, the chains that answer, and their `stand_ins`.
 
     A time that a formula reads stays, since its result may be wanted.
@@ -174,7 +177,7 @@ def _pooled_quantiles(chains: Chains, tried: np.ndarray, j: int, levels: np.ndar
     if len(tried) == 1:
         return answers.mean_and_quantiles(chains, tried[0], j, levels)
 
-    def quantiles(x: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    def quantiles(x: np.ndarray, grid: np.ndarray) -> Any:
         if chains.targets == 1:
             return on_rows(scoring.quantiles, chains, x, grid.astype(x.dtype))
         return answers.mean_and_quantiles(chains, x, j, grid, pooled=_STAND_INS)[:, 1:]

@@ -213,7 +213,7 @@ class _Table:
         if not self.supports:
             return None
         alone, beside, _ = (part[:, : self.plan.targets] for part in stacked(self.supports))
-        return Forecasts(alone, beside)
+        return Forecasts(alone, beside)  # pyright: ignore[reportArgumentType]
 
     def _find_orders(self) -> list[Order]:
         columns = [j for j, head in enumerate(self.heads) if head.is_number and not head.is_smooth]

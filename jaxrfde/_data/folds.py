@@ -1,5 +1,7 @@
 """The rule by which every model holds out rows."""
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -29,7 +31,7 @@ def named_positions(seed: np.ndarray, names: np.ndarray) -> np.ndarray:
 
     `names` are uint32. Rows with one name are spread evenly.
     """
-    turn = scramble(names + seed) + occurrences(names) * _GOLDEN
+    turn: Any = scramble(names + seed) + occurrences(names) * _GOLDEN
     if len(names) < _FEW_NAMES:
         return ((turn.argsort().argsort() + 0.5) / len(names)).astype(np.float32)
     return (turn >> 8).astype(np.float32) / 2**24

@@ -34,7 +34,7 @@ def owners_of(
         return ~(rows >> 1).astype(np.int32)[:, None]
     counts = np.array([len(np.unique(key)) for key in keys.T])
 
-    def of_kind(kind: np.ndarray) -> np.ndarray:
+    def of_kind(kind: np.ndarray) -> Any:
         """By the key that has about as many values."""
         everyone, places = np.unique(kind, return_inverse=True)
         key = keys[:, abs(np.log(counts / len(everyone))).argmin()]
@@ -45,18 +45,18 @@ def owners_of(
     return np.stack(list(map(of_kind, holders.gate.holders)), 1)
 
 
-def _of_cells(codec: AnyCodec, x: np.ndarray) -> np.ndarray:
+def _of_cells(codec: AnyCodec, x: np.ndarray) -> Any:
     """Codes and origins change with the table, so labels count by name, and times from 1970."""
     if isinstance(codec, Category):
         names = np.append(_of_words(codec.labels[: codec.core_kind]), [0, 1])
         x = names[np.nan_to_num(x, nan=-1).astype(int)].astype(float)
     elif isinstance(codec, Time):
         x = np.floor((x + codec.origin) * 86400 + np.pi / 10)  # a cut that no round time lies on
-    cells = np.nan_to_num(x, nan=np.inf)[:, None]
+    cells: Any = np.nan_to_num(x, nan=np.inf)[:, None]
     return scramble(fingerprints(cells) + _of_words([codec.name]))
 
 
-def _of_words(values: Any) -> np.ndarray:
+def _of_words(values: Any) -> Any:
     # A gap turns a column of whole numbers into floats.
     plain = lambda value: int(value) if isinstance(value, float) and value.is_integer() else value
     text = lambda value: str(plain(value)).encode(errors="replace")
