@@ -132,10 +132,8 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
 
     A model of groups was that of their later rows, and held the other two. None had a backtest.
     """
-    if node["type"] != "chains":
-        return node
-    node["parts"]["members"]["parts"] |= {"recurrences": None, "forecasts": None}
-    if (settings := node["settings"])["schema"] is None:
+    _add_later_parts(node)
+    if node["type"] != "chains" or (settings := node["settings"])["schema"] is None:
         return node
     schema = _format_3_schema(settings["schema"])
     table = node | {"type": "table", "settings": settings | {"schema": schema}}
@@ -145,6 +143,15 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
     layout = json.loads(settings["grouping"])
     layout = json.dumps(layout | {"schema": _format_3_schema(layout["schema"])})
     return _node("groups", {"layout": layout}, groups=groups, firsts=firsts, rows=table)
+
+
+def _add_later_parts(node: Any) -> None:
+    """To all chains, which may lie inside a destructor's layers too."""
+    if isinstance(node, dict) and node["type"] == "members":
+        node["parts"] |= {"recurrences": None, "forecasts": None}
+    elif isinstance(node, dict | list):
+        for part in node["parts"].values() if isinstance(node, dict) else node:
+            _add_later_parts(part)
 
 
 def _format_3_schema(text: str) -> str:

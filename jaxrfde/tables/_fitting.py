@@ -74,8 +74,7 @@ def fit(
             ones to keep, with no search, in the words of `tables.rules`.
         start: An earlier model of the same columns, to go on from. It gives the defaults of
             `target`, `kinds`, `bounds`, `min_count`, `group`, `order`, `rules` and a column of
-            `weights`. The frame must hold all the rows that the new model is to describe; put any
-            earlier ones first, in their earlier order.
+            `weights`. The frame must hold all the rows that the new model is to describe.
     """
     key, effort = checks.check_key(key), check_effort(effort)
     frame, validation = unwrapped(frame), unwrapped(validation)
