@@ -208,6 +208,7 @@ def _coincidences():
         "a tail": {"size": size.round(), "sex": np.where(is_male, "m", "f")},
         "flags": {"make": 1 * group, "hatchback": 1 * (group & (rng.random(n) < 0.3))},
         "other units": {"tenure": tenure, "paid": (tenure * rng.uniform(20, 110, n)).round(2)},
+        "a far class": {"x": rng.normal(size=n) + 8 * (np.arange(n) < 16), "y": np.arange(n) < 16},
         "a near sum": {"x": (3.125 * tenure.clip(max=30)), "y": tenure.clip(max=30)},
         "a near line": {"time": time, "month": local.month, "day": local.day},
     }

@@ -1,6 +1,7 @@
 """A number or a time whose ranges fix another column, as an age does its band."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from jaxrfde._rules.table import DATE, MEASURES, Table, cost_of_values, cut_betw
 
 _MOST_BANDS, _ROWS = 128, 2**16
 _LEAST_RUN = 3
+_NEAR = 0.25  # of a band's standard deviation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +46,17 @@ class Bands(Formula):
 def find_bands(table: Table) -> Iterator[Sequence[Formula]]:
     for k in table.varying(*MEASURES):
         for j in table.steady_columns(k, table.strangers[k], within_ties=False):
-            if rule := fit_bands(table, j, k):
+            if (rule := fit_bands(table, j, k)) and not _lie_apart(table, rule):
                 yield [rule]
+
+
+def _lie_apart(table: Table, rule: Bands) -> bool:
+    """Whether no row comes near any cut. Then they are classes, which no model would confuse."""
+    (k,), x = rule.sources, table.some[rule.sources[0]]
+    x = np.sort(x[~np.isnan(x)])
+    bands = [band for band in np.split(x, x.searchsorted(rule.cuts)) if len(band)]
+    room = lambda a, b: max(_NEAR * min(a.std(), b.std()) or np.inf, 1.5 * table.steps[k])
+    return all(b[0] - a[-1] > room(a, b) for a, b in itertools.pairwise(bands))
 
 
 def fit_bands(table: Table, j: int, k: int) -> Bands | None:
