@@ -209,6 +209,7 @@ def _coincidences():
         "flags": {"make": 1 * group, "hatchback": 1 * (group & (rng.random(n) < 0.3))},
         "other units": {"tenure": tenure, "paid": (tenure * rng.uniform(20, 110, n)).round(2)},
         "a far class": {"x": rng.normal(size=n) + 8 * (np.arange(n) < 16), "y": np.arange(n) < 16},
+        "waves": {"year": 1980 + tenure % 33, "wave": ((tenure % 33 + 0.3) / 5.5).round()},
         "a near sum": {"x": (3.125 * tenure.clip(max=30)), "y": tenure.clip(max=30)},
         "a near line": {"time": time, "month": local.month, "day": local.day},
     }
@@ -217,6 +218,7 @@ def _coincidences():
 @pytest.mark.parametrize("name", _coincidences())
 def test_a_coincidence_is_no_rule(name):
     true = {"flags": ["hatchback = 0 where make is 0"], "a near line": ["time fixes month"]}
+    true["waves"] = ["year fixes wave"]
     true["a near sum"] = ["y = 0.32 * x"]  # and not x = 3.1 * y + 0.7, which rounds alike
     assert found(pd.DataFrame(_coincidences()[name])) == true.get(name, [])
 

@@ -51,9 +51,10 @@ def simplest(number: float, doubt: float) -> float:
 
 
 def is_simple(factor: float) -> bool:
-    """Whether it or its reciprocal has two digits at most, or is a well-known unit."""
+    """Whether it or its reciprocal is a whole number of two digits, or a well-known unit."""
     sizes = abs(factor), 1 / abs(factor)
-    return any(digits(size) <= 2 or np.isclose(size, _UNITS, 1e-9).any() for size in sizes)
+    is_whole = lambda size: digits(size) <= 2 and np.isclose(size, round(size), 1e-9, 0)
+    return any(is_whole(size) or np.isclose(size, _UNITS, 1e-9).any() for size in sizes)
 
 
 def find_linear(

@@ -121,17 +121,21 @@ def _sums(table: Table, j: int, sources: tuple[int, ...], rows: np.ndarray) -> I
             constant = simplest(rest.mean() + drop, doubt)
             exact.append(Sum(j, step, sources, tuple(factors.tolist()), constant, float(drop)))
     exact = sorted(dict.fromkeys(exact), key=lambda rule: rule.cost(abs))
-    if step and np.ptp(rows[j]) < _FEW_STEPS * step:  # then rounding would excuse any near line
-        exact = [rule for rule in exact if all(map(is_simple, rule.factors))]
-    exact = [rule for rule in exact if not _is_only_near(rule, rows)]
+    exact = [rule for rule in exact if not _is_only_near(rule, rows, table.steps)]
     return loosened_sums(table, j, sources, exact)
 
 
-def _is_only_near(rule: Sum, rows: np.ndarray) -> bool:
-    """A true sum is exact, or else its rounding takes up much of a step."""
+def _is_only_near(rule: Sum, rows: np.ndarray, steps: Sequence[float]) -> bool:
+    """A true sum is exact, or else its rounding takes up much of a step.
+
+    Rounding to a few steps would excuse almost any line, so then its factors must be simple too.
+    """
     miss = np.quantile(abs(rows[rule.result] - rule.fix(view_of(rows)).centre), 0.9)
     blur = rule.step / 100 + NOISES[1] * abs(rows[rule.result]).max()
-    return bool(blur < miss < rule.step / 5)
+    rounded = rule.columns if miss > rule.step else (rule.result,)
+    is_coarse = any(np.ptp(rows[k]) < _FEW_STEPS * steps[k] for k in rounded)
+    is_odd = is_coarse and not all(map(is_simple, rule.factors))
+    return bool(blur < miss and (miss < rule.step / 5 or is_odd))
 
 
 def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Iterator[Sum]:
