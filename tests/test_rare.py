@@ -31,5 +31,11 @@ def test_a_hard_condition_gives_good_rows_or_an_error(rng):
     drawn = tables.sample(KEY, model, 200, where=frame.loc[0, [*"wx"]].to_dict())
     assert not drawn.duplicated().any()
     np.testing.assert_allclose(drawn[[*"abcd"]].mean() @ mixing[:, :2], gauges[0, :2], atol=0.2)
-    with pytest.raises(ValueError, match=r"too few draws meet the condition on \['w', .* fewer"):
-        tables.sample(KEY, model, 20_000, where=frame.loc[0, [*"wxyz"]].to_dict())
+    drawn = tables.sample(KEY, model, 20_000, where=frame.loc[0, [*"wxyz"]].to_dict())
+    assert not drawn.duplicated().any()
+    np.testing.assert_allclose(drawn[[*"abcd"]].mean() @ mixing, gauges[0], atol=0.3)
+    # No chain can meet it evenly, if all take its columns last.
+    alike = model.with_chains(model.chains.only(np.zeros(model.chains.members, int)))
+    last = frame.columns[np.asarray(alike.chains.orders[0, 3:])]
+    with pytest.raises(ValueError, match=r"too few draws meet the condition on \[.* fewer"):
+        tables.sample(KEY, alike, 20_000, where=frame.loc[0, last].to_dict())

@@ -327,7 +327,7 @@ def test_a_handful_of_rows_gives_a_proper_model(rows):
     model = fit(frame)
     samples = tables.sample(KEY, model, 100)
     assert np.isfinite(tables.log_prob(model, pd.concat([frame, samples]))).all()
-    assert samples.label.isna().all()
+    assert samples.label.str.startswith("rare-").all()
     assert samples.k.notna().all()
 
 

@@ -21,10 +21,10 @@ def draw_orders(
     """
     gap_shares = np.isnan(x[: plan.targets]) @ weights / max(weights.sum(), 1e-30)
     rng, lateness = np.random.default_rng(int(seed)), (gap_shares - gap_shares.min()) // _MORE_GAPS
-    first = [j for j in plan.times if j < plan.targets] + classes
-    others = np.setdiff1d(np.arange(plan.targets), first)
+    times = [j for j in plan.times if j < plan.targets]
+    others = np.setdiff1d(np.arange(plan.targets), times + classes)
     pairs = [rng.permutation(others) for _ in range(-(-plan.members // 2))]
-    both_ways = [first + order[::step].tolist() for order in pairs for step in (1, -1)]
+    both_ways = [times[::s] + classes + order[::s].tolist() for order in pairs for s in (1, -1)]
     orders = [sorted(order, key=lambda j: lateness[j]) for order in both_ways]
     return settled(orders[: plan.members], plan, rules)
 

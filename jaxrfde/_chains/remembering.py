@@ -99,8 +99,8 @@ class _Search:
     def may_recur(self, j: int) -> bool:
         """A value with no step has a density, which a table's odds can't be mixed with."""
         lattice: Lattice = pick(self.lattices, j)
-        reach = np.nanmedian(abs(lattice.position(self.rows.x[j, self.weights > 0])))
-        return bool(self.recurs[j] and lattice.step > 0 and reach < _FINEST)
+        reach = abs(lattice.position(self.rows.x[j, self.weights > 0]))
+        return bool(self.recurs[j] and lattice.step > 0 and np.nanmedian(reach) < _FINEST)
 
     def judged(self, member: Any) -> _Judged:
         """Those that it held out, if there are enough. Its own flatter it, which errs safely."""

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxrfde._conditional.tails import EDGE_SCALES, fit_tails
 from jaxrfde._core.arrays import scramble
 from jaxrfde._data.folds import occurrences
+from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde._data.repeats import fingerprints
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame
@@ -47,6 +49,7 @@ def owners_of(
 
 def _of_cells(codec: AnyCodec, x: np.ndarray) -> Any:
     """Codes and origins change with the table, so labels count by name, and times from 1970."""
+    x = x if isinstance(codec, Category) else _without_extremes(x)
     if isinstance(codec, Category):
         names = np.append(_of_words(codec.labels[: codec.core_kind]), [0, 1])
         x = names[np.nan_to_num(x, nan=-1).astype(int)].astype(float)
@@ -54,6 +57,14 @@ def _of_cells(codec: AnyCodec, x: np.ndarray) -> Any:
         x = np.floor((x + codec.origin) * 86400 + np.pi / 10)  # a cut that no round time lies on
     cells: Any = np.nan_to_num(x, nan=np.inf)[:, None]
     return scramble(fingerprints(cells) + _of_words([codec.name]))
+
+
+def _without_extremes(x: np.ndarray) -> np.ndarray:
+    """Those that a fit pulls in become gaps. Or how far out one lies would decide its fold."""
+    if len(values := np.unique(x[~np.isnan(x)])) <= 2 * MIN_COUNT:
+        return x
+    lo, hi = fit_tails(values, [np.ones(len(values))] * 2, MIN_COUNT, 0).at(EDGE_SCALES)
+    return np.where((x < lo) | (x > hi), np.nan, x)
 
 
 def _of_words(values: Any) -> Any:

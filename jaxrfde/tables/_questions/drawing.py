@@ -22,6 +22,7 @@ _HOPELESS = 2**15  # particles at once, of which none has any weight
 MOST_REDRAWS = 4
 _BIAS = 0.01  # the share of the weight that rows may lack because each is taken only once
 _MOST_BIAS = 0.05  # once the budget is spent
+_UNEVEN = 4  # times fewer effective draws than the best member's
 _ERROR = 0.008  # the relative standard error at which a probability is good enough
 
 
@@ -158,15 +159,20 @@ def _log_probability(
 
 
 def _draw_by_weight(
-    model: TableModel, condition: Condition, n: int, rng: Generator
+    model: TableModel, condition: Condition, n: int, rng: Generator, may_narrow: bool = True
 ) -> tuple[Any, Any]:
     """Rejection, with the threshold that keeps n: each weight is divided by a uniform number.
 
     It is exact once no weight is above the threshold. If much of the weight still is when the
-    budget is spent, light particles would crowd out the heavy ones, so it raises.
+    budget is spent, light particles would crowd out the heavy ones, so only the members that
+    meet the condition most evenly answer. If they fail too, it raises.
     """
     kept, priorities, lost, total = None, np.empty(0), 1.0, -np.inf
-    for pool, _ in _pools(model, condition, condition, rng, n):
+    members = model.chains.members
+    moments = np.full((2, members), -np.inf)  # the logs of each one's sums of weights and squares
+    for pool, rows in _pools(model, condition, condition, rng, n):
+        by_member = pool.log_weights.reshape(rows, members, -1).swapaxes(0, 1).reshape(members, -1)
+        moments = np.logaddexp(moments, np.logaddexp.reduce([by_member, 2 * by_member], 2))
         total = np.logaddexp(total, np.logaddexp.reduce(pool.log_weights))
         new = pool.log_weights + rng.exponential(size=len(pool.x))
         kept = pool if kept is None else _Pool(*map(np.concatenate, zip(kept, pool, strict=True)))
@@ -179,6 +185,11 @@ def _draw_by_weight(
     if kept is None or total == -np.inf:
         raise _name_the_fault(model, condition, rng)
     if lost > _MOST_BIAS:
+        effective = np.exp(2 * moments[0] - np.maximum(moments[1], -1e30))
+        even = np.flatnonzero(effective >= effective.max() / _UNEVEN)
+        if may_narrow and len(even) < members:
+            chains = model.chains.only(np.resize(even, members))  # as many, to share its programs
+            return _draw_by_weight(model.with_chains(chains), condition, n, rng, False)
         names = [model.schema.codecs[j].name for j in condition]
         problem = f"too few draws meet the condition on {names} to give {n:,} unbiased row(s)"
         raise ValueError(f"{problem}; ask for fewer rows, fix fewer columns, or give ranges")
