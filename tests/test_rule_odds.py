@@ -113,7 +113,8 @@ def test_a_rare_event_keeps_its_probability(defaults, rng):
         assert 1e-7 < predicted < 1e-3
         assert chance < 1e-3
         return
-    assert (predicted, chance) == pytest.approx((defaults / 1045,) * 2, rel=0.4)
+    posterior_mean = (defaults + 0.5) / 1046  # under Jeffreys' prior
+    assert (predicted, chance) == pytest.approx((posterior_mean,) * 2, rel=0.4)
     owed = tables.sample(
         KEY, fit(frame.drop(columns="default")), 50_000, where={"plan": "gold"}
     ).owed
