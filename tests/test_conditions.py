@@ -133,7 +133,10 @@ def test_gaps_are_drawn_from_the_density_under_jit_too():
         for f in (rf.conditional_sample, jax.jit(rf.conditional_sample))
     )
     assert np.mean(eager == traced) > 0.99
-    assert variation(tables.decode(model(), eager), known, ["degree"]) < 0.07
+    draws = [
+        rf.conditional_sample(key, model(), x, ~np.isnan(x)) for key in jax.random.split(KEY, 16)
+    ]
+    assert variation(tables.decode(model(), np.concatenate(draws)), known, ["degree"]) < 0.02
 
 
 @pytest.mark.parametrize(
