@@ -11,7 +11,7 @@ from jaxrfde._chains.plan import Plan
 from jaxrfde._conditional import carrying, network, trees
 from jaxrfde._conditional.carrying import UNKNOWN, Renaming
 from jaxrfde._conditional.conditional import Parents
-from jaxrfde._conditional.labels import MOST_LABELS
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._conditional.splitting import no_trees
 from jaxrfde._conditional.task import Carried, Start
 from jaxrfde._core.arrays import pick
@@ -27,7 +27,7 @@ class Earlier:
 
     chains: Chains
     zeros: AnyArray  # where the new centring's 0 lay
-    codes: AnyArray  # (d, MOST_LABELS): each label's earlier one, or UNKNOWN
+    codes: AnyArray  # (d, MOST_BUCKETS): each label's earlier one, or UNKNOWN
     columns: tuple[int, ...] = static()  # its earlier place
 
     def like(self, plan: Plan) -> Plan:
@@ -105,7 +105,7 @@ class Earlier:
 
 
 def same_codes(d: int) -> np.ndarray:
-    return np.tile(np.arange(MOST_LABELS, dtype=np.int32), (d, 1))
+    return np.tile(np.arange(MOST_BUCKETS, dtype=np.int32), (d, 1))
 
 
 def earlier_of(chains: Chains, zeros: Any, codes: Any, columns: Any, dtype: Any) -> Earlier:

@@ -21,10 +21,10 @@ from jaxrfde._chains.sample import take_sample
 from jaxrfde._chains.stages import Shared, fit_all_across, grow_all_trees, train_networks
 from jaxrfde._chains.suspicion import calibrate
 from jaxrfde._conditional.task import Tuning
-from jaxrfde._core.arrays import numpy_of, seed_of
+from jaxrfde._core.arrays import seed_of
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.host import on_host
-from jaxrfde._core.programs import as_one_program, drive, to_numpy
+from jaxrfde._core.programs import drive, to_numpy
 from jaxrfde._core.progress import Progress, listening
 from jaxrfde._core.threads import is_under_jit, on_cpu
 from jaxrfde._rules.book import NO_RULES
@@ -72,7 +72,7 @@ def fit_chains(
             chains = run(fit_all_across, chains, done=parts)
         if data.rules is None:  # the rest is for frames, whose rows are on the host
             return chains
-        chains = remember(to_numpy(chains), table.rows, plan, int(data.min_count))
+        chains = remember(to_numpy(chains), table.rows, data, plan)
         return _calibrated(chains, shared, plan) if data.sides is None else chains
 
     with listening(None):
@@ -82,9 +82,7 @@ def fit_chains(
 
 def _survey(seed: Any, data: FitRows, plan: Plan, earlier: Earlier | None) -> tuple[Prepared, Any]:
     """Also says whether the rows are valid."""
-    is_numpy = numpy_of(data.x, data.weights, data.validation, data.is_valid) is np
-    take = take_sample if is_numpy else functools.partial(as_one_program, take_sample)
-    sample, label_shares = take(data, plan=plan)
+    sample, label_shares = take_sample(data, plan=plan)
     table = on_host(functools.partial(prepare, plan=plan), seed, sample, label_shares, earlier)
     return table, sample.is_valid
 

@@ -46,7 +46,7 @@ class Heads:
     @property
     def most_labels(self) -> int:
         """That a modelled column has room for."""
-        return max(1, *map(_shape, self.stacks[: self.modelled_shapes])) - 1
+        return max(1, *(_shape(heads)[0] for heads in self.stacks[: self.modelled_shapes])) - 1
 
     def shape_of(self, block: Block) -> int:
         return list(map(_shape, self.stacks)).index(_shape(block.heads))
@@ -93,9 +93,11 @@ def stack_heads(blocks: Sequence[Block], modelled: Sequence[Block]) -> Heads:
     )
 
 
-def _shape(heads: Any) -> int:
+def _shape(heads: Any) -> tuple[int, int]:
     """Numbers and times are one shape, and labels have one for each size."""
-    return 0 if heads.is_number else heads.prior.shape[-1]
+    if heads.is_number:
+        return 0, 0
+    return heads.prior.shape[-1], 0 if heads.buckets is None else heads.buckets.codes.shape[-1]
 
 
 def _stack_clocks(stacks: list[Clock]) -> Clock:

@@ -33,5 +33,5 @@ def _check_kind(j: int, kind: Any) -> Kind:
     is_count = isinstance(kind, int | np.integer) and not isinstance(kind, bool)
     if is_count and 1 <= int(kind) <= MOST_LABELS:
         return int(kind)
-    choices = f"'number', 'integer', or a count of categories from 1 to {MOST_LABELS}"
+    choices = f"'number', 'integer', or a count of categories from 1 to {MOST_LABELS:,}"
     raise ValueError(f"kinds[{j}] must be {choices}; got {kind!r}")

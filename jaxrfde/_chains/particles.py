@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrfde._chains.cells import Cells
 from jaxrfde._chains.chains import Chains, features_of
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.programs import to_numpy
 from jaxrfde._rules.protocol import View
@@ -24,8 +25,11 @@ def under_doubt(chains: Chains, seed: Any, x: np.ndarray, weights: np.ndarray, c
     features = features_of(chains.heads, known.T)
     for j in np.flatnonzero(cells.is_hidden.any(0)).tolist():
         rows, head = cells.is_hidden[:, j], chains.heads[j]
-        codes = 0 if head.is_number else int(head.count)
-        drawn = features[:, rows], x[rows, j], weights[rows], codes
+        codes, values = 0, x[rows, j]
+        if not head.is_number:
+            codes = min(int(head.count), MOST_BUCKETS)
+            values = np.where(np.isnan(values), np.nan, head.bucket_of(values).clip(0))
+        drawn = features[:, rows], values, weights[rows], codes
         rng = np.random.default_rng([int(seed), j + 1])
         tilts[rows] += pick(to_numpy(chains.doubts), j).log_tilt(*drawn, rng)
     return weights * np.exp(tilts) * shares.repeat(weights.shape[1] // chains.members)
@@ -48,10 +52,11 @@ def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarr
 def commonest(codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
     is_gap = np.isnan(codes)
     codes, weights = np.where(is_gap, 0, codes), weights * ~is_gap
-    size = int(codes.max(initial=0)) + 1
-    slots = np.arange(len(codes))[:, None] * size + codes.astype(int)
-    totals = np.bincount(slots.ravel(), weights.ravel(), len(codes) * size)
-    return np.where(is_gap.all(1), np.nan, totals.reshape(-1, size).argmax(1))
+    order = codes.argsort(1)
+    codes, weights = (np.take_along_axis(a, order, 1) for a in (codes, weights))
+    runs = (np.diff(codes, prepend=-1) != 0).cumsum().reshape(codes.shape)
+    best = np.bincount(runs.ravel(), weights.ravel())[runs].argmax(1)
+    return np.where(is_gap.all(1), np.nan, codes[np.arange(len(codes)), best])
 
 
 def made_consistent(

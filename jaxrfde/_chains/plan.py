@@ -9,7 +9,7 @@ from jaxrfde._chains.kinds import TIME, Kind
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._conditional.batches import BATCH
 from jaxrfde._conditional.inputs import BASE_INPUTS, FEATURES, Spec, label_inputs, number_inputs
-from jaxrfde._conditional.labels import label_outputs
+from jaxrfde._conditional.labels import MOST_BUCKETS, label_outputs, label_room
 from jaxrfde._conditional.task import Sizes
 from jaxrfde._core import checks
 from jaxrfde._core.arrays import numpy_of
@@ -70,11 +70,18 @@ class Plan(NamedTuple):
         return padded_columns(len(self.kinds))
 
     @property
+    def clusters(self) -> int:
+        """That may have lines of their own. On a narrow table, the networks need no such help."""
+        return 16 if 16 < self.columns <= 128 else 1
+
+    @property
     def groups(self) -> list[list[int]]:
         """Columns that can be stacked: their heads have one shape, and all or none are given."""
         found: dict[tuple[int | bool, bool], list[int]] = {}
         for j, kind in enumerate(self.kinds):
-            shape = label_outputs(kind) if isinstance(kind, int) else kind == TIME
+            shape = (
+                label_outputs(kind) + label_room(kind) if isinstance(kind, int) else kind == TIME
+            )
             found.setdefault((shape, j < self.targets), []).append(j)
         # Times last, since they share the programs of numbers.
         return [found[shape] for shape in sorted(found, key=lambda shape: shape[0] is True)]
@@ -95,7 +102,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     n, targets, root = len(data.x), data.centrings[0].d, math.sqrt(aim.effort)
     room, is_lone = max(n, ROOM_FOR_COUNTS * data.has_weights), targets == 1
     count = sum(map(len, input_specs(kinds))) + BASE_INPUTS
-    labels = max(kind if isinstance(kind, int) else 0 for kind in kinds)
+    labels = max(min(kind, MOST_BUCKETS) if isinstance(kind, int) else 0 for kind in kinds)
     most = min(count, max(128 + 128 * is_lone, 32 + labels))
     inputs = next(size for size in (64, 96, 128, 192, 256, 512, 1088) if size >= most)
     most_rows = 2**25 * root / max(inputs, 4 * len(kinds), 256)

@@ -14,13 +14,15 @@ from jaxrfde._chains.observations import Observations, observe_rows
 from jaxrfde._chains.orders import draw_orders, settled
 from jaxrfde._chains.plan import Plan, input_specs, padded_rows, side_held_by
 from jaxrfde._chains.rows import FitRows
-from jaxrfde._conditional import choosing
+from jaxrfde._conditional import choosing, lines
 from jaxrfde._conditional.backtest import Support, backtest
+from jaxrfde._conditional.clusters import find_clusters
 from jaxrfde._conditional.conditional import Mean, Parents, with_base_inputs
 from jaxrfde._conditional.doubt import Doubt, fit_doubt
 from jaxrfde._conditional.echoes import fit_echoes
 from jaxrfde._conditional.head import gap_odds
 from jaxrfde._conditional.inputs import (
+    CODE,
     FEATURES,
     RANK,
     SCORE,
@@ -30,7 +32,7 @@ from jaxrfde._conditional.inputs import (
     seen_whole,
     spike_inputs,
 )
-from jaxrfde._conditional.labels import fit_labels
+from jaxrfde._conditional.labels import fit_labels, label_room
 from jaxrfde._conditional.mixture import SPIKES, on_the_curve
 from jaxrfde._conditional.regression import regress
 from jaxrfde._conditional.survey import Known, fit_numbers
@@ -63,6 +65,15 @@ class Prepared(NamedTuple):
     forecasts: Forecasts | None
 
 
+class _Sample(NamedTuple):
+    """Some of a member's training rows."""
+
+    picked: np.ndarray
+    features: np.ndarray
+    shares: np.ndarray
+    proposed: tuple[lines.Standardised, lines.Proposal] | None
+
+
 def member_weights(rows: Observations, member: Any, plan: Plan, kind: Any = 0) -> tuple[Any, Any]:
     """To train on and to stop on. Each member holds out other holders of that kind."""
     turn, holders = member.astype(np.float32) / (plan.members + 1), pick(rows.holders, kind)
@@ -83,7 +94,7 @@ def prepare(
     if not data.is_valid:  # the model will answer NaN, so any rows will do
         data = jax.tree.map(np.ones_like, data)
     fold_seed = seed if earlier is None else earlier.chains.seed
-    rows = _observe(fold_seed, data, plan)
+    rows = observe(fold_seed, data, plan)
     weights = rows.weights if rows.is_held is None else rows.weights * ~rows.is_held
     columns = range(len(plan.kinds))
     heads = [_fit_head(j, rows, weights, data, label_shares.get(j), plan) for j in columns]
@@ -132,7 +143,7 @@ def _apart_from_formulas(
     return dataclasses.replace(head, prior=prior)
 
 
-def _observe(seed: Any, data: FitRows, plan: Plan) -> Observations:
+def observe(seed: Any, data: FitRows, plan: Plan) -> Observations:
     if (held := data.validation) is not None:
         held = [pad_to(part, padded_rows(len(held))) for part in (held, np.ones_like(held[:, 0]))]
     is_spread = ~discrete_columns(plan) & (np.arange(len(plan.kinds)) < plan.targets)
@@ -145,9 +156,11 @@ def _fit_head(j: int, rows: Observations, weights: Any, data: Any, shares: Any, 
     if isinstance(kind, int):
         x = rows.x[j]
         if shares is not None:  # of each label and then of a gap, some of which the sample missed
+            if label_room(kind):  # so many that the sample has too few rows of each
+                weights = 0 * weights
             is_missed = ~np.isin(np.arange(kind + 1), np.nan_to_num(x[weights > 0], nan=kind))
             x = np.append(x, np.append(np.arange(kind), np.nan)).astype(x.dtype)
-            weights = np.append(weights, is_missed * shares * weights.sum())
+            weights = np.append(weights, is_missed * shares * rows.weights.sum())
         return fit_labels(x, weights, kind)
     known = Known(
         step=data.steps[j] if is_discrete else zero,
@@ -183,6 +196,8 @@ class _Table:
         candidates = [fit_inputs(j, readable, some, shares) for j, readable in enumerate(specs)]
         self.inputs = jax.tree.map(lambda *parts: np.concatenate(parts), *candidates)
         self.edges = np.array([getattr(head, "edges", [0, 0]) for head in self.heads], self.x.dtype)
+        limits = [getattr(head, "limits", [0, 0]) for head in self.heads]
+        self.limits = np.array(limits, self.x.dtype).clip(-1e37, 1e37)
         picked, self.shares = _sample(self.weights, _SAMPLE_ROWS)
         self.some_features = self.features[:, picked]
         self.supports = list(map(self._backtest, self.plan.times))
@@ -198,11 +213,11 @@ class _Table:
         features, is_wave = self.some_features, self.inputs.form == WAVE
 
         def shown(j: int) -> np.ndarray:
-            head, values = self.heads[j], features[FEATURES * j + VALUE]
+            head, values = self.heads[j], features[FEATURES * j + CODE]
             if head.is_number:
                 return features[None, FEATURES * j + SCORE][: j not in self.plan.times]
             codes = np.argsort(-head.prior[1:])[: min(_TESTED_LABELS, int(head.count) - 1)]
-            return np.where(np.isnan(values), np.nan, values == codes[:, None])
+            return np.where(values >= 0, values == codes[:, None], np.nan)
 
         time = features[FEATURES * k + VALUE]
         time = np.where((time < self.edges[k, 0]) | (time > self.edges[k, 1]), np.nan, time)
@@ -231,9 +246,22 @@ class _Table:
             training = member_weights(self.rows, member, self.plan, kind)[0]
             picked, shares = _sample(training, _SAMPLE_ROWS)
             evidence = self._evidence(some := self.features[:, picked], shares)
+            sample = _Sample(
+                picked, some, shares, self._propose_lines(places, picked, some, shares)
+            )
             for j in np.flatnonzero(kinds == kind).tolist():
-                found[j] = self._start(j, evidence[j], places < places[j], picked, some, shares)
+                found[j] = self._start(j, evidence[j], places < places[j], sample)
         return [found[j] for j in range(len(order))]
+
+    def _propose_lines(self, places: np.ndarray, picked: Any, features: Any, shares: Any) -> Any:
+        """Times are left out, since only a backtest may let them carry a trend."""
+        is_plain = lambda j: self.heads[j].is_number and self.plan.kinds[j] != TIME
+        if len(columns := np.array([*filter(is_plain, places.argsort())])) < 2:
+            return None
+        rows = lines.standardise(columns, self.limits.T, features, shares)
+        gate = Gate.of(self.rows.holders.firsts[:, picked], int(self.data.min_count), rows.shares)
+        members = find_clusters(rows.z, gate, self.plan.clusters, np.random.default_rng(0))
+        return rows, lines.propose(rows, members, self.plan.clusters)
 
     def doubts(self) -> Doubt:
         features, found = self.some_features, []
@@ -248,10 +276,9 @@ class _Table:
         values = (pick(self.inputs, part).read(features) for part in parts)
         return choosing.evidence(values, features[RANK::FEATURES][: self.plan.targets], shares)
 
-    def _start(
-        self, j: int, evidence: Any, is_known: Any, picked: Any, features: Any, shares: Any
-    ) -> Start:
-        head, dtype = self.heads[j], self.x.dtype
+    def _start(self, j: int, evidence: Any, is_known: Any, sample: _Sample) -> Start:
+        head, dtype, (picked, features, shares, proposed) = self.heads[j], self.x.dtype, sample
+        straight, edges = lines.no_lines(self.plan.clusters, self.plan.columns, dtype), self.edges
         inputs = choosing.best_inputs(self.inputs, evidence, is_known, self.plan.sizes.inputs)
         tree_inputs, tree_odds = choosing.best_tree_inputs(self.inputs, evidence, is_known)
         values, trend = with_base_inputs(inputs.read(features)), None
@@ -260,14 +287,25 @@ class _Table:
         if head.is_number:
             targets, weights = head.regression_targets(self.x[j, picked], shares)
             slopes, spread, left_out = regress(values, targets, weights)
+            if proposed is not None and j in proposed[0].columns[1:]:
+                tried, scores = lines.lines_of(*proposed, j, head.curve, self.plan.columns)
+                if lines.are_worth_reading(targets[0] - left_out[0], targets[0] - scores, weights):
+                    values[1] = scores
+                    slopes, spread, left_out = regress(values, targets, weights)
+                    straight, values[1] = tried, tried.score(features)
+                    # The lines reach the limits, so a trend takes over only there.
+                    is_read = np.isin(np.arange(len(edges)), proposed[0].columns)
+                    edges = np.where(is_read[:, None], self.limits, edges)
             corrections = (left_out - slopes @ values) * (weights > 0)
             of_column = j, self.shares, self.has_slope[j]
-            trend = fit_trend(inputs, self.some_features, self.edges, *of_column)
+            trend = fit_trend(inputs, self.some_features, edges, *of_column)
         offsets, size = self.offsets - self.offsets[j], min(self.plan.columns, _MOST_ORDERS)
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
         repeated = self.plan.echoes
         echoes = fit_echoes(head, j, repeated[j], features, shares) if repeated else None
-        parents = Parents(inputs, tree_inputs, bounds, Mean(slopes, spread), trend, echoes)  # pyright: ignore[reportArgumentType]
+        parents = Parents(
+            inputs, tree_inputs, bounds, Mean(slopes, spread), trend, echoes, straight
+        )  # pyright: ignore[reportArgumentType]
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
         return Start(parents, picked[again], corrections[:, again], variance, tree_odds)

@@ -11,19 +11,22 @@ from jaxrfde._chains.chains import Chains, by_column
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.observations import Observations
 from jaxrfde._chains.plan import Plan
-from jaxrfde._chains.prepare import member_weights
+from jaxrfde._chains.prepare import member_weights, observe
+from jaxrfde._chains.rows import FitRows
+from jaxrfde._chains.sample import take_sample
 from jaxrfde._conditional import tallies
 from jaxrfde._conditional.axis import axes_of
 from jaxrfde._conditional.recurrences import CONTEXT, TABLES, Recurrences, cell_hashes
 from jaxrfde._conditional.tallies import Counted
 from jaxrfde._core.arrays import pad_to, pick
+from jaxrfde._core.programs import to_numpy
 from jaxrfde._core.threads import in_threads
 from jaxrfde._data.gate import Gate, coded
 from jaxrfde._data.steps import Lattice
 from jaxrfde._data.thinning import thin
 from jaxrfde._rules.protocol import View
 
-_JUDGED_ROWS = 4096
+_JUDGED_ROWS, _MOST_CELLS = 4096, 2**24  # the latter are counted
 _LEAST_SHARE = 0.02  # of a column's rows, whose values must recur for it to be tried
 _MOST_PARENTS = 24
 _FINEST = 2**20  # steps from the centre, beyond which floats may round a value to the next
@@ -45,11 +48,17 @@ class _Judged(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def remember(chains: Chains, rows: Observations, plan: Plan, min_count: int) -> Chains:
-    """Of chains in NumPy. A member counts only the rows that it trained on."""
-    search = _Search(chains, rows, plan, min_count)
-    if chains.targets == 1 or not (columns := list(filter(search.may_recur, range(plan.targets)))):
+def remember(chains: Chains, surveyed: Observations, data: FitRows, plan: Plan) -> Chains:
+    """Of chains in NumPy. A member counts only the rows that it did not hold out."""
+    search = _Search(chains, surveyed, plan, int(data.min_count))
+    if chains.targets == 1 or not any(map(search.may_recur, range(plan.targets))):
         return chains
+    if (size := min(len(data.x), _MOST_CELLS // max(len(plan.kinds), 16))) > plan.rows:
+        # A holder's fold depends on its name alone, so the same ones are held out of these.
+        larger = plan._replace(rows=size, chunks=1)
+        rows = observe(chains.seed, to_numpy(take_sample(data, plan=larger)[0]), larger)
+        search = dataclasses.replace(search, rows=rows._replace(held_by=surveyed.held_by))
+    columns = list(filter(search.may_recur, range(plan.targets)))
     judged = in_threads(search.judged, [*np.arange(chains.members, dtype=np.int32)])
     of_columns = dict(
         zip(columns, in_threads(lambda j: search.tables(j, judged), columns), strict=True)

@@ -8,15 +8,21 @@ import numpy as np
 from jaxrfde._chains.plan import Plan
 from jaxrfde._chains.rows import BY_ROWS, FitRows
 from jaxrfde._core.arrays import add_at, numpy_of
+from jaxrfde._core.programs import as_one_program
 from jaxrfde._core.shards import find_shards
 from jaxrfde._data.thinning import some_rows
 
 _MOST_VALIDATION_ROWS = 2**15
 
 
-@np.errstate(all="ignore")
 def take_sample(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
     """Also returns each label's share of a large table, since its sample may miss a rare one."""
+    is_numpy = numpy_of(data.x, data.weights, data.validation, data.is_valid) is np
+    return _take(data, plan=plan) if is_numpy else as_one_program(_take, data, plan=plan)
+
+
+@np.errstate(all="ignore")
+def _take(data: FitRows, *, plan: Plan) -> tuple[FitRows, dict[int, Any]]:
     rows = {name: getattr(data, name) for name in BY_ROWS if name != "weights"}
     rows, weights = some_rows(rows, data.weights, plan.rows, data.shards)
     numpy = numpy_of(data.x)

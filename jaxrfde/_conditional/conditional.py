@@ -12,6 +12,7 @@ from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.echoes import Echoes, raised
 from jaxrfde._conditional.head import Context, Drift, Head
 from jaxrfde._conditional.inputs import BASE_INPUTS, Inputs
+from jaxrfde._conditional.lines import Lines
 from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import Trend
 from jaxrfde._core.arrays import clamp, product, take
@@ -56,7 +57,7 @@ class Inequalities:
         return jnp.maximum(floor, room[0]), jnp.minimum(ceiling, room[1])
 
 
-@saved_as("reading", "inputs tree_inputs trend echoes", fences="inequalities", guide="mean")
+@saved_as("reading", "inputs tree_inputs trend echoes lines", fences="inequalities", guide="mean")
 @pytree
 class Parents:
     """What a column takes from those before it."""
@@ -67,6 +68,14 @@ class Parents:
     mean: Mean
     trend: Trend | None = None  # a number's
     echoes: Echoes | None = None  # in the rows of a group
+    lines: Lines | None = None
+
+    def read(self, features: Any) -> Any:
+        """The inputs. The second is silent, and makes room for what the lines predict."""
+        inputs = self.inputs.read(features)
+        if self.lines is None:
+            return inputs
+        return inputs + np.eye(len(inputs), 1, -1, inputs.dtype) * self.lines.score(features)
 
     def predict(self, features: Array, inputs: Array) -> Array:
         mean = self.mean
@@ -112,7 +121,7 @@ class Conditional:
 
     def read(self, features: Array) -> Reading:
         parents = self.parents
-        inputs = parents.inputs.read(features)
+        inputs = parents.read(features)
         prediction = parents.predict(features, inputs)
         inputs = with_base_inputs(inputs, prediction)
         hidden = jnp.stack([network.hidden_units(weights, inputs) for weights in self.networks])

@@ -42,7 +42,7 @@ def lay_out(
 
     def of_block(rows: Rows, added: Array) -> tuple[Array, Array]:
         x, features, mean = rows.x, rows.features, parents.mean
-        inputs = parents.inputs.read(features)
+        inputs = parents.read(features)
         prediction = mean.linear(inputs) + added
         floor, ceiling = parents.inequalities.read(features, rows.room)
         context = Context(prediction, mean.spread, floor, ceiling, None)

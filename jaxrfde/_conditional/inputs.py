@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrfde._conditional.head import GAP, TINY, Features
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._core.arrays import clamp, numpy_of, take
 from jaxrfde._core.pytree import pytree, saved_as
 
@@ -62,7 +63,9 @@ class Spec(NamedTuple):
 
 
 def label_inputs(count: int) -> list[Spec]:
-    return [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, count)]
+    """Very many labels are in an order of likeness, so their rank says something too."""
+    flags = [Spec(CODE, EQUALS, code, gain=2.0) for code in range(GAP, min(count, MOST_BUCKETS))]
+    return flags + [Spec(RANK, RAMP, gain=3.0)] * (count > MOST_BUCKETS)
 
 
 def spike_inputs(log_odds: np.ndarray) -> list[Spec]:

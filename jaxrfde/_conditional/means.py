@@ -67,7 +67,7 @@ def _residuals(
     folds: int,
 ) -> _Residuals:
     targets, weights = head.regression_targets(x, weights)
-    inputs = with_base_inputs(parents.inputs.read(features))
+    inputs = with_base_inputs(parents.read(features))
     linear = product(parents.mean.slopes, inputs)
     examples = jnp.vstack([inputs, (targets - linear) / parents.mean.spread[:, None]]).T
     tree_inputs = tree_inputs_of(parents.tree_inputs, features, linear[1])

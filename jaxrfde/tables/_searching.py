@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._rules.book import NO_RULES, Rules
 from jaxrfde._rules.building import Builder
 from jaxrfde._rules.declaring import declared_rules
@@ -42,12 +43,12 @@ def search_rules(
     rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
     copies = np.arange(len(x))
     copies[rows] = rows[inseparable_rows(x[rows])]
-    # A pool of named labels is shared out only after the draw, so no rule can speak of them.
-    is_shared_out = [isinstance(codec, Category) and codec.pooled > 0 for codec in codecs]
+    # A rule would have to list very many labels. Tables of recurring values serve them instead.
+    has_many = [isinstance(codec, Category) and codec.core_kind > MOST_BUCKETS for codec in codecs]
     is_pooled = lambda codec: isinstance(codec, Category) and codec.unnamed > 0
     dates = [codec for codec in codecs if sort_of(codec) == DATE]
     table = Table(
-        x=np.where(np.array(is_shared_out)[:, None], 0, np.ascontiguousarray(x.T)),
+        x=np.where(np.array(has_many)[:, None], 0, np.ascontiguousarray(x.T)),
         holders=copies if holders.owners is None else holders.owners,
         sample=rows[copies[rows] == rows][:SAMPLE_ROWS],
         sorts=list(map(sort_of, codecs)),

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxrfde._chains.earlier import Earlier, earlier_of, same_codes
 from jaxrfde._conditional import carrying
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
 from jaxrfde._data.gate import MIN_COUNT
@@ -98,6 +99,9 @@ def as_earlier(start: TableModel, schema: Schema, offsets: np.ndarray, dtype: np
         old = start.schema.codecs[columns[j]]
         zeros[j] += new.origin - old.origin
         if isinstance(new, Category) and isinstance(old, Category):
+            if max(new.core_kind, old.core_kind) > MOST_BUCKETS:  # their buckets are made afresh
+                codes[j] = carrying.UNKNOWN
+                continue
             named = new.labels[: len(new.labels) - new.pooled]
             pool = old.core_kind - 1 if old.pooled or old.unnamed else carrying.UNKNOWN
             codes[j] = pool

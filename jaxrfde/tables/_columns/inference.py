@@ -7,11 +7,12 @@ import math
 import numbers
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER, NUMBER, TIME
+from jaxrfde._conditional.labels import MOST_BUCKETS
 from jaxrfde._core import checks
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._columns import spelled_dates
@@ -30,6 +31,8 @@ from jaxrfde.tables._columns.key_finding import LONE_SHARE, number_values
 from jaxrfde.tables._columns.keys import KEY, Key, fit_key
 from jaxrfde.tables._columns.labels import (
     CATEGORY,
+    MOST_COMPARED,
+    MOST_MODELLED,
     NOTABLE_SHARE,
     Category,
     free_series,
@@ -37,6 +40,7 @@ from jaxrfde.tables._columns.labels import (
     made_up,
     pool_labels,
 )
+from jaxrfde.tables._columns.likeness import by_likeness
 from jaxrfde.tables._columns.literals import to_json
 from jaxrfde.tables._columns.roles import IGNORE, find_roles, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec, LeftOut, Schema
@@ -118,9 +122,10 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
     x = np.stack([codec.encode(cells[codec.name]) for codec in codecs], 1)
     gate = gate if roles.holders else gate_without_keys(x, weights, request.min_count)
     holders, origin = Holders(gate, roles.holders), None
+    most = MOST_MODELLED if request.is_for_a_model else MOST_COMPARED
     for j, codec in enumerate(codecs):
         if isinstance(codec, Category):
-            codec = _without_rare_labels(codec, frame, x[:, j], gate)
+            codec = _without_rare_labels(codec, frame, x[:, j], gate, most)
         elif request.is_for_a_model and not gate.admits_column(x[:, j]):
             problem = f"the values are those of fewer than min_count={request.min_count} holders"
             _warn(f"in column {codec.name!r}, {problem}, so samples show gaps in their place")
@@ -133,6 +138,10 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
         if isinstance(codec, Number) and not codec.is_empty:
             codec = codec.with_spellings(cells[codec.name], gate)
         codecs[j] = codec
+    for j, codec in enumerate(codecs):
+        if isinstance(codec, Category) and codec.core_kind > MOST_BUCKETS:
+            codecs[j] = _in_order_of_likeness(codec, j, codecs, x[weights > 0])
+            x[:, j] = codecs[j].encode(cells[codec.name])
     leads = [_leads(cells[codec.name]) for codec in codecs]
     return Columns(codecs, x, leads, keys, holders, left_out)
 
@@ -200,11 +209,22 @@ def _why_unusable(kind: str, cells: Cells, gate: Gate) -> str | None:
     return None
 
 
-def _without_rare_labels(whole: Category, frame: Frame, x: np.ndarray, gate: Gate) -> Category:
+def _in_order_of_likeness(codec: Category, j: int, codecs: list[Any], x: np.ndarray) -> Category:
+    """Any pool stays last."""
+    count = len(codec.literals) - codec.pooled
+    x = x[x[:, j] < count]
+    others = [(x[:, k], isinstance(other, Category)) for k, other in enumerate(codecs) if k != j]
+    literals = [codec.literals[i] for i in by_likeness(x[:, j].astype(int), count, others)]
+    return dataclasses.replace(codec, literals=literals + codec.literals[count:])
+
+
+def _without_rare_labels(
+    whole: Category, frame: Frame, x: np.ndarray, gate: Gate, most: int
+) -> Category:
     codes, min_count = np.where(np.isnan(x) | (gate.people == 0), -1, x).astype(int), gate.min_count
     rows = np.bincount(codes[codes >= 0], minlength=len(whole.labels))
     is_common = gate.admits(codes, len(whole.labels))
-    codec = pool_labels(whole, rows, is_common)
+    codec = pool_labels(whole, rows, is_common, most)
     series = free_series(whole.labels) if codec.unnamed and not frame.is_closed(codec.name) else 0
     if codec.unnamed_share > NOTABLE_SHARE:
         shown = f"made-up ones, such as {made_up(series, 1)!r}," if series else "gaps"

@@ -18,7 +18,7 @@ from jaxrfde.tables._columns.frames import Cells
 from jaxrfde.tables._columns.literals import from_json, to_json
 
 CATEGORY = "category"
-MOST_LABELS = 1000
+MOST_MODELLED, MOST_COMPARED = 100_000, 1000  # labels with a code of their own
 NOTABLE_SHARE = 0.1  # of a column's cells, past which its rare labels are no exception
 _SURPRISE = 10.0  # nats, from which chance does not explain a later frame's unknown labels
 
@@ -135,11 +135,11 @@ def list_labels(base: Codec, cells: Cells) -> Category:
         raise base.fault(f"has labels that can't be saved ({error}); {advice}") from None
 
 
-def pool_labels(whole: Category, rows: np.ndarray, is_common: np.ndarray) -> Category:
+def pool_labels(whole: Category, rows: np.ndarray, is_common: np.ndarray, most: int) -> Category:
     """Keeps the names of the common labels. `rows` counts each label's."""
     is_kept = is_common | np.array([isinstance(label, bool) for label in whole.labels], bool)
     kept = np.flatnonzero(is_kept)
-    pooled = max(0, len(kept) - MOST_LABELS + 1) if len(is_kept) > MOST_LABELS else 0
+    pooled = max(0, len(kept) - most + 1) if len(is_kept) > most else 0
     kept = kept[np.argsort(-rows[kept], kind="stable")] if pooled else kept
     codec = dataclasses.replace(whole, literals=[whole.literals[i] for i in kept], pooled=pooled)
     is_unnamed = codec.places(Cells(whole.labels, np.zeros(len(rows), bool))) < 0
