@@ -19,9 +19,9 @@ from jaxrfde._data.prepare import ROOM_FOR_COUNTS
 LEAST_ROWS = 2048  # to which a table is padded
 _PASSES = 25
 _BUDGET = 48_000  # steps, over all the members' networks, for up to 10,000 rows
-_GROWTH, _MOST_GROWTH = 0.25, 2  # of the steps, as a power of the rows that are past the sample
+_GROWTH, _MOST_GROWTH = 0.25, 4  # of the steps, as a power of the rows that are past the sample
 _MEAN_STEPS = 1600
-_SMALL, _LARGE = 4096, 20_000  # rows
+_SMALL, _LARGE, _HUGE = 4096, 20_000, 2**17  # rows
 
 
 class Aim(NamedTuple):
@@ -119,7 +119,7 @@ def make_plan(data: FitRows, kinds: tuple[Kind, ...], aim: Aim) -> Plan:
     has_across = not (aim.is_discrete or aim.is_smooth or is_lone)
     sizes = Sizes(
         inputs=inputs,
-        width=32 if aim.effort < 2 else 48,
+        width=64 if n > _HUGE else 32 if aim.effort < 2 else 48,
         layers=0 if aim.is_smooth else power_of_two(round(128 * root)) * (1 + has_across),
         depth=5 if n <= _SMALL else 6,
         tree_rows=min(rows, _snug_rows(room), 2**15),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxrfde._chains.borders import find_borders
 from jaxrfde._chains.chains import Block, Forecasts, features_of
 from jaxrfde._chains.classes import set_apart
 from jaxrfde._chains.earlier import Earlier
@@ -107,9 +108,11 @@ def prepare(
     for j in np.flatnonzero(is_apart.any(0)):
         heads[j] = dataclasses.replace(heads[j], prior=on_the_curve(heads[j].prior))
     blocks = [Block(np.array(js, np.int32), stacked([heads[j] for j in js])) for js in plan.groups]  # pyright: ignore[reportArgumentType]
-    table = _Table(plan, heads, x, features, rows, weights, data)
+    borders = find_borders(plan, x, features, weights, rows.holders.firsts[0])
+    table = _Table(plan, heads, x, features, rows, weights, data, borders)
 
-    orders = draw_orders(seed, plan, rules, x, weights, np.flatnonzero(is_apart.any(1)).tolist())
+    classes = np.flatnonzero(is_apart.any(1)).tolist()
+    orders = draw_orders(seed, plan, rules, x, weights, classes, borders)
     names = earlier.renaming(heads) if earlier and earlier.suits(heads) else None
     if earlier and names:
         orders = settled(earlier.orders(), plan, rules)
@@ -186,6 +189,7 @@ class _Table:
     rows: Observations
     weights: np.ndarray  # without the caller's validation rows
     data: FitRows
+    borders: dict[int, tuple[int, int]]
 
     def __post_init__(self) -> None:
         picked, shares = _sample(self.weights, 4 * _SAMPLE_ROWS)
@@ -308,7 +312,8 @@ class _Table:
         )  # pyright: ignore[reportArgumentType]
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
-        return Start(parents, picked[again], corrections[:, again], variance, tree_odds)
+        is_sharp = np.bool_(j in self.borders and is_known[[*self.borders[j]]].all())
+        return Start(parents, picked[again], corrections[:, again], variance, tree_odds, is_sharp)
 
 
 def _sample(weights: np.ndarray, most: int) -> tuple[Any, Any]:

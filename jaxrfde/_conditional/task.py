@@ -55,6 +55,7 @@ class Start(NamedTuple):
     corrections: Array  # (2, rows): what leaving each one out does to its own prediction
     variance: Array  # the sum of the inputs'
     tree_odds: Array  # of trying each of the trees' inputs
+    is_sharp: Any  # whether it is a category that its parents all but fix
     carried: Carried | None = None
 
 

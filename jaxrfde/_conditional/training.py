@@ -23,6 +23,7 @@ LEARNING_RATE = 0.035
 FEW_ROWS = 500
 _DECAY_ROWS = 150.0  # weight decay is this over the number of rows
 _LEAST_DECAY = 0.03
+_SHARP_STEPS = 3  # times as many, and with no decay or noise, for a category with sharp borders
 _INPUT_NOISE = 1.7  # with few rows, inputs are scaled by up to so much, at random
 
 
@@ -53,7 +54,7 @@ def train_conditional(task: Task, head: Head, sizes: Sizes) -> Trained:
     def train(i: Array) -> tuple[Candidate, Any]:
         seed, n = mix(task.seed, i), examples.batches.n_training
         length = numpy_of(i).asarray(sizes.lengths, n.dtype)[i]
-        schedule = _schedule(seed, task.steps * length, n, task.tuning)
+        schedule = _schedule(seed, task.steps * length, n, task.tuning, start.is_sharp)
         first = network.random_network(seed, *objective[1:3], sizes.width, start.variance)
         is_resumed, stream = np.False_, None
         if start.carried is not None:
@@ -76,9 +77,10 @@ def untrained(parents: Parents, outputs: int, sizes: Sizes) -> Conditional:
     return Conditional(parents, networks, None)
 
 
-def _schedule(seed: Array, steps: Array, n: Array, tuning: Tuning) -> Schedule:
+def _schedule(seed: Array, steps: Array, n: Array, tuning: Tuning, is_sharp: Any) -> Schedule:
     """For n rows."""
-    speed, strength = tuning
+    speed, strength = tuning.learning_rate, tuning.regularisation * ~is_sharp
+    steps = steps * (1 + is_sharp * steps.dtype.type(_SHARP_STEPS - 1))
     decay = strength * (_DECAY_ROWS / n).clip(_LEAST_DECAY, 0.3)
     noise = _INPUT_NOISE * (strength * (FEW_ROWS / n).clip(max=1)) ** 0.5
     steps = steps.clip(1).astype(np.int32) * (n > 0)
