@@ -176,13 +176,13 @@ class Surveyed(Exception):
 
 def folds_of(frame, monkeypatch, **settings):
     """Each row's place among the folds, by its `tag`. Nothing is trained."""
-    observe = prepare._observe
+    observe = prepare.observe
 
     def stop(seed, data, plan):
         raise Surveyed(observe(seed, data, plan))
 
     with monkeypatch.context() as patch, pytest.raises(Surveyed) as caught:
-        patch.setattr(prepare, "_observe", stop)
+        patch.setattr(prepare, "observe", stop)
         fit(frame, **settings)
     return pd.Series(caught.value.args[0].holders.folds[0, : len(frame)], frame.tag).sort_index()
 

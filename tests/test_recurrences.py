@@ -130,3 +130,19 @@ def test_a_rows_witness_is_a_count_without_its_holder(has_keys, rng):
 
     assert 0 < (found > 0).mean() < 1
     np.testing.assert_allclose(found, list(map(counted, rows)))
+
+
+@pytest.mark.slow
+def test_rows_past_the_survey_are_counted_but_none_that_is_held_out(rng):
+    """The survey has 14,336 of the rows, in which few of these pairs have five holders."""
+    n, (shop, item) = 90_000, rng.integers(80, size=(2, 90_000))
+    price = rng.integers(1000, size=(80, 80))[shop, item]
+    frame = pd.DataFrame({"shop": shop, "item": item, "price": price, "paid": rng.random(n)})
+    model = tables.fit(KEY, frame, effort=0.012, kinds={"shop": "category", "item": "category"})
+    assert model.chains.observations < 15_000
+    names = ["shop", "item", "price"]
+    drawn = pd.MultiIndex.from_frame(tables.sample(KEY, model, 5000)[names])
+    assert drawn.isin(pd.MultiIndex.from_frame(frame[names])).mean() > 0.5
+    # Rows that calibrate the p-values would seem too likely if they had been counted.
+    fresh = frame[:4000].assign(paid=rng.random(4000))
+    assert (tables.outliers(KEY, fresh, model=model).p_value < 0.05).mean() < 0.08

@@ -236,7 +236,8 @@ def test_an_order_holds_in_digits_that_float32_lacks(rng):
 
 
 @slow
-def test_the_rarest_labels_share_their_probability():
+def test_the_rarest_labels_share_their_probability(monkeypatch):
+    monkeypatch.setattr("jaxrfde.tables._columns.inference.MOST_MODELLED", 1000)
     labels = np.r_[np.arange(1200).repeat(2), np.arange(999)]
     frame = pd.DataFrame({"code": labels})
     model = fit(frame, kinds={"code": "category"}, effort=0.01, min_count=1)

@@ -14,11 +14,12 @@ from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.later import undated_members
 from jaxrfde._chains.meter import START, report, with_meter
 from jaxrfde._chains.plan import Plan
-from jaxrfde._chains.prepare import Prepared, member_weights, prepare
+from jaxrfde._chains.prepare import Prepared, prepare
 from jaxrfde._chains.remembering import remember
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.sample import take_sample
 from jaxrfde._chains.stages import Shared, fit_all_across, grow_all_trees, train_networks
+from jaxrfde._chains.starts import member_weights
 from jaxrfde._chains.suspicion import calibrate
 from jaxrfde._conditional.task import Tuning
 from jaxrfde._core.arrays import seed_of

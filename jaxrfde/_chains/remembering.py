@@ -11,9 +11,10 @@ from jaxrfde._chains.chains import Chains, by_column
 from jaxrfde._chains.driver import walk_members
 from jaxrfde._chains.observations import Observations
 from jaxrfde._chains.plan import Plan
-from jaxrfde._chains.prepare import member_weights, observe
+from jaxrfde._chains.prepare import observe
 from jaxrfde._chains.rows import FitRows
 from jaxrfde._chains.sample import take_sample
+from jaxrfde._chains.starts import member_weights
 from jaxrfde._conditional import tallies
 from jaxrfde._conditional.axis import axes_of
 from jaxrfde._conditional.recurrences import CONTEXT, TABLES, Recurrences, cell_hashes

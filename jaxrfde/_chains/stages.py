@@ -22,8 +22,9 @@ from jaxrfde._chains.earlier import Earlier
 from jaxrfde._chains.heads import stack_heads
 from jaxrfde._chains.meter import report
 from jaxrfde._chains.plan import Plan, side_held_by
-from jaxrfde._chains.prepare import Prepared, member_weights
+from jaxrfde._chains.prepare import Prepared
 from jaxrfde._chains.ruled import formulas_of, rows_under
+from jaxrfde._chains.starts import member_weights
 from jaxrfde._conditional.conditional import Conditional
 from jaxrfde._conditional.growing import Placed, grow_trees
 from jaxrfde._conditional.splitting import Trees, no_trees

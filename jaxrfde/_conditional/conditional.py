@@ -12,7 +12,7 @@ from jaxrfde._conditional.axis import Axis
 from jaxrfde._conditional.echoes import Echoes, raised
 from jaxrfde._conditional.head import Context, Drift, Head
 from jaxrfde._conditional.inputs import BASE_INPUTS, Inputs
-from jaxrfde._conditional.lines import Lines
+from jaxrfde._conditional.lines import Lines, among
 from jaxrfde._conditional.splitting import Trees
 from jaxrfde._conditional.trends import Trend
 from jaxrfde._core.arrays import clamp, product, take
@@ -71,11 +71,8 @@ class Parents:
     lines: Lines | None = None
 
     def read(self, features: Any) -> Any:
-        """The inputs. The second is silent, and makes room for what the lines predict."""
         inputs = self.inputs.read(features)
-        if self.lines is None:
-            return inputs
-        return inputs + np.eye(len(inputs), 1, -1, inputs.dtype) * self.lines.score(features)
+        return inputs if self.lines is None else among(inputs, self.lines.score(features))
 
     def predict(self, features: Array, inputs: Array) -> Array:
         mean = self.mean

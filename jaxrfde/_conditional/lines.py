@@ -17,7 +17,7 @@ from jaxrfde._core.pytree import pytree, saved_as
 
 _RIDGES = 1e-8, 1e-2  # on standardised columns
 _LEAST_GAIN, _LUCK = 0.02, 6.0  # nats a row and nats in all, that lines must add to a regression
-_FARTHEST = 1e30
+_FARTHEST, _FREE = 1e30, 1e-3
 
 
 @saved_as("lines", "limits centres slopes curve")
@@ -38,6 +38,11 @@ class Lines:
         found = clamp(found + slopes[:, :1], -_FARTHEST, _FARTHEST)
         value = found[0] if len(found) == 1 else _blend(*numpy.split(found, 2))
         return clamp(self.curve.score(value), -10, 10)
+
+
+def among(inputs: Any, score: Any) -> Any:
+    """The second of a network's inputs is silent, and makes room for the lines' score."""
+    return inputs + np.eye(len(inputs), 1, -1, inputs.dtype) * score
 
 
 def no_lines(clusters: int, d: int, dtype: Any) -> Lines:
@@ -131,7 +136,9 @@ def _fit(rows: Standardised, members: np.ndarray, ridge: float, clusters: int) -
         white, spreads = whiten @ centred, 1 / np.diag(whiten)[:, None]
         leverage = shares * (1 + _sums_before(white[:, is_in] ** 2))
         misses[c] = white * spreads
-        misses[c][:, is_in] /= np.maximum(1 - leverage, 1e-3)
+        # A line that can meet a row whatever its value says nothing of that row.
+        left_out = misses[c][:, is_in] / np.maximum(1 - leverage, _FREE)
+        misses[c][:, is_in] = np.where(1 - leverage > _FREE, left_out, centred[:, is_in])
         slopes[:, 0, c] = np.c_[(whiten * spreads) @ means[c], np.tril(-whiten * spreads, -1)]
     whiten = _whitening(pooled)
     for c, mean in enumerate(means @ whiten.T):
