@@ -117,20 +117,22 @@ def labels(sizes: tuple[int, ...] = (2000, 20_000)) -> Iterator[list[Any]]:
         yield [f"{products:,}", *(f"{s:.1%}" for s in shares), f"{fit:.0f}", f"{draw:.1f}"]
 
 
-def borders() -> Iterator[list[Any]]:
+def borders(cases: tuple[tuple[int, int], ...] = ((2000, 8), (10_000, 20))) -> Iterator[list[Any]]:
     yield ["Rows", "Districts", "Samples in the wrong one"]
-    for n, count in (2000, 8), (10_000, 20):
+    for n, count in cases:
         copy = tables.sample(KEY, tables.fit(KEY, district_table(n, count)), _JUDGED)
         yield [f"{n:,}", count, f"{(district_of(copy, count) != copy.district).mean():.1%}"]
 
 
 def main() -> None:
-    parts = {"timetable": lambda: timetable(given.data), "wide": wide}
+    parts: dict[str, Any] = {"timetable": lambda: timetable(given.data), "wide": wide}
     parts |= {"labels": labels, "borders": borders}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, help="the data folder; default: $JAXRFDE_DATA")
+    parser.add_argument("--quick", action="store_true", help="a tiny size, to check that it runs")
     given = parser.parse_args()
+    parts = {"borders": lambda: borders(((500, 4),))} if given.quick else parts
     warnings.simplefilter("ignore")
     print(machine(), end="\n\n")
     for name in given.only or parts:

@@ -33,7 +33,7 @@ def test_buckets_give_each_label_its_share_and_its_place(rng):
     beyond = law(3).place(jax.numpy.array([-1, 0.5, 5000]))
     np.testing.assert_allclose(beyond[:2], [[0, shares[0], 1], [0, 0, 0]], atol=1e-5)
     buckets = np.asarray(head.buckets.codes)
-    assert (np.bincount(buckets)[buckets[np.argsort(-counts)[:100]]] <= 2).mean() > 0.9
+    assert (np.bincount(buckets)[buckets[np.argsort(-counts)[:100]]] == 1).all()
 
 
 def test_labels_are_ordered_by_what_they_fix_and_never_by_noise(rng):

@@ -41,6 +41,7 @@ from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.protocol import View
 
 _SAMPLE_ROWS, _JUDGED_ROWS = 4096, 512
+_MOST_SURPRISE = 2.0  # of the held-out rows' mean miss, in the spreads that lines claim
 _MOST_NUMBERS = 2048  # for lines, whose time grows as the cube of that
 _MOST_ORDERS = 64  # that hold a column from each side
 _TESTED_LABELS = 4  # the commonest, which stand for a category in a backtest
@@ -49,7 +50,7 @@ _TESTED_LABELS = 4  # the commonest, which stand for a category in a backtest
 class _Sample(NamedTuple):
     """Some of a member's training rows."""
 
-    picked: np.ndarray
+    picked: Any
     features: np.ndarray
     shares: np.ndarray
     held: np.ndarray  # some that it holds out
@@ -135,6 +136,8 @@ class Survey:
             training, held = member_weights(self.rows, member, self.plan, kind)
             picked, shares = _sample(training, _SAMPLE_ROWS)
             evidence = self._evidence(some := self.features[:, picked], shares)
+            if self.plan.chunks > 1:
+                evidence = choosing.through_others(evidence, self.inputs)
             proposed = self._propose_lines(places, picked, some, shares)
             sample = _Sample(picked, some, shares, _sample(held, _JUDGED_ROWS)[0], proposed)
             for j in np.flatnonzero(kinds == kind).tolist():
@@ -189,9 +192,8 @@ class Survey:
         bounds = choosing.nearest_inequalities(self.orders, j, is_known, offsets, size, dtype)
         repeated = self.plan.echoes
         echoes = fit_echoes(head, j, repeated[j], features, shares) if repeated else None
-        parents = Parents(
-            inputs, tree_inputs, bounds, Mean(slopes, spread), trend, echoes, straight
-        )  # pyright: ignore[reportArgumentType]
+        mean = Mean(slopes, spread)  # pyright: ignore[reportArgumentType]
+        parents = Parents(inputs, tree_inputs, bounds, mean, trend, echoes, straight)
         variance = 2 + (values**2 @ shares).sum() / shares.sum()
         again: Any = np.arange(min(_SAMPLE_ROWS, self.x.shape[1])) % len(picked)  # to a fixed size
         is_sharp = np.bool_(j in self.borders and is_known[[*self.borders[j]]].all())
@@ -216,7 +218,9 @@ class Survey:
         targets, weights = head.regression_targets(self.x[j, held], self.rows.weights[held])
         unseen = lines.among(with_base_inputs(inputs.read(some)), found.score(some))
         old, new = (abs(each[0][0] @ unseen - targets[0]) @ weights for each in (plain, fitted))
-        return (found, lines.among(values, found.score(features)), fitted) if new < old else None
+        if new >= min(old, _MOST_SURPRISE * fitted[1][0] * weights.sum()):
+            return None
+        return found, lines.among(values, found.score(features)), fitted
 
 
 def _sample(weights: np.ndarray, most: int) -> tuple[Any, Any]:

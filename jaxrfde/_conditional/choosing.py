@@ -22,6 +22,7 @@ from jaxrfde._rules.orders import Order
 
 TREE_INPUTS = 32
 _TARGET_BINS = 16  # of which the first is for gaps
+_MOST_HOPS = 5
 _SURE = 8.0  # the evidence from which an input has its full gain
 
 
@@ -42,6 +43,21 @@ def evidence(parts: Iterable[np.ndarray], ranks: np.ndarray, weights: np.ndarray
         return (sums**2 / np.maximum(rows, TINY)).sum(1) / variance
 
     return np.hstack(list(map(of_part, parts))) / np.maximum((rows > 0).sum(1) - 1, 1)
+
+
+def through_others(evidence: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """The evidence, with some more for each number that bears on a column that bears on the target.
+
+    Such a number may say nothing alone, and much beside that column. It takes many rows to learn.
+    """
+    targets, columns = len(evidence), inputs.column
+    starts = np.flatnonzero(np.diff(columns, prepend=-1))
+    links = (np.maximum.reduceat(evidence, starts, 1) > _SURE).astype(np.float32)
+    reached, bonus = links, 2 * links * _SURE
+    for hops in range(2, _MOST_HOPS + 1):
+        reached = np.minimum(reached[:, :targets] @ links, 1)
+        bonus = np.maximum(bonus, reached * _SURE * 2 / (1 + hops / 2))
+    return evidence + bonus[:, columns] * (inputs.form != EQUALS)
 
 
 def best_inputs(inputs: Inputs, evidence: np.ndarray, is_known: np.ndarray, size: int) -> Inputs:

@@ -77,4 +77,4 @@ def _reassigned(z: np.ndarray, members: np.ndarray, gate: Gate) -> np.ndarray:
         distances /= np.maximum(1 - is_in * distances / sizes[c], 1e-3)
         return np.log(sizes[c]) + np.log(np.diag(whiten)).sum() - distances / 2
 
-    return np.argmax(list(map(log_density, kept)), 0)
+    return np.argmax(list(map(log_density, kept.tolist())), 0)

@@ -147,10 +147,10 @@ def fit_labels(x: np.ndarray, weights: np.ndarray, count: int) -> Labels:
 
 
 def _fit_buckets(counts: np.ndarray, count: int, dtype: Any) -> Any:
-    """Of about equal weight, but a label that has more than that stands alone."""
-    sizes, used = counts, max(np.count_nonzero(counts), 1)
-    for _ in range(min(used, 16)):
-        sizes = np.minimum(counts, sizes.sum() / min(MOST_BUCKETS, used))
+    """Of about equal weight, but a label that has twice that stands alone."""
+    sizes = counts
+    for _ in range(16):
+        sizes = np.minimum(counts, 2.01 * sizes.sum() / MOST_BUCKETS)
     middles = (sizes.cumsum() - sizes / 2) / max(sizes.sum(), TINY) * MOST_BUCKETS
     codes = np.minimum(middles.astype(np.int32), MOST_BUCKETS - 1)
     codes[count:] = MOST_BUCKETS

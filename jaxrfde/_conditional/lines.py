@@ -106,7 +106,7 @@ def lines_of(
     slopes[0, :, 0] += rows.centres[k]
     lines.slopes[..., np.append(0, 1 + parents)] = slopes[..., : 1 + k]
     lines.limits[:, parents], lines.centres[parents] = rows.limits[:, :k], rows.centres[:k]
-    left_out = (rows.z[k] - found.misses[k]) * rows.units[k] + rows.centres[k]
+    left_out: Any = (rows.z[k] - found.misses[k]) * rows.units[k] + rows.centres[k]
     scores = curve.score(left_out.astype(dtype)).clip(-10, 10)
     return dataclasses.replace(lines, curve=curve), scores
 
