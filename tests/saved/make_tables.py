@@ -47,9 +47,19 @@ def with_rules(frame):
     )
 
 
+def with_many_labels(n=7000):
+    """And with a tight line among its numbers."""
+    rng = np.random.default_rng(0)
+    items, cap = rng.poisson(2, n) + 1, rng.lognormal(2, 1, n).round(2)
+    paid = (3 * items + cap / 2 + 0.05 * rng.normal(size=n)).round(2)
+    shops = np.append(np.char.add("s", np.arange(1098).astype(str)), ["Zürich", "=Bern"])
+    return pd.DataFrame({"shop": np.resize(shops, n), "items": items, "cap": cap, "paid": paid})
+
+
 def models():
     yield "joint", tables.fit(KEY, orders(), effort=0.01)
     yield "target", tables.fit(KEY, orders(), target="paid", effort=0.01)
+    yield "many", tables.fit(KEY, with_many_labels(), target="paid", effort=0.01)
     yield "rules", tables.fit(KEY, with_rules(orders()), effort=0.01)
     yield "groups", tables.fit(KEY, orders(), group="customer_id", order="placed", effort=0.01)
 
