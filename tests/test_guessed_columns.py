@@ -123,7 +123,8 @@ def test_a_pooled_label_is_a_gap_where_the_dtype_has_no_place_for_a_new_one(fram
     assert Frame(copy_of(frame, c="category")).cells("c").is_gap.tolist() == [False] * 9 + [True]
 
 
-def test_past_a_thousand_labels_the_pool_gives_named_and_made_up_ones():
+def test_past_the_most_labels_the_pool_gives_named_and_made_up_ones(monkeypatch):
+    monkeypatch.setattr("jaxrfde.tables._columns.inference.MOST_MODELLED", 1000)
     cells = [f"k{k:04}" for k in np.r_[np.arange(1100).repeat(5), 1100:1200]]
     copy = copy_of(pd.DataFrame({"c": cells}), c="category").c
     assert copy[:4995].tolist() == cells[:4995]

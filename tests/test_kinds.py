@@ -92,7 +92,7 @@ def test_eager_jit_and_vmap_agree(x64):
     [
         (KINDS[:2], 0, "kinds needs 3 entries"),
         ((3, "count", "number"), 0, r"kinds\[1\] must be"),
-        ((5000, "integer", "number"), 0, r"kinds\[0\] must be"),
+        ((2**17, "integer", "number"), 0, r"kinds\[0\] must be"),
         (KINDS, 3, "row 4, column 0, whose kind asks for codes from 0 to 2"),
         (("integer",) * 2 + ("number",), 0.5, "row 4, column 0, whose kind asks for whole"),
         (KINDS, np.inf, "inf at row 4, column 0"),

@@ -28,6 +28,11 @@ _FORMAT_3_FIELDS = {
     "number": {"decimals": None, "single_digits": 0},
     "time": {"offset": 0, "digits": 0},
 }
+_FORMAT_4_PARTS = {
+    "members": ("recurrences", "forecasts"),
+    "reading": ("lines",),
+    "labels": ("buckets",),
+}
 
 
 def migrate(version: int, description: Any, arrays: Arrays) -> Any:
@@ -147,9 +152,9 @@ def _from_format_3(node: Any, arrays: Arrays) -> Any:
 
 def _add_later_parts(node: Any) -> None:
     """To all chains, which may lie inside a destructor's layers too."""
-    if isinstance(node, dict) and node["type"] == "members":
-        node["parts"] |= {"recurrences": None, "forecasts": None}
-    elif isinstance(node, dict | list):
+    if isinstance(node, dict):
+        node["parts"] |= dict.fromkeys(_FORMAT_4_PARTS.get(node["type"], ()))
+    if isinstance(node, dict | list):
         for part in node["parts"].values() if isinstance(node, dict) else node:
             _add_later_parts(part)
 
