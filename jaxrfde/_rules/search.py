@@ -85,6 +85,8 @@ def _fits(rules: Rules, rule: Formula) -> bool:
     """A column has one formula or one constant, besides gaps, and never depends on itself."""
     for other in rules.formulas:
         are_exemptions = isinstance(rule, Exemption) and isinstance(other, Exemption)
+        if rule.when and other.when and rule.when != other.when and rule.when[0] == other.when[0]:
+            continue  # they never meet, as those of a credit and of a debit don't
         is_rival = other.result == rule.result and not (rule.is_a_gap or other.is_a_gap)
         if is_rival and not (are_exemptions and vars(rule)["value"] == vars(other)["value"]):
             return False

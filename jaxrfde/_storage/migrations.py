@@ -161,7 +161,7 @@ def _add_later_parts(node: Any) -> None:
 
 def _format_3_schema(text: str) -> str:
     """It made up no labels, and forgot the columns that it left out."""
-    schema = json.loads(text) | {"settings": None, "left_out": []}
+    schema = json.loads(text) | {"settings": None, "left_out": [], "uniques": []}
     for tag, codec in schema["codecs"]:
         if tag == "category" and any(isinstance(label, str) for label in codec["literals"]):
             codec["series"] = 1

@@ -1,5 +1,6 @@
 """A frame, with its kinds, codes and rules worked out, and ready to fit."""
 
+import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._naming import key_prints
 from jaxrfde.tables._searching import search_rules
+from jaxrfde.tables._uniques import declared_uniques, find_uniques, without_uniques
 
 
 class Encoded(NamedTuple):
@@ -34,7 +36,13 @@ def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
     found = infer_columns(table, request._replace(wanted=(*request.wanted, *targets)))
     order, count = _targets_first(found.codecs, None if target is None else targets)
     schema, leads = found.schema(table.library, order), [found.leads[j] for j in order]
-    rules = search_rules(schema.codecs, x := found.x[:, order], found.holders, count, request.rules)
+    x, texts = found.x[:, order], request.rules
+    rules = search_rules(schema.codecs, x, found.holders, count, without_uniques(texts))
+    if texts is not None:
+        uniques = declared_uniques(texts, schema.codecs, x, range(count))
+    else:  # a row of a tally stands for several that are alike
+        uniques = find_uniques(schema.codecs, x, range(count)) if request.weights is None else []
+    schema = dataclasses.replace(schema, uniques=uniques)
     keys = key_prints(table, found.holders.keys)
     return Encoded(schema, x, leads, count, found.holders, rules, keys)
 

@@ -1,6 +1,6 @@
 """A frame's rules: keeps them in float64, and words them with its own names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -47,6 +47,16 @@ def seemingly_broken(model: TableModel, x: np.ndarray) -> np.ndarray:
         return model.chains.rules.broken(View(model.centre(x).T, model.chains.rules.offsets))
 
 
+def listed_rules(model: TableModel, unlisted: Collection[int] = ()) -> list[str]:
+    """In words, without those that fix or bound the `unlisted` columns."""
+    about = lambda rule: [rule.result] if isinstance(rule, Formula) else rule.columns
+    rules = zip(
+        model.chains.rules.all, describe_rules(model), _are_worth_listing(model), strict=True
+    )
+    is_plain = lambda rule: set(about(rule)).isdisjoint(unlisted)
+    return [words for rule, words, is_listed in rules if is_listed and is_plain(rule)]
+
+
 def describe_rules(model: TableModel) -> list[str]:
     return in_words(model.chains.rules, model.schema.codecs)
 
@@ -74,7 +84,7 @@ def _qualifiers(rule: Rule, words: Words) -> str:
     return found + f" (broken by {percent}% of rows)" * bool(rule.share_broken)
 
 
-def are_worth_listing(model: TableModel) -> list[bool]:
+def _are_worth_listing(model: TableModel) -> list[bool]:
     """An order is not, if two others imply it through a column that has no gaps."""
     rules = model.chains.rules
     above = {}

@@ -54,7 +54,8 @@ def earlier_roles(start: Questions, table: Frame, *asked: Any) -> list[Any]:
     """The target, the group and the order: as they are asked for, or else as they were."""
     target, *names = start.roles
     target = target and [*map(table.find, target)]
-    group, order = (name if name is None else table.find(name) for name in names)
+    find = lambda name: [*map(table.find, name)] if isinstance(name, list) else table.find(name)
+    group, order = (name if name is None else find(name) for name in names)
     before = target, group, order
     now = [old if new is None else new for new, old in zip(asked, before, strict=True)]
     if now[1:] != [group, order]:

@@ -108,9 +108,15 @@ class Category(Codec):
         is_bad = ~is_gap & ((x < 0) | (x >= count) | (x != np.round(x)))
         if is_bad.any():
             raise self.fault(f"has no label with the code {x[is_bad][0]}")
-        codes = np.where(is_gap, -1, x).astype(int)
-        if (size := self.pooled + self.unnamed) and rng is not None:
-            codes += (codes == count - 1) * rng.integers(size, size=len(x))
+        return self.spelled(x if rng is None else self.unpooled(x, rng))
+
+    def unpooled(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Codes as places among the labels, and past those, among the made-up ones."""
+        size = self.pooled + self.unnamed
+        return x + (x == self.core_kind - 1) * rng.integers(size, size=len(x)) if size else x
+
+    def spelled(self, places: np.ndarray) -> np.ndarray:
+        codes = np.nan_to_num(places, nan=-1).astype(int)
         is_unnamed = codes >= len(self.labels)
         labels = self.labels_at(np.where(is_unnamed, -1, codes))
         if self.series:

@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Hashable
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class LeftOut(Codec):
     """A column that could not be modelled, such as free text. Samples have it, empty."""
 
     place: int  # among the columns of a sample
+
+
+class Unique(NamedTuple):
+    """Columns whose values never recur together. A row with a gap among them repeats none."""
+
+    columns: list[int]
+    is_by_group: bool = False  # whether they may recur in another group
 
 
 class Described:
@@ -51,6 +58,7 @@ class Schema(Described):
     keys: list[Key]
     settings: Settings | None = None  # of a whole model, unless it was saved without them
     left_out: list[LeftOut] = dataclasses.field(default_factory=list)
+    uniques: list[Unique] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def text(self) -> str:
@@ -135,9 +143,23 @@ def parse_schema(text: Any) -> Schema:
     keys, settings = [Key(**key) for key in fields["keys"]], fields["settings"]
     settings = settings and Settings(**settings)
     left_out = [LeftOut(**codec) for codec in fields["left_out"]]
-    return Schema(
-        fields["library"], codecs, fields["order"], fields["spikes"], keys, settings, left_out
-    )
+    uniques = [Unique(*unique) for unique in fields["uniques"]]
+    parsed = {"codecs": codecs, "keys": keys, "settings": settings, "left_out": left_out}
+    return Schema(**fields | parsed | {"uniques": uniques})
+
+
+def pooled(codecs: Sequence[AnyCodec], places: np.ndarray) -> np.ndarray:
+    """Rows whose labels are told apart, as a model has them."""
+    most = [codec.core_kind - 1 if isinstance(codec, Category) else np.inf for codec in codecs]
+    is_pooled = [
+        isinstance(codec, Category) and codec.pooled + codec.unnamed > 0 for codec in codecs
+    ]
+    return np.minimum(places, np.where(is_pooled, most, np.inf))
+
+
+def spelled(codec: AnyCodec, places: np.ndarray) -> np.ndarray:
+    """As a plain array."""
+    return codec.spelled(places) if isinstance(codec, Category) else codec.decode(places)
 
 
 def encode_one(codec: AnyCodec, value: Any) -> float:

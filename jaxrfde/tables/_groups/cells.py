@@ -19,7 +19,7 @@ from jaxrfde._core.progress import counting
 from jaxrfde._rules.protocol import Span
 from jaxrfde._rules.sums import Sum
 from jaxrfde._rules.table import view_of
-from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.labels import CATEGORY, Category
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import History, Sequences
 from jaxrfde.tables._model import TableModel
@@ -32,10 +32,11 @@ _PASTS, _LEVELS = 16, (np.arange(32) + 0.5) / 32  # that are drawn for a forecas
 def log_density(model: GroupModel, sequences: Sequences) -> np.ndarray:
     """A group's own density joins its first row's."""
     (groups, rows), is_child = model.layout.tables(sequences), sequences.is_child
-    scores = model.layout.changed(sequences).sum(1) * np.log(float(model.groups.chains.unseen))
+    scores = model.layout.changed(sequences).sum(1) * np.log(float(model.rows.chains.unseen))
     rows = rows[is_child]
     scores[is_child] += model.by_place(rows, lambda part, at: cells.log_density(part, rows[at]))
-    scores[sequences.starts] += cells.log_density(model.groups, groups)
+    if model.groups is not None:
+        scores[sequences.starts] += cells.log_density(model.groups, groups)
     return scores
 
 
@@ -44,35 +45,37 @@ def fill(
 ) -> np.ndarray:
     """These cells of the sorted rows. Without a key, each takes its likeliest value."""
     layout, d = model.layout, len(model.layout.varying)
-    sequences = sequences._replace(x=(x := sequences.x.copy()))
+    sequences = layout.foreseeing(sequences._replace(x=(x := sequences.x.copy())))
     _solve_backwards(model, sequences)
-    groups = layout.group_table(sequences)
-    is_wanted = np.logical_or.reduceat(is_gap[:, layout.constant], sequences.starts)
-    is_wanted = np.pad(is_wanted, ((0, 0), (0, 1))) & np.isnan(groups)
-    evidence = functools.partial(_of_first_rows, model, sequences)
-    group_key = None if key is None else jax.random.fold_in(key, 1)
-    groups = cells.fill(group_key, model.groups, groups, is_wanted, evidence)
-    told = x[:, layout.constant]
-    x[:, layout.constant] = np.where(np.isnan(told), groups[sequences.groups, :-1], told)
+    if model.groups is not None:
+        groups = layout.group_table(sequences)
+        is_wanted = np.logical_or.reduceat(is_gap[:, layout.constant], sequences.starts)
+        is_wanted = np.pad(is_wanted, ((0, 0), (0, 1))) & np.isnan(groups)
+        evidence = functools.partial(_of_first_rows, model, sequences)
+        group_key = None if key is None else jax.random.fold_in(key, 1)
+        groups = cells.fill(group_key, model.groups, groups, is_wanted, evidence)
+        told = x[:, layout.constant]
+        x[:, layout.constant] = np.where(np.isnan(told), groups[sequences.groups, :-1], told)
 
-    history = History.empty(len(groups), d)
+    contexts = layout.contexts(sequences)
+    history = layout.first_history(contexts[sequences.starts])
     with counting(sequences.by_place(), int(sequences.lengths.max())) as places:
         for place, (live, rows) in enumerate(places):
             grid, before = layout.cells_of(rows), pick(history, live)
             if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
-                table = layout.row_table(x[grid], groups[live], place, before)
-                evidence = _of_next_row(model, sequences, rows, groups[live], before)
+                table = layout.row_table(x[grid], contexts[rows], place, before)
+                evidence = _of_next_row(model, sequences, rows, contexts, before)
                 is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
                 table = cells.fill(key, model.at(place), table, is_wanted, evidence, pooled)
                 x[grid] = table[:, :d]
-            history.put(live, before.after(x[grid]))
+            history.put(live, layout.after(before, x[grid]))
     return x
 
 
 def predict(model: GroupModel, sequences: Sequences, j: int, levels: np.ndarray) -> np.ndarray:
     """For each sorted row: its labels' probabilities, or its mean and quantiles."""
-    layout = model.layout
-    if j in layout.constant:
+    sequences = (layout := model.layout).foreseeing(sequences)
+    if j in layout.constant and model.groups is not None:
         groups, k = layout.group_table(sequences), layout.constant.index(j)
         groups[:, k], evidence = np.nan, functools.partial(_of_first_rows, model, sequences)
         return cells.predict(model.groups, groups, k, levels, evidence)[sequences.groups]
@@ -87,7 +90,7 @@ def predict(model: GroupModel, sequences: Sequences, j: int, levels: np.ndarray)
     found[rows] = near
     if (is_far := is_far & sequences.is_child).any():
         found[is_far] = _forecast(model, sequences, is_far, j, levels)
-    if j != layout.order and not isinstance(model.schema.codecs[j], Category):
+    if j != layout.order and layout.has_history and model.schema.codecs[j].kind != CATEGORY:
         settled = _previous_by_sums(model, layout.tables(sequences)[1])[1:, layout.varying.index(j)]
         rows = np.flatnonzero(~np.isnan(settled) & (sequences.places[1:] > 0))
         found[rows] = settled[rows, None]
@@ -100,12 +103,12 @@ def _predict_rows(
     """`pasts` are the same sequences, and perhaps filled. Only earlier rows are read from them."""
     layout = model.layout
     k, x = layout.varying.index(j), known.x[layout.cells_of(rows)]
-    groups = layout.group_table(pasts)[known.groups[rows]]
+    contexts = layout.contexts(pasts)
     x[:, k], before = np.nan, pick(layout.histories(pasts), rows)
-    table = layout.row_table(x, groups, known.places[rows], before)
+    table = layout.row_table(x, contexts[rows], known.places[rows], before)
 
     def ask(part: TableModel, at: np.ndarray) -> np.ndarray:
-        evidence = _of_next_row(model, known, rows[at], groups[at], pick(before, at))
+        evidence = _of_next_row(model, known, rows[at], contexts, pick(before, at))
         return cells.predict(part, table[at], k, levels, evidence, 1 if pasts is known else _PASTS)
 
     return model.by_place(table, ask)
@@ -117,8 +120,8 @@ def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
     parts = (model.groups, layout.constant), *((model.at(k), layout.varying) for k in (0, 1))
     for part, columns in parts:
         for k, j in enumerate(columns):
-            found[:, j] &= part.chains.heads[k].prior[0] < NEVER / 2
-    found[:, layout.constant] &= np.isnan(layout.group_table(sequences)[sequences.groups, :-1])
+            found[:, j] &= part is not None and part.chains.heads[k].prior[0] < NEVER / 2
+    found[:, layout.constant] &= np.isnan(layout.contexts(sequences)[:, :-1])
     return found & sequences.is_child[:, None]
 
 
@@ -130,7 +133,7 @@ def _forecast(
     rows = np.tile(np.flatnonzero(np.isin(sequences.groups, groups)), _PASTS)
     lengths = np.tile(sequences.lengths[groups], _PASTS)
     copies = Sequences(sequences.x[rows], rows, np.cumsum(lengths) - lengths, lengths)
-    is_wanted = _unknown_cells(model, copies)
+    is_wanted = _unknown_cells(model, copies := model.layout.foreseeing(copies))
     is_wanted[model.layout.cells_of(copies.lasts)] = False  # a last row is no other's past
     pasts = copies._replace(x=fill(jax.random.key(0), model, copies, is_wanted, _PASTS))
     found = _predict_rows(model, copies, pasts, np.flatnonzero(is_asked[rows]), j, _LEVELS)
@@ -142,22 +145,23 @@ def _forecast(
 
 
 def _of_next_row(
-    model: GroupModel, sequences: Sequences, rows: np.ndarray, groups: np.ndarray, before: History
+    model: GroupModel, sequences: Sequences, rows: np.ndarray, contexts: np.ndarray, before: History
 ) -> answers.Evidence:
     """A next row that holds nothing but its order is yet to come, and tells nothing."""
-    layout, places = model.layout, sequences.places[rows]
-    told = [j for j in layout.varying if j != layout.order] or layout.varying
+    layout, groups = model.layout, sequences.groups_at(rows)
+    places = rows - sequences.starts[groups]
     next_rows = sequences.x[np.minimum(rows + 1, len(sequences.x) - 1)]
-    is_told = np.any(~np.isnan(next_rows[:, told]), axis=1)
+    is_told = np.any(~np.isnan(next_rows[:, layout.told()]), axis=1)
+    is_told &= (places + 1 < sequences.lengths[groups]) & layout.has_history
 
     def evidence(at: np.ndarray, particles: np.ndarray) -> np.ndarray:
         n, k, _ = particles.shape
-        found, has_next = np.zeros((n, k)), (places[at] + 1 < groups[at, -1]) & is_told[at]
+        found, has_next = np.zeros((n, k)), is_told[at]
         at = at[has_next].repeat(k)
         tried = particles[has_next, :, : len(layout.varying)]
-        history = pick(before, at).after(tried.reshape(len(at), len(layout.varying)))
+        history = layout.after(pick(before, at), tried.reshape(len(at), len(layout.varying)))
         following = sequences.x[layout.cells_of(rows[at] + 1)]
-        table = layout.row_table(following, groups[at], places[at] + 1, history)
+        table = layout.row_table(following, contexts[rows[at] + 1], places[at] + 1, history)
         found[has_next] = _log_likelihood(model, table).reshape(-1, k)
         return found
 
@@ -174,7 +178,7 @@ def _of_first_rows(model: GroupModel, sequences: Sequences, at: np.ndarray, part
         told, is_used = sequences.x[layout.cells_of(rows)], has_row.repeat(k)
         table = layout.row_table(told, particles.reshape(n * k, -1), place, history)
         found[has_row] += _log_likelihood(model, table[is_used]).reshape(-1, k)
-        history = history.after(told)
+        history = layout.after(history, told)
     return found
 
 
@@ -186,6 +190,8 @@ def _log_likelihood(model: GroupModel, table: np.ndarray) -> np.ndarray:
 def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:
     """Fills, in place, the gaps that a sum across rows settles from a later row."""
     layout, x = model.layout, sequences.x
+    if not layout.has_history:
+        return
     table = layout.tables(sequences)[1]
     for _, rows in list(sequences.by_place())[:0:-1]:
         table[rows, : len(layout.varying)] = x[layout.cells_of(rows)]
@@ -196,11 +202,12 @@ def _solve_backwards(model: GroupModel, sequences: Sequences) -> None:
 def _previous_by_sums(model: GroupModel, table: np.ndarray) -> np.ndarray:
     """What these rows' exact sums say that the row before had, or NaN."""
     columns, view = model.layout.previous_columns, view_of(table.T)
-    found = np.full((len(table), len(columns)), np.nan)
+    found, spans = np.full((len(table), len(columns)), np.nan), lambda k: Span(*view.x[[k, k]])
     for rule in model.rows.chains.rules.formulas:
-        is_exact = isinstance(rule, Sum) and not (rule.slack or rule.when or rule.share_broken)
+        is_exact = isinstance(rule, Sum) and not (rule.slack or rule.share_broken)
         for k in (source for source in rule.sources if is_exact and source in columns):
             with np.errstate(all="ignore"):
-                lo, hi = rule.reach(k, lambda i: Span(view.x[i], view.x[i]), view)
-            found[:, k - columns.start] = np.fmax(found[:, k - columns.start], (lo + hi) / 2)
+                middle = sum(rule.reach(k, spans, view)) / 2
+            middle = np.where(rule.is_in_force(spans, view), middle, np.nan)
+            found[:, k - columns.start] = np.fmax(found[:, k - columns.start], middle)
     return found

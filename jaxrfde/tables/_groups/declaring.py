@@ -1,6 +1,7 @@
-"""Shares a user's rules out among the parts of a model of groups: its layout and its two tables."""
+"""The rules of a model of groups in words: those that it lists, and those that a user declares."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,10 +9,25 @@ from jaxrfde._rules.book import Rules
 from jaxrfde._rules.reading import bare, readings
 from jaxrfde.tables._columns.schema import AnyCodec
 from jaxrfde.tables._groups.layout import Layout
+from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import Sequences
-from jaxrfde.tables._rules import in_words
+from jaxrfde.tables._rules import in_words, listed_rules
 
 _CONSTANT = " never changes within "
+
+
+def rules_of_rows(model: GroupModel, unlisted: Collection[int] = ()) -> list[str]:
+    """Without those of steps and of the `unlisted` columns, and those that sorting brings about."""
+    layout, d = model.layout, len(model.layout.varying)
+    hidden = [k for k, j in enumerate(layout.varying) if j in unlisted]
+    hidden += [layout.targets + k for k, j in enumerate(layout.constant) if j in unlisted]
+    found = listed_rules(model.rows, [*hidden, *range(d, layout.targets)])
+    if layout.order is None:
+        return found
+    name = layout.schema.codecs[layout.order].name
+    sorting = f"{name} >= the previous {name}", f"{name} = the step in {name} + the previous {name}"
+    starts = [text for text in start_rule(layout) if text not in map(bare, found)]
+    return starts + [text for text in found if text not in sorting]
 
 
 def declared_constants(
@@ -19,7 +35,7 @@ def declared_constants(
     codecs: Sequence[AnyCodec],
     sequences: Sequences,
     group: Hashable,
-    order: int | None,
+    sorters: list[int],
 ) -> tuple[list[int], list[str]]:
     """The columns that are said never to change, and the other texts."""
     names, constant = [str(codec.name) for codec in codecs], set()
@@ -27,8 +43,8 @@ def declared_constants(
         name, _, within = text.partition(_CONSTANT)
         if within.strip() != str(group).strip():
             raise ValueError(f"the rule {text!r} names {within!r}, but the group is {group!r}")
-        if name not in names or (k := names.index(name)) == order:
-            others = [other for j, other in enumerate(names) if j != order]
+        if name not in names or (k := names.index(name)) in sorters:
+            others = [other for j, other in enumerate(names) if j not in sorters]
             raise ValueError(f"the rule {text!r} names {name!r}, but it can be of {others} alone")
         x, groups = sequences.x[:, k], sequences.groups
         changed = np.unique(groups[abs(x - sequences.first_known(k)[groups]) > 0])
@@ -39,12 +55,17 @@ def declared_constants(
 
 
 def keeps_deadline(texts: list[str], layout: Layout) -> bool:
-    """Two rules speak of it: one of the order, and one of its step."""
-    if layout.deadline is None or layout.order is None:
-        return False
-    rows, codecs = layout.row_codecs(), layout.schema.codecs
-    pairs = (codecs[layout.deadline], codecs[layout.order]), (rows[-1], rows[layout.targets - 1])
-    return any(f"{upper.name} >= {lower.name}" in map(bare, texts) for upper, lower in pairs)
+    return layout.deadline is not None and _order(layout, layout.deadline, layout.order) in map(
+        bare, texts
+    )
+
+
+def start_rule(layout: Layout) -> list[str]:
+    return [] if layout.start is None else [_order(layout, layout.order, layout.start)]
+
+
+def _order(layout: Layout, upper: Any, lower: Any) -> str:
+    return f"{layout.schema.codecs[upper].name} >= {layout.schema.codecs[lower].name}"
 
 
 def by_table(texts: list[str], layout: Layout) -> tuple[list[str], list[str]]:

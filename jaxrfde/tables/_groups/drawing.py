@@ -1,78 +1,188 @@
 """Draws whole groups: what is constant in each and its length, and then its rows in turn."""
 
+import dataclasses
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
 from jax import Array
 
 from jaxrfde._core.arrays import pick
 from jaxrfde._core.progress import counting
+from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import pooled, spelled
 from jaxrfde.tables._groups.model import GroupModel
-from jaxrfde.tables._groups.sequences import History, Sequences
+from jaxrfde.tables._groups.ordering import is_on_its_days
+from jaxrfde.tables._groups.sequences import MOST_OF_A_SERIES, History, Sequences
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.conditions import Condition
 from jaxrfde.tables._questions.drawing import MOST_REDRAWS, as_columns, draw_given, draw_rows
-from jaxrfde.tables._rules import broken_rules, caps_of
+from jaxrfde.tables._rules import broken_rules, caps_of, describe_rules
+from jaxrfde.tables._uniques import Taken
+
+_COPIES = 1, 4, 32, 256  # that are drawn of a row, until one will do
+_MOST_AT_ONCE = 2**15
+_FIRST_GROUPS = 2**40  # numbers that one attempt may give to groups
+
+
+@dataclasses.dataclass
+class Drawing:
+    """Draws the rows of sequences whose lengths are known. Labels come out told apart."""
+
+    model: GroupModel
+    contexts: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from some rows' groups and indices
+    # Marks the cells that may stand, given their groups.
+    is_valid: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    condition: Condition = dataclasses.field(default_factory=dict)  # where nothing is given
+    fault: str = "the order and the unique combinations"  # what a row last failed to keep
+
+    def draw(self, key: Array, lengths: np.ndarray, tries: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, and how many of each group's first ones are sound.
+
+        An order can run out of room before a group's last row. Its rows are then drawn again.
+        """
+        layout, sizes = self.model.layout, np.maximum(lengths, 1)
+        x, starts = np.full((sizes.sum(), len(layout.varying)), np.nan), np.cumsum(sizes) - sizes
+        place_of = lambda unique: [layout.varying.index(j) for j in unique.columns]
+        taken = Taken(
+            [unique._replace(columns=place_of(unique)) for unique in layout.schema.uniques]
+        )
+        sound, again = lengths.copy(), np.flatnonzero(lengths)
+        for attempt, attempt_key in enumerate(jax.random.split(key, tries)):
+            if len(again):
+                names = again + attempt * _FIRST_GROUPS  # so that they take their values anew
+                sequences = Sequences(x, names, starts[again], lengths[again])
+                sound[again] = self._draw_in_turn(attempt_key, sequences, taken)
+                again = again[sound[again] < lengths[again]]
+        return x, sound
+
+    def _draw_in_turn(self, key: Array, sequences: Sequences, taken: Taken) -> np.ndarray:
+        """`sequences.rows` names the groups."""
+        layout, sound, rng = self.model.layout, sequences.lengths.copy(), digits.host_rng(key)
+        history = layout.first_history(
+            self.contexts(sequences.rows % _FIRST_GROUPS, sequences.starts)
+        )
+        if layout.begin is not None and layout.order is not None:
+            history.previous[:, layout.varying.index(layout.order)] = layout.begin
+        with counting(sequences.by_place(), int(sequences.lengths.max())) as places:
+            for place, (live, _) in enumerate(places):
+                waiting = live = live[sound[live] > place]
+                for copies in _COPIES:
+                    size, left = max(_MOST_AT_ONCE // copies, 1), [waiting[:0]]
+                    for some in (waiting[k : k + size] for k in range(0, len(waiting), size)):
+                        at = _Row(sequences, some.repeat(copies), place, history)
+                        left.append(some[~self._place(at, copies, taken, rng)])
+                    waiting = np.concatenate(left)
+                    if len(waiting) * copies > _MOST_AT_ONCE * 8:  # far more than would be found
+                        break
+                sound[waiting] = place
+                drawn = pooled(self._codecs, sequences.x[sequences.starts[live] + place])
+                history.put(live, layout.after(pick(history, live), drawn))
+        return sound
+
+    def _place(self, at: "_Row", copies: int, taken: Taken, rng: np.random.Generator) -> np.ndarray:
+        """Puts the first sound copy of each row in its place, and marks the rows that had one."""
+        names, rows = at.sequences.rows[at.groups], at.sequences.starts[at.groups] + at.place
+        x, is_sound = self._propose(at, names % _FIRST_GROUPS, rows, rng)
+        if copies > 1:
+            is_sound &= taken.are_free(x.T, names)
+        best = is_sound.reshape(-1, copies).argmax(1) + np.arange(0, len(x), copies)
+        at.sequences.x[rows[best]] = x[best]
+        return taken.claim(x[best].T, names[best], is_sound[best])
+
+    def _propose(
+        self, at: "_Row", groups: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        layout, model, d = self.model.layout, self.model.at(at.place), len(self._codecs)
+        key, before = jax.random.key(rng.integers(2**31)), pick(at.history, at.groups)
+        place = at.place + (layout.begin is not None)  # a first row then has a step too
+        given = layout.row_table(
+            np.full((len(rows), d), np.nan), self.contexts(groups, rows), place, before
+        )
+        if self.condition:
+            table = draw_rows(key, model, len(rows), self.condition)
+        else:
+            table = draw_given(key, model, given)
+        x, (lo, hi) = self._on_steps(table[:, :d]), self._caps[min(at.place, 1)]
+        is_broken, slack = broken_rules(self.model.rows, table, 0), 1e-9 * (abs(x) + 1)
+        if is_broken.any():
+            self.fault = repr(describe_rules(self.model.rows)[is_broken.sum(1).argmax()])
+        is_free = ~np.isin(np.arange(d), list(self.condition))
+        is_sound = ~is_broken.any(0) & ~(((x < lo - slack) | (x > hi + slack)) & is_free).any(1)
+        for k, codec in enumerate(self._codecs):
+            if isinstance(codec, Category) and is_free[k]:
+                x[:, k] = codec.unpooled(x[:, k], rng)
+        is_sound &= self._is_in_order(x, before.previous)
+        return x, is_sound if self.is_valid is None else is_sound & self.is_valid(x, groups)
+
+    def _is_in_order(self, x: np.ndarray, previous: np.ndarray) -> np.ndarray:
+        layout, found, is_tied = self.model.layout, np.ones(len(x), bool), np.ones(len(x), bool)
+        for k in map(layout.varying.index, layout.sorters):
+            lead = (x[:, k] - previous[:, k]) / (self._codecs[k].step or 1e-300)
+            found &= ~(is_tied & (lead < -0.25)) & ~np.isnan(x[:, k])
+            is_tied &= abs(lead) < 0.25
+        if layout.order is not None:
+            found &= is_on_its_days(layout, x[:, layout.varying.index(layout.order)])
+        return found
+
+    def _on_steps(self, x: np.ndarray) -> np.ndarray:
+        steps = np.array([codec.step for codec in self._codecs])
+        return np.where(steps > 0, np.round(x / np.where(steps > 0, steps, 1)) * steps, x) + 0.0
+
+    @functools.cached_property
+    def _codecs(self) -> list:
+        return self.model.rows.targets[: len(self.model.layout.varying)]
+
+    @functools.cached_property
+    def _caps(self) -> list[np.ndarray]:
+        columns = range(len(self._codecs))
+        return [np.array([caps_of(self.model.at(k), j) for j in columns]).T for k in (0, 1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Row:
+    """One place in some groups, each of which may be listed several times."""
+
+    sequences: Sequences
+    groups: np.ndarray
+    place: int
+    history: History
 
 
 def draw_groups(
     key: Array, model: GroupModel, n: int, condition: Condition
 ) -> tuple[list[np.ndarray], np.ndarray]:
-    """The rows' plain columns, and each group's length."""
-    layout, rng = model.layout, digits.host_rng(key)
+    """The rows' plain columns, and each group's length. Of a series, n counts the rows."""
+    layout, rng, found = model.layout, digits.host_rng(key), {}
+    if layout.is_series and n > MOST_OF_A_SERIES:
+        raise ValueError(f"a series has at most {MOST_OF_A_SERIES:,} rows; got n={n:,}")
     groups, x = _draw(key, model, n, condition, MOST_REDRAWS)
-    lengths, columns = groups[:, -1].astype(int), as_columns(model.groups, groups, condition, rng)
-    sizes = lengths.clip(1)
-    found = {j: columns[k].repeat(sizes) for k, j in enumerate(layout.constant)}
-    found |= {j: model.schema.codecs[j].decode(x[:, k], rng) for k, j in enumerate(layout.varying)}
+    lengths = groups[:, -1].astype(int)
+    if model.groups is not None:
+        columns = as_columns(model.groups, groups, condition, rng)
+        found = {j: columns[k].repeat(lengths.clip(1)) for k, j in enumerate(layout.constant)}
+    found |= {j: spelled(model.schema.codecs[j], x[:, k]) for k, j in enumerate(layout.varying)}
     return [found[j] for j in range(len(found))], lengths
 
 
 def _draw(
     key: Array, model: GroupModel, n: int, condition: Condition, tries: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """An order can run out of room before a group's last row.
-
-    The group's rows are then drawn again, and if that keeps happening, so is the group.
-    """
-    group_key, spare_key, *row_keys = jax.random.split(key, 2 + MOST_REDRAWS)
-    groups, again = draw_rows(group_key, model.groups, n, condition), np.arange(n)
-    lengths = groups[:, -1].astype(int)
-    sizes = np.maximum(lengths, 1)
-    x, starts = np.full((sizes.sum(), len(model.layout.varying)), np.nan), np.cumsum(sizes) - sizes
-    for row_key in row_keys:
-        sequences = Sequences(x, again, starts[again], lengths[again])
-        if not len(again := again[_draw_rows(row_key, model, groups[again], sequences)]):
-            return groups, x
-    if not tries:
+    """A group whose rows keep failing is drawn again too."""
+    group_key, spare_key, row_key = jax.random.split(key, 3)
+    if model.groups is None:
+        groups, tries = np.full((min(n, 1), 1), n, float), 0
+    else:
+        groups = draw_rows(group_key, model.groups, n, condition)
+    lengths, drawing = groups[:, -1].astype(int), Drawing(model, lambda at, _: groups[at])
+    x, sound = drawing.draw(row_key, lengths, MOST_REDRAWS)
+    if (is_kept := sound == lengths).all():
         return groups, x
-    more_groups, more_rows = _draw(spare_key, model, len(again), condition, tries - 1)
-    is_kept = ~np.isin(np.arange(n), again)
-    return np.r_[groups[is_kept], more_groups], np.r_[x[is_kept.repeat(sizes)], more_rows]
-
-
-def _draw_rows(
-    key: Array, model: GroupModel, groups: np.ndarray, sequences: Sequences
-) -> np.ndarray:
-    """Fills in the sequences' rows, and marks the groups that broke a rule or passed a cap."""
-    layout, d = model.layout, len(model.layout.varying)
-    history, is_bad = History.empty(len(groups), d), np.zeros(len(groups), bool)
-    caps = [np.array([caps_of(model.at(k), j) for j in range(d)]).T for k in (0, 1)]
-    with counting(sequences.by_place(), int(sequences.lengths.max(initial=0))) as places:
-        for place, (live, rows) in enumerate(places):
-            before = pick(history, live)
-            given = layout.row_table(np.full((len(live), d), np.nan), groups[live], place, before)
-            x = draw_given(jax.random.fold_in(key, place), model.at(place), given)
-            (lo, hi), slack = caps[min(place, 1)], 1e-9 * (abs(x[:, :d]) + 1)
-            is_past = ((x[:, :d] < lo - slack) | (x[:, :d] > hi + slack)).any(1)
-            is_bad[live] |= broken_rules(model.rows, x, 0).any(0) | is_past
-            sequences.x[rows] = drawn = _rounded(model, x[:, :d])
-            if layout.order is not None:  # whatever else gives way, it never goes back
-                k = layout.varying.index(layout.order)
-                sequences.x[rows, k] = np.fmax(drawn[:, k], before.previous[:, k])
-            history.put(live, before.after(sequences.x[rows]))
-    return is_bad
-
-
-def _rounded(model: GroupModel, x: np.ndarray) -> np.ndarray:
-    steps = np.array([codec.step for codec in model.rows.targets[: x.shape[1]]])
-    return np.where(steps > 0, np.round(x / np.where(steps > 0, steps, 1)) * steps, x)
+    if not tries:
+        advice = "ask for others, or fit with rules= that leave that out"
+        raise ValueError(
+            f"some groups' rows can't be drawn so as to keep {drawing.fault}; {advice}"
+        )
+    more_groups, more_rows = _draw(spare_key, model, int((~is_kept).sum()), condition, tries - 1)
+    return np.r_[groups[is_kept], more_groups], np.r_[x[is_kept.repeat(lengths.clip(1))], more_rows]

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,27 @@ from jaxrfde.tables._columns.literals import from_json
 from jaxrfde.tables._columns.schema import AnyCodec, Described, Schema, parse_schema
 from jaxrfde.tables._groups.sequences import History, Sequences, gap_in_order, sort_rows
 
+_MEMORY = 0.9  # of a series, whose means are of about its last ten rows
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Layout(Described):
     """In the table of rows, the varying columns and any step are modelled, given the rest."""
 
     schema: Schema
-    group: Any  # its name, as JSON
+    group: Any  # its name, as JSON; None for one series
     order: int | None
     constant: list[int]
-    has_step: bool  # whether the order is modelled by how far it moves
-    deadline: int | None  # a constant column that such an order never passes
-    shared_keys: list[int]  # those that are one for a whole group
+    has_step: bool = False  # whether the order is modelled by how far it moves
+    deadline: int | None = None  # a constant column that such an order never passes
+    shared_keys: Sequence[int] = ()  # those that are one for a whole group
+    then: Sequence[int] = ()  # columns that sort the rows whose order ties
+    start: int | None = None  # a constant column from which the first step is measured
+    usual_length: int = 0
+    begin: float | None = None  # of a series: where its order is, one step before the first row
+    days: Sequence[Sequence[int]] = ()  # the weekdays, and the days of the month, that it keeps to
+    is_given: bool = False  # whether other tables supply the constant columns, row by row
+    has_history: bool = True  # False if no group has two rows
 
     @functools.cached_property
     def text(self) -> str:
@@ -37,6 +46,14 @@ class Layout(Described):
     @property
     def name(self) -> Hashable:
         return from_json(self.group)
+
+    @property
+    def is_series(self) -> bool:
+        return self.group is None
+
+    @property
+    def sorters(self) -> list[int]:
+        return [] if self.order is None else [self.order, *self.then]
 
     @functools.cached_property
     def varying(self) -> list[int]:
@@ -52,7 +69,8 @@ class Layout(Described):
 
     @property
     def previous_columns(self) -> range:
-        return range(self.place_column + 2, self.place_column + 2 + len(self.varying))
+        first = self.place_column + 2 * self.has_history
+        return range(first, first + len(self.varying) * self.has_history)
 
     @property
     def echoes(self) -> tuple[tuple[int, ...], ...]:
@@ -60,6 +78,8 @@ class Layout(Described):
 
         No column holds an earlier step, so the row's place in its group fills those slots.
         """
+        if not self.has_history:
+            return ()
         latest = ((k, k + len(self.varying)) for k in self.previous_columns)
         return *latest, *[(self.place_column,) * 2] * self.has_step
 
@@ -68,11 +88,13 @@ class Layout(Described):
         return rows[:, None], np.array(self.varying)
 
     def group_codecs(self) -> list[AnyCodec]:
-        length = derived(f"rows per {self.name}", INTEGER)
+        length = derived("rows" if self.is_series else f"rows per {self.name}", INTEGER)
         return [*(self.schema.codecs[j] for j in self.constant), length]
 
     def row_codecs(self) -> list[AnyCodec]:
         codecs = self.schema.codecs
+        if not self.has_history:
+            return [codecs[j] for j in (*self.varying, *self.constant)]
         renamed = lambda codec, name: dataclasses.replace(codec, literal=name)
         varying, steps = [codecs[j] for j in self.varying], []
         if self.has_step and self.order is not None:
@@ -102,7 +124,7 @@ class Layout(Described):
 
     def read(self, frame: Frame, x: np.ndarray) -> Sequences:
         """Rows whose order is equal keep the frame's."""
-        found = sort_rows(frame, self.name, x, self.order, self.schema.codecs)
+        found = sort_rows(frame, self.name, x, self.sorters, self.schema.codecs)
         is_empty = np.isnan(found.x[found.starts][:, self.varying]).all(1) & (found.lengths == 1)
         found = found._replace(lengths=found.lengths * ~is_empty)
         if self.order is not None:
@@ -111,56 +133,95 @@ class Layout(Described):
         return found
 
     def group_table(self, sequences: Sequences) -> np.ndarray:
-        return np.stack([*map(sequences.first_known, self.constant), sequences.lengths * 1.0], 1)
+        lengths = sequences.lengths if sequences.foreseen is None else sequences.foreseen
+        return np.stack([*map(sequences.first_known, self.constant), lengths * 1.0], 1)
+
+    def contexts(self, sequences: Sequences) -> np.ndarray:
+        """For each sorted row: its constant columns, and its group's length."""
+        found = self.group_table(sequences)[sequences.groups]
+        if self.is_given:
+            found[:, :-1] = sequences.x[:, self.constant]
+        return found
+
+    def told(self) -> list[int]:
+        """The columns of which a row that is yet to come has none."""
+        return [j for j in self.varying if j not in self.sorters] or self.varying
+
+    def foreseeing(self, sequences: Sequences) -> Sequences:
+        """How many rows a caller adds for a forecast says nothing of a group's length."""
+        is_told = ~np.isnan(sequences.x[:, self.told()]).all(1)
+        known = np.maximum.reduceat(is_told * (sequences.places + 1), sequences.starts)
+        foreseen = np.maximum(known + 1, self.usual_length)
+        is_open = (known < sequences.lengths) & self.has_history
+        return sequences._replace(foreseen=np.where(is_open, foreseen, sequences.lengths))
+
+    def first_history(self, contexts: np.ndarray) -> History:
+        """Of first rows, which have these contexts."""
+        found = History.empty(len(contexts), len(self.varying))
+        if self.start is not None and self.order is not None:
+            start = contexts[:, self.constant.index(self.start)]
+            step = self.schema.codecs[self.order].step
+            found.previous[:, self.varying.index(self.order)] = floored(start, step)
+        return found
+
+    def after(self, history: History, rows: np.ndarray) -> History:
+        return history.after(rows, _MEMORY if self.is_series else 1.0)
 
     def histories(self, sequences: Sequences) -> History:
-        found = History.empty(len(sequences.x), len(self.varying))
+        found = self.first_history(self.contexts(sequences))
         x, places = sequences.x[:, self.varying], sequences.by_place()
         next(places, None)
         for _, rows in places:
-            found.put(rows, pick(found, rows - 1).after(x[rows - 1]))
+            found.put(rows, self.after(pick(found, rows - 1), x[rows - 1]))
         return found
 
     def row_table(
         self, rows: np.ndarray, groups: np.ndarray, places: Any, history: History
     ) -> np.ndarray:
-        """From some rows' varying columns, and for each its row of the table of groups."""
-        steps, left = [], []
+        """From some rows' varying columns, and their contexts."""
+        if not self.has_history:
+            return np.column_stack([rows, groups[:, :-1]])
+        steps, left, places = [], [], np.broadcast_to(places, len(rows))
+        later = groups[:, -1] - places - 1
+        later = np.where(later < 0, 1, later)  # a forecast may pass the length that was foreseen
+        if self.is_series:  # whose rows are all alike, but for the first two
+            places, later = places.clip(max=2), 0 * later
         if self.has_step and self.order is not None:
             k, step = self.varying.index(self.order), self.schema.codecs[self.order].step
             on_step = lambda x: np.round(x / step) * step if step else x
             steps.append(on_step(rows[:, k] - history.previous[:, k]))
             if self.deadline is not None:
                 room = groups[:, self.constant.index(self.deadline)] - history.previous[:, k]
-                room = np.floor(room / step + 1e-6) * step if step else room
-                left = [on_step(room / (groups[:, -1] - places).clip(1)), room]
+                left = [on_step((room := floored(room, step)) / (later + 1)), room]
         means = np.where(history.known > 0, history.total / history.known.clip(1), np.nan)
         is_label = [isinstance(self.schema.codecs[j], Category) for j in self.varying]
         moves = np.where(is_label, history.changes, history.moved) / (history.known - 1).clip(1)
         moves = np.where(history.known > 1, moves, np.nan)
-        places = np.broadcast_to(places, len(rows))
-        context = groups[:, :-1], places, groups[:, -1] - places - 1, *history[:2]
+        context = groups[:, :-1], places, later, *history[:2]
         return np.column_stack([rows, *steps, *context, means, moves, *left])
 
     def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """Of the groups, and of all the sorted rows, though a childless one is not modelled."""
         groups, rows = self.group_table(sequences), sequences.x[:, self.varying]
-        history = self.histories(sequences)
-        return groups, self.row_table(rows, groups[sequences.groups], sequences.places, history)
+        contexts, history = self.contexts(sequences), self.histories(sequences)
+        return groups, self.row_table(rows, contexts, sequences.places, history)
 
     def changed(self, sequences: Sequences) -> np.ndarray:
         """`(n, constant columns)`: the cells that differ from their group's first."""
-        firsts = self.group_table(sequences)[sequences.groups, :-1]
-        return abs(sequences.x[:, self.constant] - firsts) > 0
+        return abs(sequences.x[:, self.constant] - self.contexts(sequences)[:, :-1]) > 0
 
     def constant_rules(self) -> list[str]:
-        names = (self.schema.codecs[j].name for j in self.constant)
+        names = (self.schema.codecs[j].name for j in self.constant if not self.is_given)
         return [f"{name} never changes within {self.name}" for name in names]
 
 
 def parse_layout(text: Any) -> Layout:
     fields = json.loads(text)
     return Layout(**fields | {"schema": parse_schema(fields["schema"])})
+
+
+def floored(x: np.ndarray, step: float) -> np.ndarray:
+    return np.floor(x / step + 1e-6) * step if step else x
 
 
 def derived(name: str, kind: str = NUMBER) -> Number:

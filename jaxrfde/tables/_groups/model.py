@@ -1,4 +1,4 @@
-"""The model of a table whose rows come in groups: three models of tables, and their layout."""
+"""The model of rows that come in sequences: up to three models of tables, and their layout."""
 
 import dataclasses
 from collections.abc import Callable
@@ -15,19 +15,31 @@ from jaxrfde.tables._groups.layout import Layout, parse_layout
 from jaxrfde.tables._model import TableModel
 
 
+class OfFrames(Model):
+    """A model that the functions of arrays refuse."""
+
+    def _refuse_arrays(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
+
+    _check_given = _log_prob = _sample = _refuse_arrays
+    _bounds = property(_refuse_arrays)  # pyright: ignore[reportIncompatibleMethodOverride]
+
+
 @saved_as("groups", "groups firsts rows layout")
 @pytree
-class GroupModel(Model):
-    groups: TableModel
-    firsts: TableModel  # of the same table as the later rows, but with no history
+class GroupModel(OfFrames):
+    groups: TableModel | None  # None for one series, and where other tables supply them
+    firsts: TableModel | None  # of the same table as the later rows, which otherwise serve
     rows: TableModel
     layout: Layout = static()
 
     def at(self, place: int) -> TableModel:
-        return self.rows if place else self.firsts
+        return self.rows if place or self.firsts is None else self.firsts
 
     def by_place(self, table: np.ndarray, f: Callable[[TableModel, np.ndarray], Any]) -> Any:
         """`f(model, indices)` for the first rows of a table and for its others, joined."""
+        if self.firsts is None:
+            return f(self.rows, np.arange(len(table)))
         is_later = table[:, self.layout.place_column] > 0
         parts = np.flatnonzero(~is_later), np.flatnonzero(is_later)
         found = [f(self.at(k), rows) for k, rows in enumerate(parts) if len(rows)]
@@ -45,12 +57,6 @@ class GroupModel(Model):
     @property
     def _centring(self) -> Centring:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.rows._centring
-
-    def _refuse_arrays(self, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
-
-    _check_given = _log_prob = _sample = _refuse_arrays
-    _bounds = property(_refuse_arrays)  # pyright: ignore[reportIncompatibleMethodOverride]
 
     def _before_saving(self) -> Self:
         return dataclasses.replace(self, layout=self.layout.text)

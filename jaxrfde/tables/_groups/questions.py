@@ -8,15 +8,20 @@ from jax import Array
 
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
+from jaxrfde.tables._columns.schema import Unique
 from jaxrfde.tables._columns.settings import Settings
 from jaxrfde.tables._groups import cells
+from jaxrfde.tables._groups.declaring import rules_of_rows
 from jaxrfde.tables._groups.drawing import draw_groups
-from jaxrfde.tables._groups.judging import join_verdicts
+from jaxrfde.tables._groups.encoding import group_names
+from jaxrfde.tables._groups.judging import judge_sequences
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._model import TableModel
-from jaxrfde.tables._questions.blame import Verdicts, judge_by_model
-from jaxrfde.tables._questions.conditions import Condition
+from jaxrfde.tables._questions.blame import Verdicts
+from jaxrfde.tables._questions.drawing import read_where
 from jaxrfde.tables._questions.independent import Drawn, Questions, Roles
+from jaxrfde.tables._rules import listed_rules
+from jaxrfde.tables._uniques import unique_rules
 
 
 class GroupQuestions(Questions):
@@ -28,12 +33,14 @@ class GroupQuestions(Questions):
 
     @property
     def roles(self) -> Roles:
-        j = self.model.layout.order
-        return Roles(None, self.model.layout.name, None if j is None else self.targets[j].name)
+        names = [self.targets[j].name for j in self.model.layout.sorters]
+        return Roles(None, self.model.layout.name, names if names[1:] else next(iter(names), None))
 
     def rules(self) -> list[str]:
-        groups, rows = Questions(self.model.groups), Questions(self.model.rows)
-        return self.model.layout.constant_rules() + groups.rules() + rows.rules()
+        layout, groups = self.model.layout, self.model.groups
+        of_groups = [] if groups is None else listed_rules(groups)
+        uniques = unique_rules(self.schema.uniques, self.targets, group_names(layout))
+        return layout.constant_rules() + of_groups + rules_of_rows(self.model) + uniques
 
     def log_density(self, frame: Frame) -> np.ndarray:
         sequences = self.model.layout.read(frame, self.schema.encode(frame, is_judged=True))
@@ -57,16 +64,14 @@ class GroupQuestions(Questions):
     def judge(self, frame: Frame) -> Verdicts:
         model, layout = self.model, self.model.layout
         sequences = layout.read(frame, self.schema.encode(frame, is_judged=True))
-        groups, rows = layout.tables(sequences)
-        rows = rows[sequences.is_child]
-        of_rows = model.by_place(rows, lambda part, at: judge_by_model(part, rows[at]))
-        of_groups = judge_by_model(model.groups, groups)
-        assert model.rows.chains.calibration is not None
-        least_p = 1 / (float(model.rows.chains.calibration.rows) + 1)
-        return join_verdicts(layout, sequences, of_groups, of_rows, least_p)
+        return judge_sequences(model, sequences)
 
     def subject_of(self, *conditions: Any) -> TableModel:
         model = self.model
+        if model.groups is None:
+            if any(condition is not None for condition in conditions):
+                raise ValueError("a series takes no condition; to go on from real rows, use impute")
+            return model.rows
         varying = {str(self.targets[j].name) for j in model.layout.varying}
         for name in (name for one in conditions if isinstance(one, Mapping) for name in one):
             if str(name) in varying:
@@ -76,8 +81,14 @@ class GroupQuestions(Questions):
                 self.schema.index(name)
         return model.groups
 
-    def draw(self, key: Array, n: int, condition: Condition) -> Drawn:
+    def draw(self, key: Array, n: int, where: Any) -> Drawn:
+        asked = self.subject_of(where)
+        condition = {} if self.model.groups is None else read_where(asked, where)
         return Drawn(*draw_groups(key, self.model, n, condition))
+
+    @property
+    def unkept_uniques(self) -> list[Unique]:
+        return []
 
     def is_shared(self, key: Key) -> bool:
         return self.schema.keys.index(key) in self.model.layout.shared_keys

@@ -1,6 +1,6 @@
 """A frame's rows in their groups and their order, and what each knows of those before it."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,7 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.key_finding import number_values
 from jaxrfde.tables._columns.schema import AnyCodec
 
-MOST_ROWS = 10_000  # in a group
+MOST_ROWS, MOST_OF_A_SERIES = 10_000, 100_000  # in a group; and where there is only one
 
 
 class Sequences(NamedTuple):
@@ -19,6 +19,16 @@ class Sequences(NamedTuple):
     rows: np.ndarray  # each one's index in the frame
     starts: np.ndarray  # of each group
     lengths: np.ndarray
+    foreseen: np.ndarray | None = None  # the lengths that a model is told, if they are not known
+
+    @classmethod
+    def of(cls, x: np.ndarray, groups: np.ndarray, by: Sequence[int]) -> Self:
+        """`groups` numbers them from 0, and skips none. Rows that tie keep their order."""
+        rows, lengths = np.lexsort((*x.T[[*by][::-1]], groups)), np.bincount(groups)
+        return cls(x[rows], rows, np.cumsum(lengths) - lengths, lengths)
+
+    def groups_at(self, rows: np.ndarray) -> np.ndarray:
+        return self.starts.searchsorted(rows, "right") - 1
 
     @property
     def groups(self) -> np.ndarray:
@@ -71,10 +81,11 @@ class History(NamedTuple):
     def empty(cls, n: int, d: int) -> Self:
         return cls(*np.full((2, n, d), np.nan), *np.zeros((4, n, d)))
 
-    def after(self, row: np.ndarray) -> Self:
+    def after(self, row: np.ndarray, memory: float) -> Self:
+        """`memory` is the share of the sums that is carried on."""
         is_known, move = np.isfinite(row), np.nan_to_num(abs(row - self.previous), posinf=0)
         sums = np.where(is_known, row, 0), is_known, move, move > 0
-        return type(self)(row, self.previous, *map(np.add, self[2:], sums))
+        return type(self)(row, self.previous, *(memory * np.array(self[2:]) + sums))
 
     def put(self, rows: np.ndarray, other: Self) -> None:
         for whole, part in zip(self, other, strict=True):
@@ -82,22 +93,24 @@ class History(NamedTuple):
 
 
 def sort_rows(
-    frame: Frame, group: Hashable, x: np.ndarray, order: int | None, codecs: list[AnyCodec]
+    frame: Frame, group: Hashable, x: np.ndarray, by: list[int], codecs: list[AnyCodec]
 ) -> Sequences:
-    """With every row counted in its group's length."""
-    groups = number_values(frame.cells(group))
+    """With every row counted in its group's length. With no group, they are one series."""
+    groups = np.zeros(len(x), int) if group is None else number_values(frame.cells(group))
     for row in np.flatnonzero(groups < 0)[:1]:
         advice = "give every row a group, or drop those that have none"
         raise ValueError(f"column {group!r} is the group, but has a gap in row {row}; {advice}")
     lengths = np.bincount(groups)
-    if lengths.max(initial=0) > MOST_ROWS:
+    if group is None and len(x) > MOST_OF_A_SERIES:
+        size = f"{len(x):,} rows, and the most is {MOST_OF_A_SERIES:,}"
+        raise ValueError(f"the series has {size}; split it, as by year, and pass group")
+    if group is not None and lengths.max(initial=0) > MOST_ROWS:
         size = f"a group of {lengths.max():,} rows, and the most is {MOST_ROWS:,}"
         raise ValueError(f"column {group!r} has {size}; split it, as by year")
-    if order is not None:
-        for row in np.flatnonzero(np.isnan(x[:, order]) & (lengths[groups] > 1))[:1]:
-            raise codecs[order].fault(gap_in_order(row))
-    rows = np.lexsort((groups,) if order is None else (x[:, order], groups))
-    return Sequences(x[rows], rows, np.cumsum(lengths) - lengths, lengths)
+    for j in by:
+        for row in np.flatnonzero(np.isnan(x[:, j]) & (lengths[groups] > 1))[:1]:
+            raise codecs[j].fault(gap_in_order(row))
+    return Sequences.of(x, groups, by)
 
 
 def gap_in_order(row: int) -> str:

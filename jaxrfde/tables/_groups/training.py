@@ -13,6 +13,7 @@ from jaxrfde.tables._groups.sequences import MOST_ROWS
 from jaxrfde.tables._starting import difference
 from jaxrfde.tables._training import Options, fit_encoded
 
+_FEW_GROUPS = 20
 _TICKS = 8  # of the progress, for each column
 
 
@@ -22,26 +23,36 @@ def fit_groups(
     layout, sequences, groups, rows = encoded
     bounds = options.bounds | {str(layout.group_codecs()[-1].name): [0.0, float(MOST_ROWS)]}
     is_first = rows.x[:, layout.place_column] == 0
+    if is_first.all() and layout.is_series:
+        raise ValueError("a series needs at least two rows; leave order out")
     if is_first.all():
         raise ValueError(f"no group of {layout.name!r} has two rows; leave group out")
-    parts = [groups, rows.at(is_first), rows.at(~is_first)]
+    # So few first rows can't be learned from, and need not be unless the order starts freely.
+    is_apart = not layout.is_series and (layout.has_step or is_first.sum() >= _FEW_GROUPS)
+    is_first &= is_apart
+    parts = [groups, rows.at(is_first) if is_apart else None, rows.at(~is_first)]
     weights, held = [None] * 3, [None] * 3
     if options.weights is not None:
         by_row = options.weights[sequences.rows]
         by_group, by_child = by_row[sequences.starts], by_row[sequences.is_child]
-        if (by_row != by_group[sequences.groups]).any():
+        if (by_row != by_group[sequences.groups]).any() and not layout.is_series:
             raise ValueError(f"weights must be the same for all the rows of a {layout.name!r}")
         weights = [by_group, by_child[is_first], by_child[~is_first]]
     if validation is not None:
         frame = Frame(validation, "validation")
         of_groups, x = layout.tables(read := layout.read(frame, layout.schema.encode(frame)))
-        held = [of_groups, x[read.is_child & (read.places == 0)], x[read.places > 0]]
+        is_own = (read.places == 0) & is_apart
+        held = [of_groups, x[read.is_child & is_own], x[read.is_child & ~is_own]]
         held = [table if len(table) else None for table in held]
 
-    models, ticks, progress = [], [_TICKS * part.targets for part in parts], options.progress
+    models, progress = [], options.progress
+    ticks = [_TICKS * part.targets if part else 0 for part in parts]
     # The first rows are few, and so have half the members.
     aims = {}, {"fits": 2}, {"echoes": layout.echoes}
     for i, part in enumerate(parts):
+        if part is None:
+            models.append(None)
+            continue
 
         def report(done: int, total: int, i: int = i) -> None:
             if progress is not None:

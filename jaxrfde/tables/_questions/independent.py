@@ -1,7 +1,6 @@
 """The questions about a frame, and how a model of independent rows answers them."""
 
 import dataclasses
-import itertools
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -10,13 +9,13 @@ from jax import Array
 
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
-from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._columns.schema import AnyCodec, Schema, Unique
 from jaxrfde.tables._columns.settings import UNKNOWN, Settings
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import cells, digits, drawing
 from jaxrfde.tables._questions.blame import Verdicts, judge_by_model
-from jaxrfde.tables._questions.conditions import Condition
-from jaxrfde.tables._rules import are_worth_listing, describe_rules
+from jaxrfde.tables._rules import listed_rules
+from jaxrfde.tables._uniques import unique_rules
 
 
 class Drawn(NamedTuple):
@@ -34,7 +33,7 @@ class Roles(NamedTuple):
 
     target: list[Hashable] | None = None
     group: Hashable = None
-    order: Hashable = None
+    order: Any = None  # a name, or a list of several
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Questions:
         return Roles([codec.name for codec in self.targets] if has_given else None)
 
     def rules(self) -> list[str]:
-        return [*itertools.compress(describe_rules(self.model), are_worth_listing(self.model))]
+        return listed_rules(self.model) + unique_rules(self.schema.uniques, self.schema.codecs)
 
     def log_density(self, frame: Frame) -> np.ndarray:
         return cells.log_density(self.model, self.schema.encode(frame, is_judged=True))
@@ -82,9 +81,15 @@ class Questions:
         """The table model that these are conditions on."""
         return self.model
 
-    def draw(self, key: Array, n: int, condition: Condition) -> Drawn:
+    def draw(self, key: Array, n: int, where: Any) -> Drawn:
+        condition = drawing.read_where(self.model, where)
         x, rng = drawing.draw_rows(key, self.model, n, condition), digits.host_rng(key).spawn(1)[0]
         return Drawn(drawing.as_columns(self.model, x, condition, rng), np.ones(n, int))
+
+    @property
+    def unkept_uniques(self) -> list[Unique]:
+        """Those that `draw` leaves to its caller."""
+        return self.schema.uniques
 
     def is_shared(self, key: Key) -> bool:
         """Whether all the rows of a group have one value of it."""

@@ -99,7 +99,7 @@ def _without_a_model(
             encoded = encode_frame(table, request)
             return encoded.schema, screen(key, encoded, "row", options)
         layout, sequences, groups, rows = encode_groups(table, request, group, order)
-    parts = screen(key, groups, "group", options), screen(key, rows, "row", options)
+    parts = groups and screen(key, groups, "group", options), screen(key, rows, "row", options)
     return layout.schema, join_verdicts(layout, sequences, *parts, 1 / (len(table) + 1))
 
 

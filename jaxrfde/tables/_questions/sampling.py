@@ -1,6 +1,6 @@
 """New rows, which may have to meet a condition; and the probability that a row meets one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,11 +14,13 @@ from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._columns.schema import Unique
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits, drawing
 from jaxrfde.tables._questions.asking import questions_of, watched
 from jaxrfde.tables._questions.conditions import read_condition
 from jaxrfde.tables._questions.independent import Drawn, Questions
+from jaxrfde.tables._uniques import Taken, unique_rules
 
 Where = Mapping[Any, Any] | Callable[[Any], Any] | None
 _TRIAL_ROWS, _LEAST_SHARE = 100_000, 1e-3  # for a condition that is a function
@@ -57,8 +59,13 @@ def sample(
     """
     key, fitted = checks.check_key(key), questions_of(model)
     after = checks.static_int("after", after, 0, 2**62)
+    if after and not all(unique.is_by_group for unique in fitted.schema.uniques):
+        raise ValueError("a copy with unique combinations is drawn in one part, so leave after out")
+    if after and fitted.roles.order is not None and fitted.roles.group is None:
+        raise ValueError("a series is drawn in one part, so leave after out")
     with watched(progress, "Sampling"):
-        drawn = _draw(jax.random.fold_in(key, after % 2**32) if after else key, fitted, n, where)
+        part_key = jax.random.fold_in(key, after % 2**32) if after else key
+        drawn = _draw(part_key, fitted, n, where, fitted.unkept_uniques)
     return _as_frame(key, fitted, drawn, after, plain)
 
 
@@ -94,11 +101,14 @@ def _probability(key: Array, fitted: Questions, event: Where, where: Where) -> f
     return float(_by_group(drawn, np.all([np.ones(len(frame), bool), *holds], 0)).mean())
 
 
-def _draw(key: Array, model: Questions, n: int, where: Where) -> Drawn:
+def _draw(
+    key: Array, model: Questions, n: int, where: Where, uniques: Sequence[Unique] = ()
+) -> Drawn:
     n = checks.static_int("n", n, 0)
-    if callable(where):
-        return _draw_and_keep(key, model, n, where)
-    return model.draw(key, n, drawing.read_where(model.subject_of(where), where))
+    if callable(where) or (uniques and n):
+        model.subject_of(where)
+        return _draw_and_keep(key, model, n, where, Taken(uniques))
+    return model.draw(key, n, where)
 
 
 def _as_frame(
@@ -122,22 +132,39 @@ def _by_group(drawn: Drawn, mask: np.ndarray) -> np.ndarray:
     return np.logical_and.reduceat(mask, np.cumsum(drawn.sizes) - drawn.sizes)
 
 
-def _draw_and_keep(key: Array, model: Questions, n: int, where: Callable[[Any], Any]) -> Drawn:
-    parts, found, tried = [], 0, 0
+def _draw_and_keep(key: Array, model: Questions, n: int, where: Where, taken: Taken) -> Drawn:
+    """Those that meet any function, and repeat no unique combination."""
+    parts, found, met, tried, share = [], 0, 0, 0, 1.0
     while found < n or not parts:
-        if tried >= _TRIAL_ROWS and found < _LEAST_SHARE * tried:
-            problem = f"only {found} of {tried:,} rows met where, which is too few"
+        if tried >= _TRIAL_ROWS and met < _LEAST_SHARE * tried:
+            problem = f"only {met} of {tried:,} rows met where, which is too few"
             advice = "say what you can of it as a dict, which may be as rare as you like"
             raise ValueError(f"{problem}; {advice}")
-        size = int(np.clip(1.1 * (n - found) * (tried + 1) / (found + 1), 2048, _TRIAL_ROWS))
-        drawn = _draw(jax.random.fold_in(key, len(parts)), model, size, None)
-        is_kept = _groups_meeting(where, _as_frame(key, model, drawn), drawn)
+        if taken.uniques and met + (n - found) / share * met / (tried + 1) > _most_draws(n):
+            rule = " and ".join(map(repr, unique_rules(taken.uniques, model.schema.codecs)))
+            problem = f"the model has only about {found:,} rows that keep the rule {rule}"
+            raise ValueError(f"{problem}; ask for fewer, or fit with rules= that leave it out")
+        size = int(np.clip(1.1 * (n - found) / share, 2048, _TRIAL_ROWS))
+        size = n if not parts and not callable(where) else size
+        part_key = jax.random.fold_in(key, len(parts))
+        drawn = model.draw(part_key, size, None if callable(where) else where)
+        is_kept = np.ones(size, bool)
+        if callable(where):
+            is_kept = _groups_meeting(where, _as_frame(key, model, drawn), drawn)
+        met += is_kept.sum()
+        is_kept = taken.claim(drawn.columns, drawn.lengths, is_kept)
+        share = (is_kept.sum() + 1) / (size + 1)
         is_kept &= np.cumsum(is_kept) <= n - found
         rows = is_kept.repeat(drawn.sizes)
         parts.append([drawn.lengths[is_kept], *(column[rows] for column in drawn.columns)])
         found, tried = found + is_kept.sum(), tried + size
     lengths, *columns = map(np.concatenate, zip(*parts, strict=True))
     return Drawn(columns, lengths)
+
+
+def _most_draws(n: int) -> int:
+    """Enough to find every one of n equally likely combinations."""
+    return max(2 * _TRIAL_ROWS, 30 * n)
 
 
 def _groups_meeting(f: Callable[[Any], Any], frame: Any, drawn: Drawn) -> np.ndarray:

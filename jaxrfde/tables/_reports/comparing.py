@@ -18,7 +18,7 @@ from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import IGNORE, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
-from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups
+from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups, names_in
 from jaxrfde.tables._groups.summaries import summarise, summary_codecs
 from jaxrfde.tables._questions.digits import host_rng
 from jaxrfde.tables._reports import coverage, records
@@ -83,7 +83,7 @@ def compare(
     kinds = by_name("kinds", kinds, frames[0])
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(in )?column")  # of samples, or said in the report
-        used = _shared_kinds(frames, kinds, [group, order], min_count)
+        used = _shared_kinds(frames, kinds, [group, *names_in(order)], min_count)
         request = Request(used, min_count, is_for_a_model=False)
         if is_grouped:
             encoded = encode_groups(frames[0], request, group, order)
@@ -161,7 +161,7 @@ def _by_groups(
     changed = (layout.changed(each).mean(0) for each in sequences[:2])
     rules = [
         *map(BrokenRule, layout.constant_rules(), *changed),
-        *broken_rules(encoded.groups, groups),
+        *(broken_rules(encoded.groups, groups) if encoded.groups else ()),
         *broken_rules(encoded.rows, rows[sequences[1].is_child]),
     ]
     names, codecs = zip(*summary_codecs(layout), strict=True)

@@ -1,0 +1,139 @@
+"""Decides how the column that sorts a group's rows is modelled, and what then always holds."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxrfde._data.gate import roundest
+from jaxrfde._rules.book import Rules
+from jaxrfde._rules.calendar import avoids_times, date_parts
+from jaxrfde._rules.exemptions import Exemption
+from jaxrfde._rules.orders import Order, find_orders
+from jaxrfde._rules.protocol import EXCEPTIONS
+from jaxrfde._rules.sums import Sum
+from jaxrfde._rules.table import DATE, view_of
+from jaxrfde.tables._columns.schema import Unique
+from jaxrfde.tables._groups.declaring import keeps_deadline, start_rule
+from jaxrfde.tables._groups.layout import Layout, floored
+from jaxrfde.tables._groups.sequences import Sequences
+from jaxrfde.tables._rules import sort_of
+from jaxrfde.tables._uniques import find_uniques, recurring
+
+_TELLING = 20  # groups or steps, from which a pattern in all of them is no accident
+_MONTH_END = -1
+
+
+def arranged(
+    layout: Layout, sequences: Sequences, texts: list[str] | None, min_count: int
+) -> Layout:
+    """With its steps and their ends. `texts` are the only rules to keep, if there are any."""
+    lengths = sequences.lengths[sequences.lengths > 0]
+    middle = float(np.median(lengths)) if len(lengths) else 0
+    usual = round(roundest(0.95 * middle, 1.05 * middle))
+    layout = dataclasses.replace(layout, usual_length=usual)
+    if layout.order is None or not _has_step(layout, sequences, layout.order):
+        return layout
+    layout = dataclasses.replace(layout, has_step=True)
+    if layout.is_series:
+        return _as_series(layout, sequences.x[:, layout.order], min_count)
+    deadline = _nearest_end(layout, sequences.x[sequences.lasts], layout.order, 1)
+    start = _nearest_end(layout, sequences.x[sequences.starts], layout.order, -1)
+    layout = dataclasses.replace(
+        layout, deadline=deadline, start=start if layout.is_given else None
+    )
+    if texts is not None and not keeps_deadline(texts, layout):
+        layout = dataclasses.replace(layout, deadline=None)
+    if texts is not None and not set(start_rule(layout)) <= set(texts):
+        layout = dataclasses.replace(layout, start=None)
+    return layout
+
+
+def order_rules(layout: Layout, rows: np.ndarray) -> Rules:
+    """Those that hold by construction."""
+    if layout.order is None:
+        return Rules()
+    j, step = layout.varying.index(layout.order), layout.schema.codecs[layout.order].step
+    previous, moved = layout.previous_columns[j], len(layout.varying)
+    if layout.has_step:
+        first = Exemption(moved, step, (layout.place_column,), None, ((-0.5, 0.5),))
+        formulas = (
+            *[first] * (layout.start is None),
+            Sum(j, step, (moved, previous), (1.0, 1.0), 0.0),
+        )
+        if layout.deadline is None:
+            return Rules(formulas)
+        deadline = layout.targets + layout.constant.index(layout.deadline)
+        return Rules(formulas, (Order(j, deadline, 0, 0), Order(moved, rows.shape[1] - 1, 0, 0)))
+    has_ties = (rows[:, j] == rows[:, previous]).any()
+    return Rules(orders=(Order(previous, j, step * (not has_ties), 0.0),))
+
+
+def uniques_in(layout: Layout, sequences: Sequences, columns: list[int]) -> list[Unique]:
+    """Among these columns, within a group. An order that never ties needs little evidence."""
+    codecs, x, groups = layout.schema.codecs, sequences.x, sequences.groups
+    found, strict = find_uniques(codecs, x, columns, groups), Unique(sorted(layout.sorters), True)
+    if not layout.sorters or (sequences.places > 0).sum() < _TELLING:
+        return found
+    if recurring(codecs, x, strict, groups):
+        return found
+    is_implied = any(set(unique.columns) <= set(strict.columns) for unique in found)
+    return found + [strict] * (not is_implied)
+
+
+def is_on_its_days(layout: Layout, order: np.ndarray) -> np.ndarray:
+    if not layout.days or layout.order is None:
+        return np.ones(len(order), bool)
+    weekdays, days, ends = _slots(order + layout.schema.codecs[layout.order].origin)
+    is_on_a_day = np.isin(days, layout.days[1]) | (ends & (_MONTH_END in layout.days[1]))
+    return np.isin(weekdays, layout.days[0]) & is_on_a_day
+
+
+def _slots(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each one's weekday, its day of the month, and whether that is the last."""
+    today, tomorrow = (date_parts(np.floor(times + 1e-9) + k) for k in (0, 1))
+    return today["weekday"], today["day"], tomorrow["day"] == 0
+
+
+def _has_step(layout: Layout, sequences: Sequences, j: int) -> bool:
+    """Not if a row's place settles the order, or if steps would land on days that it avoids."""
+    x, places, codec = sequences.x[:, j], sequences.places, layout.schema.codecs[j]
+    steps, firsts = np.diff(x)[places[1:] > 0], x[(places == 0) & ~np.isnan(x)]
+    if layout.is_series or not len(steps):
+        return len(steps) > 0
+    if np.ptp(steps) == 0 and np.ptp(firsts) == 0:
+        return False
+    return not (sort_of(codec) == DATE and avoids_times(x + codec.origin, codec.step))
+
+
+def _as_series(layout: Layout, order: np.ndarray, min_count: int) -> Layout:
+    """Its first value is kept only if several even steps lead back to it."""
+    assert layout.order is not None
+    codec, steps = layout.schema.codecs[layout.order], np.diff(order[: min_count + 1])
+    usual = float(np.median(np.diff(order)))
+    is_even = np.allclose(steps, usual, rtol=0.11)  # as months are
+    first = order[0] if is_even else roundest(order[0], order[len(steps)])
+    begin, days = float(floored(np.asarray(first - usual), codec.step)), ()
+    if sort_of(codec) == DATE and avoids_times(order + codec.origin, codec.step):
+        weekdays, monthdays, ends = _slots(order + codec.origin)
+        used = np.unique(monthdays[~ends]).astype(int).tolist() + [_MONTH_END] * bool(ends.any())
+        used = used if len(used) <= 4 else list(range(31))
+        weekdays = np.unique(weekdays).astype(int).tolist() if len(used) > 4 else list(range(7))
+        days = weekdays, used
+    return dataclasses.replace(layout, begin=begin, days=days)
+
+
+def _nearest_end(layout: Layout, x: np.ndarray, j: int, side: int) -> int | None:
+    """The constant column that these rows' order stays below; or with a `side` of -1, above."""
+    codecs, x = layout.schema.codecs, x.copy()
+    alike = [k for k in layout.constant if sort_of(codecs[k]) == sort_of(codecs[j])]
+    if side < 0:  # a vote may be dated by the day, and what it is for by the second
+        x[:, alike] = floored(x[:, alike], codecs[j].step)
+    for k in alike:
+        leads = side * (x[:, k] - x[:, j])[~np.isnan(x[:, k] + x[:, j])]
+        is_varied = len(np.unique(x[x[:, k] == x[:, j], k])) >= _TELLING
+        if is_varied and (leads == 0).mean() > 0.9 and (leads < 0).mean() <= EXCEPTIONS:
+            return k
+    with np.errstate(all="ignore"):
+        orders = list(find_orders(view_of(x.T), [codec.step for codec in codecs], [j, *alike]))
+    ends = {(o.lower, o.upper)[::side]: o.distance for o in orders}
+    return min((k for i, k in ends if i == j), key=lambda k: ends[j, k], default=None)
