@@ -82,11 +82,11 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _with_known_type(description: Any) -> Any:
     """`tables` registers its own types. Without that extra, a table's model still serves arrays."""
-    if description["type"] in ("table", "groups"):
+    if description["type"] in ("table", "groups", "database"):
         try:
             importlib.import_module("jaxrfde.tables")
         except ModuleNotFoundError as error:
-            if description["type"] == "groups":
+            if description["type"] != "table":
                 raise ValueError(error) from None
             return description | {"type": "chains"}
     return description

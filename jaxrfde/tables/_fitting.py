@@ -14,6 +14,7 @@ from jaxrfde._core.model import Model
 from jaxrfde._core.names import check_same_index
 from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
+from jaxrfde._data.gate import MIN_COUNT
 from jaxrfde._data.training import check_weights
 from jaxrfde.tables import _starting
 from jaxrfde.tables._bounds import read_bounds
@@ -22,6 +23,8 @@ from jaxrfde.tables._columns.frames import Frame, check_width, unwrapped
 from jaxrfde.tables._columns.inference import Request
 from jaxrfde.tables._columns.roles import IGNORE
 from jaxrfde.tables._columns.settings import UNKNOWN, Settings
+from jaxrfde.tables._database.fitting import Linking, plan_frames
+from jaxrfde.tables._database.training import fit_database
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.training import fit_groups
@@ -45,9 +48,13 @@ def fit(
     progress: Progress | bool | None = None,
     min_count: int | None = None,
     group: Hashable | None = None,
-    order: Hashable | None = None,
+    order: Any = None,
     rules: bool | Sequence[str] | None = None,
     start: Model | None = None,
+    links: Sequence[str] | None = None,
+    subject: str | None = None,
+    keep: Sequence[str] = (),
+    statements: Sequence[str] = (),
 ) -> Model:
     """A density over a table's rows, with nothing to declare.
 
@@ -55,6 +62,7 @@ def fit(
         key: A random key.
         frame: A pandas, Polars or Arrow table. A pandas index is not modelled. A Polars lazy frame
             or an Arrow dataset is read in batches, and of a large one, a random sample is kept.
+            Linked tables are a dict by name. `kinds` and `bounds` then take "table.column".
         target: The column or columns to model, given all the others. By default, all are modelled.
         kinds: Overrides what is inferred, by name: "number", "integer", "category", "time",
             "key" or "ignore". A warning names each column that is taken for a key.
@@ -69,14 +77,39 @@ def fit(
             keeps every label.
         group: The key that rows share, if they belong together, as a patient's visits do. A group
             has at most 10,000 rows.
-        order: The number or time that sorts a group's rows. By default, the frame's order does.
+        order: The number or time that sorts a group's rows, or a list of several. By default, the
+            frame's order does. Without `group`, the rows are one series. Of linked tables it is a
+            dict by table, and by default it is guessed.
         rules: `True`, the default, searches for rules, and `False` keeps none. A list is the very
             ones to keep, with no search, in the words of `tables.rules`.
         start: An earlier model of the same columns, to go on from. It gives the defaults of
             `target`, `kinds`, `bounds`, `min_count`, `group`, `order`, `rules` and a column of
             `weights`. The frame must hold all the rows that the new model is to describe.
+        links: The foreign keys of linked tables, each as "child.a,b -> parent.a,b". A table's first
+            is to the parent that owns its rows. By default they are found, and reported.
+        subject: The table whose rows are the holders, and which `sample` counts. By default, the
+            one that owns the most rows.
+        keep: Tables that are public. They are stored in the model, and returned as they are.
+        statements: SQLite's `CREATE TABLE` and `CREATE INDEX` for these tables. They give the
+            default `links`, and samples pass their constraints.
     """
     key, effort = checks.check_key(key), check_effort(effort)
+    linking = Linking(links, subject, keep, statements)
+    if isinstance(frame, Mapping):
+        unused = {
+            "target": target,
+            "weights": weights,
+            "validation": validation,
+            "group": group,
+            "start": start,
+        }
+        for name in (name for name, value in unused.items() if value is not None):
+            raise ValueError(f"{name} is not offered for linked tables; leave it out")
+        least = checks.static_int("min_count", MIN_COUNT if min_count is None else min_count, 1)
+        planned = plan_frames(frame, linking, kinds, bounds, order, check_rules(rules), least)
+        with reporting(progress, FITTING, 0) as report:
+            return fit_database(key, *planned, Options(Aim(True, False, effort), report, {}))
+    linking.refuse()
     frame, validation = unwrapped(frame), unwrapped(validation)
     earlier = None if start is None else _starting.open_start(start, min_count)
     before = UNKNOWN if earlier is None else earlier.settings

@@ -80,8 +80,12 @@ def _qualifiers(rule: Rule, words: Words) -> str:
     found = ""
     if isinstance(rule, Formula) and rule.when:
         found = f" where {words.names[rule.when[0]]} is {words.value(*rule.when)}"
-    percent = np.format_float_positional(100 * rule.share_broken, 2, False, False, "-")
-    return found + f" (broken by {percent}% of rows)" * bool(rule.share_broken)
+    return found + broken_by(rule.share_broken)
+
+
+def broken_by(share: float) -> str:
+    percent = np.format_float_positional(100 * share, 2, False, False, "-")
+    return f" (broken by {percent}% of rows)" * bool(share)
 
 
 def _are_worth_listing(model: TableModel) -> list[bool]:

@@ -125,16 +125,20 @@ class Schema(Described):
         """The same in pandas, in no dtype of the fitted frame's."""
         import pandas as pd
 
-        def column(codec: AnyCodec, values: np.ndarray) -> Any:
-            series = pd.Series(values, dtype=values.dtype)
-            if isinstance(codec, Time) and codec.is_zoned and values.dtype.kind == "M":
-                return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
-            is_whole = codec.kind == "integer" and values.dtype.kind == "f"
-            return series.astype("Int64") if is_whole else series
-
         made_up = lambda key: pd.Series(keys(key))
         empty = lambda _: pd.Series(np.full(len(plain[0]), None))
-        return pd.DataFrame(self.in_order([*map(column, self.codecs, plain)], made_up, empty))
+        return pd.DataFrame(self.in_order([*map(plain_column, self.codecs, plain)], made_up, empty))
+
+
+def plain_column(codec: Codec, values: np.ndarray) -> Any:
+    """A pandas series."""
+    import pandas as pd
+
+    series = pd.Series(values, dtype=values.dtype)
+    if isinstance(codec, Time) and codec.is_zoned and values.dtype.kind == "M":
+        return series.dt.tz_localize("UTC").dt.tz_convert(codec.zone)
+    is_whole = isinstance(codec, Number) and codec.kind == "integer" and values.dtype.kind == "f"
+    return series.astype("Int64") if is_whole else series
 
 
 def parse_schema(text: Any) -> Schema:

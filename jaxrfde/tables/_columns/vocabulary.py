@@ -68,6 +68,11 @@ def words_in(name: Hashable) -> list[str]:
     return words or [""]
 
 
+def is_a_key_word(word: str) -> bool:
+    """As `id` and `code` are."""
+    return word in _IDS or word in _TAGS - {"name", "num", "number"}
+
+
 def names_an_owner(words: list[str]) -> bool:
     """As `id` and `patient_id` do, which are keys however few their values."""
     return words[-1] in _IDS and (len(words) == 1 or words[-2] in _PEOPLE)

@@ -19,7 +19,9 @@ class OfFrames(Model):
     """A model that the functions of arrays refuse."""
 
     def _refuse_arrays(self, *_: Any, **__: Any) -> NoReturn:
-        raise ValueError("the model is of groups, which only jaxrfde.tables can ask about")
+        raise ValueError(
+            "the model is of groups or of tables, which only jaxrfde.tables can ask about"
+        )
 
     _check_given = _log_prob = _sample = _refuse_arrays
     _bounds = property(_refuse_arrays)  # pyright: ignore[reportIncompatibleMethodOverride]

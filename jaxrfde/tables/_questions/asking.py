@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -10,7 +10,10 @@ from tqdm import tqdm
 from jaxrfde._core.checks import is_traced
 from jaxrfde._core.fitted import check_model
 from jaxrfde._core.model import Model
-from jaxrfde._core.progress import Progress, check_progress, listening
+from jaxrfde._core.progress import Progress, check_progress, counting, listening
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._database.model import DatabaseModel
+from jaxrfde.tables._database.questions import each_table
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.questions import GroupQuestions
 from jaxrfde.tables._model import TableModel
@@ -26,9 +29,20 @@ def questions_of(model: Any) -> Questions:
     if is_traced(model):
         advice = "under jit or vmap, use tables.encode and jaxrfde's own functions"
         raise TypeError(f"frames can't be traced; {advice}")
+    if isinstance(model, DatabaseModel):
+        raise ValueError("the model is of linked tables, for which this is not offered")
     if type(model) not in _QUESTIONS:
         raise TypeError("model must come from jaxrfde.tables.fit; this one was fitted on an array")
     return _QUESTIONS[type(model)](model)
+
+
+def answered(model: Any, frame: Any, ask: Callable[[Questions, Frame], Any]) -> Any:
+    """Of the frame; or of each of linked tables that the model makes up, by name."""
+    if not isinstance(model, DatabaseModel):
+        return ask(questions_of(model), Frame(frame))
+    tables = each_table(model, frame)
+    with counting(tables.items(), len(tables)) as each:
+        return {name: ask(*pair) for name, pair in each}
 
 
 @contextlib.contextmanager

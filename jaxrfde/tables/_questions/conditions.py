@@ -64,6 +64,19 @@ def read_condition(model: TableModel, argument: str, condition: Any) -> tuple[Co
     return found, faults
 
 
+def as_mask(answers: Any, n: int) -> np.ndarray:
+    """What a condition's function gave for n rows. A missing answer, as a gap may give, is no."""
+    found = np.asarray(answers)
+    is_answer = lambda cell: isinstance(cell, bool | np.bool_)
+    is_allowed = lambda cell: is_answer(cell) or str(cell) in ("None", "<NA>")
+    if found.dtype == object and all(map(is_allowed, found.flat)):
+        found = np.array([is_answer(cell) and cell for cell in found.flat], bool)
+    if found.dtype != bool or found.shape != (n,):
+        got = f"{found.dtype} of shape {found.shape}"
+        raise TypeError(f"a condition's function must give a boolean for each row; got {got}")
+    return found
+
+
 def _is_collection(value: Any) -> bool:
     if isinstance(value, str | bytes):
         return False

@@ -11,6 +11,9 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import inseparable_rows
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import IGNORE, owners_in
+from jaxrfde.tables._columns.schema import Schema
+from jaxrfde.tables._database.model import DatabaseModel
+from jaxrfde.tables._database.questions import rules_of
 from jaxrfde.tables._questions.asking import questions_of
 
 
@@ -18,13 +21,29 @@ class Description(NamedTuple):
     columns: list[Hashable]
     targets: list[Hashable]
     group: Hashable
-    order: Hashable
+    order: Any
     labels: dict[Hashable, list[Any]]
     numeric_dates: list[Hashable]
 
 
+class LinkedDescription(NamedTuple):
+    subject: str
+    tables: dict[str, Description]
+    keep: list[str]
+    statements: list[str]
+
+
 def kinds(model: Model) -> dict[Hashable, str]:
-    """The kind of each column of a sample, in order. One that was left out is "ignore"."""
+    """The kind of each column of a sample, in order. One that was left out is "ignore".
+
+    Linked tables that are made up have "table.column" for a name, and a link's columns are keys.
+    """
+    if isinstance(model, DatabaseModel):
+        return {
+            f"{node.name}.{c.name}": node.kind_of(str(c.name))
+            for node in model.plan.nodes
+            for c in node.columns
+        }
     schema = questions_of(model).schema
     modelled = [codec.kind for codec in schema.codecs]
     return schema.in_order(modelled, lambda key: key.kind, lambda _: IGNORE)
@@ -32,22 +51,52 @@ def kinds(model: Model) -> dict[Hashable, str]:
 
 def rules(model: Model) -> list[str]:
     """The exact relations that the table keeps, in words. Samples and fills keep them too."""
+    if isinstance(model, DatabaseModel):
+        return [
+            f"{node.name}: {text}" for node in model.plan.nodes for text in rules_of(model, node)
+        ]
     return questions_of(model).rules()
 
 
-def describe(model: Model) -> Description:
+def links(model: Model) -> list[str]:
+    """The foreign keys, as "child.a,b -> parent.a,b". A model of one table has none."""
+    if isinstance(model, DatabaseModel):
+        return [link.text for link in model.plan.links]
+    questions_of(model)
+    return []
+
+
+def describe(model: Model) -> Any:
     """A named tuple of what a frame must hold to be asked about.
 
     `columns` are those that the model reads, in the frame's order, and `targets` those that it
     models. `group` and `order` are the fit's, or `None`. `labels` has the names that it kept for
     each category. `numeric_dates` are the times that whole numbers spell, as 20190314 does.
+
+    Of linked tables it has the `subject`, such a tuple for each of the `tables` that are made up,
+    with its owner for a group, and the fit's `keep` and `statements`.
     """
-    fitted = questions_of(model)
-    codecs = [fitted.schema.codecs[j] for j in fitted.schema.order]
+    if not isinstance(model, DatabaseModel):
+        fitted = questions_of(model)
+        return _described(fitted.schema, len(fitted.targets), *fitted.roles[1:])
+    plan = model.plan
+    roles = lambda node: (node.owner and node.owner.parent, node.sorters or None)
+    each = {
+        node.name: _described(node.schema(plan.library), node.shown, *roles(node))
+        for node in plan.nodes
+    }
+    return LinkedDescription(
+        plan.nodes[0].name, each, [kept.name for kept in plan.kept], plan.statements
+    )
+
+
+def _described(schema: Schema, targets: int, group: Hashable, order: Any) -> Description:
+    codecs = [schema.codecs[j] for j in schema.order]
     return Description(
         [codec.name for codec in codecs],
-        [codec.name for codec in fitted.targets],
-        *fitted.roles[1:],
+        [codec.name for codec in schema.codecs[:targets]],
+        group,
+        order,
         {codec.name: list(codec.labels) for codec in codecs if isinstance(codec, Category)},
         [codec.name for codec in codecs if isinstance(codec, Time) and codec.digits],
     )

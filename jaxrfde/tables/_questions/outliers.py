@@ -20,7 +20,7 @@ from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._encoding import by_name, encode_frame
 from jaxrfde.tables._groups.encoding import encode_groups
 from jaxrfde.tables._groups.judging import join_verdicts
-from jaxrfde.tables._questions.asking import FITTING, questions_of, reporting, watched
+from jaxrfde.tables._questions.asking import FITTING, answered, reporting, watched
 from jaxrfde.tables._questions.blame import Verdicts
 from jaxrfde.tables._questions.screening import screen
 from jaxrfde.tables._searching import check_rules
@@ -36,7 +36,7 @@ def outliers(
     kinds: Mapping[Any, str] | None = None,
     effort: float = 1.0,
     group: Hashable | None = None,
-    order: Hashable | None = None,
+    order: Any = None,
     min_count: int | None = None,
     rules: bool | Sequence[str] | None = None,
     progress: Progress | bool | None = None,
@@ -61,21 +61,29 @@ def outliers(
         A frame with a row for each of `frame`'s. `anomaly_score` is higher for an odder row, and
         `p_value` is the chance that a sound row is at least as odd. `column` names the cell most
         to blame, `expected` is its median or likeliest label given the rest of the row, and `rule`
-        is any that the row breaks. Outside pandas, those three are text.
+        is any that the row breaks. Outside pandas, those three are text. Linked tables give
+        a dict of such frames.
     """
-    key, effort, table = checks.check_key(key), check_effort(effort), Frame(frame)
+    key, effort = checks.check_key(key), check_effort(effort)
     if model is None:
+        if isinstance(frame, Mapping):
+            raise ValueError("linked tables are judged by a model; fit one, and pass it as model")
         least = MIN_COUNT if min_count is None else checks.static_int("min_count", min_count, 1)
+        table = Frame(frame)
         request = Request(by_name("kinds", kinds, table), least, rules=check_rules(rules))
         with reporting(progress, FITTING, 0) as report, listening(report):
             options = Options(Aim(True, False, effort), report, bounds={})
-            schema, verdicts = _without_a_model(key, table, request, group, order, options)
-    elif kinds or any(setting is not None for setting in (group, order, min_count, rules)):
+            return _as_frame(table, *_without_a_model(key, table, request, group, order, options))
+    if kinds or any(setting is not None for setting in (group, order, min_count, rules)):
         for_a_fit = "rules, min_count, kinds, group and order"
         raise ValueError(f"{for_a_fit} are for a fit, and a model has its own")
-    else:
-        with watched(progress, "Judging"):
-            schema, verdicts = (fitted := questions_of(model)).schema, fitted.judge(table)
+    with watched(progress, "Judging"):
+        return answered(
+            model, frame, lambda fitted, t: _as_frame(t, fitted.schema, fitted.judge(t))
+        )
+
+
+def _as_frame(table: Frame, schema: Schema, verdicts: Verdicts) -> Any:
     names, expected = np.full((2, len(table)), None)
     for j in np.unique(verdicts.column[verdicts.column >= 0]).tolist():
         is_blamed = verdicts.column == j

@@ -15,8 +15,11 @@ from jaxrfde.tables._columns.codecs import Number
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.labels import Category
+from jaxrfde.tables._database.asking import split_name
+from jaxrfde.tables._database.model import DatabaseModel
+from jaxrfde.tables._database.questions import each_table
 from jaxrfde.tables._questions import digits
-from jaxrfde.tables._questions.asking import questions_of, watched
+from jaxrfde.tables._questions.asking import answered, questions_of, watched
 from jaxrfde.tables._questions.independent import Questions
 
 
@@ -39,11 +42,16 @@ def predict(
         model: From `tables.fit`.
         frame: It need not have the column, and a row's own value there is ignored. A model of
             groups also uses the group's other rows.
-        column: By default, the model's target.
+        column: By default, the model's target. Of linked tables, it is "table.column".
         quantiles: Levels between 0 and 1.
         progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted, table = questions_of(model), Frame(frame)
+    if isinstance(model, DatabaseModel):
+        names = {node.name: node.names[: node.shown] for node in model.plan.nodes}
+        name, column = split_name("column", column, names)
+        fitted, table = each_table(model, frame, (name, column))[name]
+    else:
+        fitted, table = questions_of(model), Frame(frame)
     if column is None and len(fitted.targets) > 1:
         names = [codec.name for codec in fitted.targets]
         raise ValueError(f"say which column to predict, of {names}")
@@ -88,11 +96,18 @@ def impute(
         columns: The one or more to fill. By default, all the modelled ones.
         progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    fitted, table = questions_of(model), Frame(frame)
-    with watched(progress, "Filling"):
+    is_linked = isinstance(model, DatabaseModel)
+    if is_linked and columns is not None:
+        raise ValueError("columns is not offered for linked tables; take those that you want")
+
+    def filled(fitted: Questions, table: Frame) -> Any:
         fills = _fill_gaps(key, fitted, table, draw, columns).items()
-    codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
-    return table.filled({codecs[j].name: (*fill, dtype(j)) for j, fill in fills})
+        codecs, dtype = fitted.schema.codecs, lambda j: fitted.schema.dtype_in(table.library, j)
+        return table.filled({codecs[j].name: (*fill, dtype(j)) for j, fill in fills})
+
+    with watched(progress, "Filling"):
+        found = answered(model, frame, filled)
+    return {**frame, **found} if is_linked else found
 
 
 def _fill_gaps(
@@ -102,7 +117,7 @@ def _fill_gaps(
     key, x, d = checks.check_key(key), model.schema.encode(table), len(model.targets)
     names = columns if isinstance(columns, list | tuple | set) or np.ndim(columns) else [columns]
     wanted = range(d) if columns is None else [_modelled(model, name) for name in names]
-    is_gap = np.isnan(x[:, :d]) & [not codec.is_empty for codec in model.targets]
+    is_gap = np.isnan(x[:, :d]) & np.array([not codec.is_empty for codec in model.targets], bool)
     is_gap &= is_gap[:, wanted].any(1, keepdims=True)
     rng = digits.host_rng(key).spawn(1)[0] if draw else None
     codecs = model.schema.spelled_as(table, x).codecs
@@ -121,7 +136,7 @@ def _warn_of_empty(model: Questions, counts: dict[int, int]) -> None:
         why = "; ".join(reasons) or "they don't apply"
         remedy = ". To fill them, fit with rules= that leave this out" * bool(reasons)
         message = f"column {name!r} keeps {counts[j]:,} of its gaps, since {why}{remedy}"
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=7)
 
 
 def _modelled(model: Questions, name: Hashable) -> int:

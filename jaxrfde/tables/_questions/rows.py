@@ -11,7 +11,7 @@ from jaxrfde._core.model import Model
 from jaxrfde._core.progress import Progress
 from jaxrfde._core.promotion import with_standard_promotion
 from jaxrfde.tables._columns.frames import Frame
-from jaxrfde.tables._questions.asking import questions_of, watched
+from jaxrfde.tables._questions.asking import answered, questions_of, watched
 
 
 def encode(model: Model, frame: Any) -> np.ndarray:
@@ -43,12 +43,12 @@ def decode(model: Model, x: ArrayLike) -> Any:
 
 
 @with_standard_promotion
-def log_prob(model: Model, frame: Any, *, progress: Progress | bool | None = None) -> np.ndarray:
+def log_prob(model: Model, frame: Any, *, progress: Progress | bool | None = None) -> Any:
     """The log density of each row; or of its targets, given its other columns.
 
     A label, a gap or a spike adds its log probability. A number recorded to a step adds
     log(probability / step), and any other its log density. A group's rows sum to its log density.
-    `progress` is as for `sample`.
+    Linked tables give a dict of arrays. `progress` is as for `sample`.
     """
     with watched(progress, "Scoring"):
-        return questions_of(model).log_density(Frame(frame))
+        return answered(model, frame, lambda fitted, table: fitted.log_density(table))

@@ -15,10 +15,12 @@ from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.keys import Key
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import Unique
+from jaxrfde.tables._database.model import DatabaseModel
+from jaxrfde.tables._database.sampling import probability_of_subject, sample_database
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._questions import digits, drawing
 from jaxrfde.tables._questions.asking import questions_of, watched
-from jaxrfde.tables._questions.conditions import read_condition
+from jaxrfde.tables._questions.conditions import as_mask, read_condition
 from jaxrfde.tables._questions.independent import Drawn, Questions
 from jaxrfde.tables._uniques import Taken, unique_rules
 
@@ -46,19 +48,25 @@ def sample(
     Args:
         key: A random key.
         model: From `tables.fit`.
-        n: How many; for a model of groups, how many of those.
+        n: How many; or how many groups; or of linked tables, which come as a dict, how many subjects.
         where: A condition that every row meets. It is a dict by column, of a value, `None` for a
             gap, a list or a set of those, or a `slice` with both ends included. A model with a
             target needs a value for each other column. It may also be a function from a frame to
             a mask, which one row in 1,000 must meet. Of groups, a dict sets their constant
-            columns, and a function must hold in all of a group's rows.
+            columns, and a function must hold in all of a group's rows. Of linked tables, a dict
+            sets the subjects' columns, and a function gives a mask of them, or masks by table.
         after: How many rows this key has drawn before, if a large copy is drawn in parts. The rows
             are then new, and their keys go on from those.
         plain: Whether to give a pandas frame of plain dtypes, whatever was fitted.
         progress: As for `tables.fit`, but a bar shows only after two seconds.
     """
-    key, fitted = checks.check_key(key), questions_of(model)
-    after = checks.static_int("after", after, 0, 2**62)
+    key, after = checks.check_key(key), checks.static_int("after", after, 0, 2**62)
+    if isinstance(model, DatabaseModel):
+        if after:
+            raise ValueError("linked tables are drawn in one part, so leave after out")
+        with watched(progress, "Sampling"):
+            return sample_database(key, model, checks.static_int("n", n, 0), where, plain)
+    fitted = questions_of(model)
     if after and not all(unique.is_by_group for unique in fitted.schema.uniques):
         raise ValueError("a copy with unique combinations is drawn in one part, so leave after out")
     if after and fitted.roles.order is not None and fitted.roles.group is None:
@@ -85,6 +93,8 @@ def probability(
     is a share of 100,000 samples instead.
     """
     with watched(progress, "Drawing"):
+        if isinstance(model, DatabaseModel):
+            return probability_of_subject(checks.check_key(key), model, event, where)
         return _probability(checks.check_key(key), questions_of(model), event, where)
 
 
@@ -168,16 +178,8 @@ def _most_draws(n: int) -> int:
 
 
 def _groups_meeting(f: Callable[[Any], Any], frame: Any, drawn: Drawn) -> np.ndarray:
-    """Whether f marks all of each group's rows. A missing answer, as a gap may give, is no."""
-    found = np.asarray(f(frame))
-    is_answer = lambda cell: isinstance(cell, bool | np.bool_)
-    is_allowed = lambda cell: is_answer(cell) or str(cell) in ("None", "<NA>")
-    if found.dtype == object and all(map(is_allowed, found.flat)):
-        found = np.array([is_answer(cell) and cell for cell in found.flat], bool)
-    if found.dtype != bool or found.shape != (drawn.sizes.sum(),):
-        got = f"{found.dtype} of shape {found.shape}"
-        raise TypeError(f"a condition's function must give a boolean for each row; got {got}")
-    return _by_group(drawn, found)
+    """Whether f marks all of each group's rows."""
+    return _by_group(drawn, as_mask(f(frame), drawn.sizes.sum()))
 
 
 def _as_choices(model: TableModel, j: int, frame: Frame) -> np.ndarray:

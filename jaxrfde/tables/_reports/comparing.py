@@ -17,12 +17,14 @@ from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import IGNORE, owners_in
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._database.fitting import Linking
 from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
 from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups, names_in
 from jaxrfde.tables._groups.summaries import summarise, summary_codecs
 from jaxrfde.tables._questions.digits import host_rng
 from jaxrfde.tables._reports import coverage, records
 from jaxrfde.tables._reports.broken_rules import BrokenRule, broken_rules
+from jaxrfde.tables._reports.linked import Linked, read_linked
 from jaxrfde.tables._reports.profiles import histogram
 from jaxrfde.tables._reports.records import FRAME, OTHER, Evidence
 from jaxrfde.tables._reports.report import Details, Report
@@ -54,7 +56,10 @@ def compare(
     kinds: Mapping[Any, str] | None = None,
     min_count: int = MIN_COUNT,
     group: Hashable | None = None,
-    order: Hashable | None = None,
+    order: Any = None,
+    links: Sequence[str] | None = None,
+    subject: str | None = None,
+    keep: Sequence[str] = (),
 ) -> Report:
     """How `other` differs from `frame`, be it a synthetic copy or next month's rows.
 
@@ -71,10 +76,23 @@ def compare(
         min_count: The report names no label that has fewer holders in `frame`.
         group: As for `tables.fit`. Whole groups are then compared: their lengths, their first and
             last rows, and how much each column moves.
-        order: Likewise.
+        order: Likewise. Without `group`, a series is compared by its stretches of eight rows.
+        links: As for `tables.fit`, if the three are dicts of linked tables. Whole subjects are
+            then compared, with their counts of children, and every table is searched for leaks.
+        subject: Likewise.
+        keep: Likewise.
     """
     rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
     given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
+    linking = Linking(links, subject, keep)
+    if isinstance(frame, Mapping):
+        if group is not None:
+            raise ValueError("group is not offered for linked tables; leave it out")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "in table")
+            linked = read_linked(given, linking, kinds, order, min_count)
+        return _of_subjects(linked, list(given), min_count, rng)
+    linking.refuse()
     named = {title: Frame(table, title) for title, table in given.items()}
     frames, is_grouped = list(named.values()), group is not None or order is not None
     for title, table in named.items():
@@ -102,15 +120,34 @@ def compare(
         compared = _by_rows(encoded, tables, holders, rng)
     else:
         compared = _by_groups(encoded, frames, tables, rng)
-    for title, rows in zip(given, compared.strangers, strict=True):
-        if len(rows) < _LEAST_ROWS:
-            raise ValueError(f"{title} has {len(rows)} holder(s); a comparison needs {_LEAST_ROWS}")
+    _check_enough(list(given), compared)
     evidence = _evidence(schema, frames, tables, holders)
     if is_grouped:
         evidence = evidence._replace(groups=records.stacked(compared.codecs, compared.tables))
     declared = kinds if group is None else kinds | {group: KEY}
     skipped = coverage.reasons(named, declared, [each.name for each in schema.codecs], keys)
-    return _report(compared, evidence, skipped, private, frames[0].library, min_count, rng)
+    return _report(compared, {"": evidence}, skipped, private, frames[0].library, min_count, rng)
+
+
+def _of_subjects(linked: Linked, titles: list[str], min_count: int, rng: Generator) -> Report:
+    names, codecs, values = zip(*linked.measures, strict=True)
+    tables = [rng.permutation(np.stack(columns, 1)) for columns in zip(*values, strict=True)]
+    compared = Compared(
+        names, codecs, tables, [x[:_MOST_TESTED] for x in tables], linked.rules, "subjects"
+    )
+    _check_enough(titles, compared)
+    evidence = {f"in table {name!r}, ": _evidence(*parts) for name, parts in linked.tables.items()}
+    for first in list(evidence)[:1]:
+        evidence[first] = evidence[first]._replace(groups=records.stacked(codecs, tables))
+    return _report(
+        compared, evidence, linked.skipped, linked.private, linked.library, min_count, rng
+    )
+
+
+def _check_enough(titles: list[str], compared: Compared) -> None:
+    for title, rows in zip(titles, compared.strangers, strict=True):
+        if len(rows) < _LEAST_ROWS:
+            raise ValueError(f"{title} has {len(rows)} holder(s); a comparison needs {_LEAST_ROWS}")
 
 
 def _shared_kinds(
@@ -192,14 +229,17 @@ def _evidence(schema: Schema, frames: list[Frame], tables: Arrays, holders: Arra
 
 def _report(
     compared: Compared,
-    evidence: Evidence,
+    evidence: Mapping[str, Evidence],
     skipped: dict[Hashable, str],
     private: set[Hashable],
     library: str,
     min_count: int,
     rng: Generator,
 ) -> Report:
-    """The `private` columns are not plotted, since a few holders have all their values."""
+    """The `private` columns are not plotted, since a few holders have all their values.
+
+    The evidence of each table comes under the words that say which it is.
+    """
     with needs_extra("tables"):  # scikit-learn takes a second to import
         from jaxrfde.tables._reports import differences, disclosure, nearness
 
@@ -217,7 +257,7 @@ def _report(
         points = nearness.as_points(codecs, compared.tables)
         nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
         unlike = differences.surely_changed(codecs, compared.strangers[0], real)
-    findings, doubt = disclosure.judge(evidence, [names[j] for j in unlike], rng)
+    findings, doubt = disclosure.judge_each(evidence, [names[j] for j in unlike], rng)
     gives_away = True if any(finding.is_leak for finding in findings) else None if doubt else False
     is_shown = lambda j: isinstance(codecs[j], Category) or compared.names[j] not in private
     plotted = [j for change in ranked for j in change.columns if is_shown(j)][:_PLOTS]

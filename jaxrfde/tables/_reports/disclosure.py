@@ -1,6 +1,6 @@
 """Runs every attack on a copy, and says what it gives away."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,25 @@ class Trial(NamedTuple):
     attack: Attack
     unit: str
     how: str  # they are singled out, in words
+
+
+def judge_each(
+    evidence: Mapping[str, Evidence], unlike: Sequence[str], rng: Generator
+) -> tuple[list[Finding], str]:
+    """Of several tables, which share the false alarms. Each is under the words that name it."""
+    best, doubts = {}, []
+    for where, each in evidence.items():
+        findings, doubt = judge(each, unlike, rng)
+        doubts += [doubt] * bool(doubt)
+        for finding in findings:
+            p_value = min(1.0, finding.p_value * len(evidence))
+            if finding.name not in best or p_value < best[finding.name].p_value:
+                best[finding.name] = finding._replace(
+                    p_value=p_value, is_leak=p_value < FALSE_ALARMS, words=where + finding.words
+                )
+    return list(best.values()), next(
+        iter(doubts), "" if evidence else "no table has cells to judge"
+    )
 
 
 def judge(evidence: Evidence, unlike: Sequence[str], rng: Generator) -> tuple[list[Finding], str]:
