@@ -42,6 +42,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
+def filling_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which then becomes `path`. That must be new, or empty."""
+    target = path.resolve()
+    with _removed_at_the_end(partial := target.with_name(f".{uuid.uuid4().hex}.partial")):
+        partial.mkdir()
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield partial
+        if target.exists():
+            target.rmdir()
+        partial.rename(target)
+
+
+def _remove(partial: Path) -> None:
+    with contextlib.suppress(OSError):  # it was renamed, or could not be made
+        shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+
+
+@contextlib.contextmanager
 def _removed_at_the_end(partial: Path) -> Iterator[None]:
     """Only the main thread can set a handler, and one that the program has set is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
@@ -52,8 +71,7 @@ def _removed_at_the_end(partial: Path) -> Iterator[None]:
             signal.signal(sign, _remove_and_die)
         yield
     finally:
-        with contextlib.suppress(OSError):  # it was renamed, or could not be made
-            partial.unlink()
+        _remove(partial)
         _partials.discard(partial)
         for sign in taken:
             signal.signal(sign, signal.SIG_DFL)
@@ -61,8 +79,7 @@ def _removed_at_the_end(partial: Path) -> Iterator[None]:
 
 def _remove_and_die(sign: int, _: FrameType | None) -> None:
     for partial in list(_partials):
-        with contextlib.suppress(OSError):
-            partial.unlink()
+        _remove(partial)
     signal.signal(sign, signal.SIG_DFL)
     signal.raise_signal(sign)
     raise SystemExit(128 + sign)  # a container's first process outlives the default action

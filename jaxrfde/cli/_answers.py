@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from typer import Option
 
+import jaxrfde as rf
 from jaxrfde import tables
+from jaxrfde.cli import _databases
 from jaxrfde.cli import _options as flags
 from jaxrfde.cli._files import File
-from jaxrfde.cli._models import A_TABLE_MODEL, ArrayModel, TableModel, open_density
+from jaxrfde.cli._models import A_TABLE_MODEL, ArrayModel, TableModel, as_density, open_density
 from jaxrfde.cli._options import Layout, command
 from jaxrfde.cli._output import Batch, check_table_output, write_table
 from jaxrfde.cli._reading import find_columns, read_grouped, read_pairs
@@ -20,6 +22,7 @@ from jaxrfde.cli._writing import spelled, tell, with_bar
 
 _DRAWN_AT_ONCE = 2**16  # rows or groups
 _WHERE = "A cell that every row has, or a range LO..HI. Repeat a name for any of several."
+_COPY = "A .csv or .parquet file, or standard output. Linked tables take a folder or .sqlite."
 _QUANTILE = "A level; repeat it for more. By default 0.05, 0.5 and 0.95."
 _DRAW = "Draw at random; or else take the median or the likeliest label."
 _FILLED = "A column to fill; repeat it for more. By default, all."
@@ -47,21 +50,30 @@ def score(
 @command
 def sample(
     model: flags.ModelFile,
-    rows: int = Option(10, "--rows", "-n", min=1, help="How many rows, or groups."),
+    rows: int = Option(10, "--rows", "-n", min=1, help="How many rows, groups or subjects."),
     seed: flags.Seed = 0,
     where: list[str] | None = Option(None, metavar="NAME=VALUE", help=_WHERE),
-    output: flags.TableOutput = None,
+    output: Path | None = Option(None, "--output", "-o", help=_COPY),
 ) -> None:
     """Write new rows."""
+    if _databases.is_of_a_database(fitted := rf.load(model)):
+        output, fixed = (
+            _databases.check_database_output(output, model),
+            _databases.read_conditions(fitted, where or []),
+        )
+        frames = tables.sample(jax.random.key(seed), fitted, rows, where=fixed, plain=True)
+        _databases.write_database(output, fitted, frames)
+        return
     check_table_output(output, model)
-    density, texts = open_density(model), {}
+    density, texts = as_density(fitted, model), {}
     for flag in where or []:
         ((name, text),) = read_pairs("--where", [flag], density.names).items()
         texts.setdefault(name, []).append(text)
     fixed = {name: density.condition(name, values) for name, values in texts.items()}
 
     def drawn() -> Iterator[Batch]:
-        parts = (range(rows)[k : k + _DRAWN_AT_ONCE] for k in range(0, rows, _DRAWN_AT_ONCE))
+        size = rows if density.is_drawn_whole else _DRAWN_AT_ONCE
+        parts = (range(rows)[k : k + size] for k in range(0, rows, size))
         done = 0  # rows, of which a group has several
         for part in with_bar("Sampling", parts, rows):
             frame = density.sample(jax.random.key(seed), len(part), fixed, done)
@@ -88,7 +100,7 @@ def predict(
     if column is None and len(density.targets) > 1:
         raise ValueError(f"say which column to predict, by --column: one of {density.targets}")
     (name,) = find_columns(density.names, [column or density.targets[0]])
-    has_past = density.group is not None and name.casefold() in map(str.casefold, file.names)
+    has_past = density.has_past and name.casefold() in map(str.casefold, file.names)
     names = [other for other in density.names if other != name or has_past]
     levels = quantile or (0.05, 0.5, 0.95)
 

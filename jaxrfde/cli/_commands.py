@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import pandas as pd
 from rich.progress import Progress
 from typer import Argument, Option, Typer
 
@@ -14,7 +13,7 @@ import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde._core.names import printable
 from jaxrfde._core.writing import replacing
-from jaxrfde.cli import _answers
+from jaxrfde.cli import _answers, _databases
 from jaxrfde.cli import _options as flags
 from jaxrfde.cli._files import File
 from jaxrfde.cli._models import TableModel, is_table_model, open_density
@@ -51,12 +50,28 @@ def fit(
     order: flags.Order = None,
     rule: flags.Rules = None,
     no_rules: flags.NoRules = False,
+    link: flags.Links = None,
+    subject: flags.Subject = None,
+    keep: flags.Keep = None,
 ) -> None:
-    """Fit a density to a table, and save it."""
+    """Fit a density to a table, or to a folder or a SQLite file of linked ones, and save it."""
+    rules, linking = flags.rules_setting(rule, no_rules), flags.linking(link, subject, keep)
+    if _databases.is_database(data, linking):
+        check_output(output, *([] if data.is_dir() else [data]))
+        flags.refuse_for_databases(
+            column=column, drop_missing=drop_missing, target=target, group=group, order=order
+        )
+        frames, settings = _databases.read_database(data, layout, kind)
+        settings |= {"effort": effort, "min_count": min_count} | rules | linking
+        rf.save(output, _fit_with_bar("Compiling and fitting", seed, frames, settings))
+        tell(
+            f"Fitted {sum(map(len, frames.values())):,} rows of {len(frames)} table(s), and saved {output}"
+        )
+        return
     check_output(output, data)
-    rules = flags.rules_setting(rule, no_rules)
-    file = File(data, layout)
-    sheet = file.sheet(share_to_keep(file.rows, len(file.all_names), effort), seed, group)
+    file, is_series = File(data, layout), bool(order) and group is None
+    share = 1 if is_series else share_to_keep(file.rows, len(file.all_names), effort)
+    sheet = file.sheet(share, seed, group)
     if len(sheet.rows) < file.rows:
         tell(f"Took {len(sheet.rows):,} of its {file.rows:,} rows at random; --effort takes more")
     targets = find_columns(sheet.names, target or [])
@@ -71,7 +86,7 @@ def fit(
     fitted = TableModel(model)
     tell(f"Fitted {len(frame):,} rows of {len(fitted.fitted_names)} column(s), and saved {output}")
     count = min(int(holdout * len(frame)), _MOST_HELD_OUT)
-    if count and (is_held := fitted.hold_out(frame, count, seed)).any():
+    if count and not is_series and (is_held := fitted.hold_out(frame, count, seed)).any():
         settings["kinds"] = dict.fromkeys(frame, "ignore") | tables.kinds(model)
         try:
             with warnings.catch_warnings(action="ignore"):  # the first fit gave them
@@ -102,13 +117,24 @@ def compare(
     seed: flags.Seed = 0,
     group: flags.Group = None,
     order: flags.Order = None,
+    link: flags.Links = None,
+    subject: flags.Subject = None,
+    keep: flags.Keep = None,
 ) -> None:
     """Say how OTHER differs from DATA, and what it gives away."""
     paths = [other] if holdout is None else [other, holdout]
     check_output(output, data, *paths)
-    frame, settings = read_grouped(File(data, layout).sheet(), column, kind, [], group, order)
-    files = [File(path, layout, may_lack_dropped=True) for path in paths]
-    frames = [read_like(file.sheet(), frame, settings["kinds"]) for file in files]
+    if _databases.is_database(data, linking := flags.linking(link, subject, keep)):
+        flags.refuse_for_databases(column=column, group=group, order=order)
+        frame, settings = _databases.read_database(data, layout, kind)
+        frames, settings = (
+            [_databases.read_database(path, layout, kind)[0] for path in paths],
+            settings | linking,
+        )
+    else:
+        frame, settings = read_grouped(File(data, layout).sheet(), column, kind, [], group, order)
+        files = [File(path, layout, may_lack_dropped=True) for path in paths]
+        frames = [read_like(file.sheet(), frame, settings["kinds"]) for file in files]
     settings["holdout"] = frames[1] if holdout else None
     if min_count is not None:
         settings["min_count"] = min_count
@@ -171,7 +197,11 @@ def info(model: flags.ModelFile) -> None:
     }
     if getattr(fitted, "given_columns", None):
         facts["given"] = list(fitted.given_columns)
-    if is_table_model(fitted):
+    if _databases.is_of_a_database(fitted):
+        about = tables.describe(fitted)
+        del facts["columns"]
+        facts |= {"subject": about.subject, "kept": about.keep, "kinds": tables.kinds(fitted)}
+    elif is_table_model(fitted):
         facts["kinds"] = tables.kinds(fitted)
         if (table := TableModel(fitted)).group is not None:
             facts |= {"columns": table.names, "group": table.group}
@@ -180,11 +210,12 @@ def info(model: flags.ModelFile) -> None:
             facts[setting] = getattr(fitted, setting)
     for name, value in facts.items():
         print(printable(f"{name}: {value}"))
-    for rule in tables.rules(fitted) if is_table_model(fitted) else ():
-        print(printable(f"rule: {rule}"))
+    for title, listing in (("link", tables.links), ("rule", tables.rules)):
+        for text in listing(fitted) if is_table_model(fitted) else ():
+            print(printable(f"{title}: {text}"))
 
 
-def _fit_with_bar(title: str, seed: int, frame: pd.DataFrame, settings: dict[str, Any]) -> rf.Model:
+def _fit_with_bar(title: str, seed: int, frame: Any, settings: dict[str, Any]) -> rf.Model:
     with Progress(console=console) as bar:
         task = bar.add_task(title, total=None)
         report = lambda done, total: bar.update(task, completed=done, total=total)

@@ -13,10 +13,10 @@ from jax import Array
 import jaxrfde as rf
 from jaxrfde import tables
 from jaxrfde.cli import _reading
+from jaxrfde.cli._databases import is_of_a_database
 from jaxrfde.cli._files import File
-from jaxrfde.cli._options import Layout
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import TEXT, tell
+from jaxrfde.cli._writing import tell
 
 A_TABLE_MODEL = "a model from `jaxrfde fit` or from tables.fit"
 
@@ -30,6 +30,8 @@ class ArrayModel:
         self.fitted_names = self.names  # with any keys
         self.kinds, self.labels, self.numeric_dates = dict.fromkeys(self.names, "number"), {}, []
         self.group: str | None = None
+        self.has_past = False  # whether a row's answer depends on others
+        self.is_drawn_whole = False
 
     def match(self, sheet: Sheet, names: list[str] | None = None) -> dict[str, str]:
         """The sheet's name for each of these columns of the model."""
@@ -45,7 +47,7 @@ class ArrayModel:
 
     def sheets(self, file: File, title: str) -> Iterable[Sheet]:
         """A group's rows may lie anywhere in the file, which must then be read whole."""
-        return file.sheets(title) if self.group is None else [file.sheet()]
+        return file.sheets(title) if not self.has_past else [file.sheet()]
 
     def read(self, sheet: Sheet, names: list[str] | None = None) -> pd.DataFrame:
         """These columns, under the model's names."""
@@ -90,14 +92,8 @@ class ArrayModel:
 
     def condition(self, name: str, texts: list[str]) -> Any:
         """From what follows the `=` of a column's `--where` flags."""
-        is_label = texts[0] in map(str, self.labels.get(name, ()))
-        is_range = len(texts) == 1 and ".." in texts[0] and not is_label
-        texts = texts[0].split("..", 1) if is_range else texts
-        cells = pd.DataFrame({name: texts}, pd.RangeIndex(1, len(texts) + 1), dtype=TEXT)
-        values = self._column(Sheet(cells, Layout(sep=",")), name, name).tolist()
-        if is_range:
-            return slice(values[0] if texts[0] else None, values[1] if texts[1] else None)
-        return values if values[1:] else values[0]
+        read = lambda sheet, name: self._column(sheet, name, name)
+        return _reading.condition_of(name, texts, self.labels.get(name, ()), read)
 
     def _column(self, sheet: Sheet, name: str, heading: str) -> pd.Series:
         """The sheet's column with this heading, read as the model's column of this name."""
@@ -128,6 +124,12 @@ class TableModel(ArrayModel):
         self.numeric_dates = list(map(str, facts.numeric_dates))
         self.fitted_names = [name for name, kind in self.kinds.items() if kind != "ignore"]
         self.group = None if facts.group is None else str(facts.group)
+        self.has_past = facts.group is not None or facts.order is not None
+        uniques = [rule for rule in tables.rules(model) if rule.startswith("unique ")]
+        by_group = lambda rule: rule.startswith(f"unique {self.group}, ")
+        self.is_drawn_whole = (self.has_past and self.group is None) or not all(
+            map(by_group, uniques)
+        )
 
     def log_prob(self, frame: pd.DataFrame) -> np.ndarray:
         return tables.log_prob(self.model, frame, progress=False)
@@ -138,6 +140,7 @@ class TableModel(ArrayModel):
 
     def like(self, key: Array, frame: pd.DataFrame, n: int) -> pd.DataFrame:
         if len(self.targets) == len(self.names):
+            n = min(n, len(frame)) if self.is_drawn_whole else n
             return self.sample(key, n, {}).loc[:, self.names]
         rows = frame.sample(n, replace=True, random_state=0, ignore_index=True)
         rows[self.targets] = None
@@ -166,7 +169,12 @@ def is_table_model(model: Any) -> bool:
 
 
 def open_density(path: Path) -> ArrayModel:
-    model = rf.load(path)
+    return as_density(rf.load(path), path)
+
+
+def as_density(model: Any, path: Path) -> ArrayModel:
+    if is_of_a_database(model):
+        raise ValueError(f"{path} is of linked tables, for which only sample and info are offered")
     if not isinstance(model, rf.Model):
         raise ValueError(f"{path} holds an anomaly detector, but this command needs a density")
     return TableModel(model) if is_table_model(model) else ArrayModel(model)

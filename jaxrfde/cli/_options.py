@@ -23,6 +23,9 @@ _COLUMN = "A column to use; repeat it for more. By default, all."
 _KIND = "Overrides what is inferred: number, integer, category, time, key, ignore."
 _MIN_COUNT = "How many holders a label or a value needs, to be kept. By default, 5."
 _RULE = "A rule to keep, as info words it; repeat it for more. No others are then searched for."
+_ORDER = "The number or time that sorts a group's rows, or one series; repeat it to break ties."
+_LINK = "A foreign key, as 'child.a -> parent.a'; repeat it for more. No others are then used."
+_KEEP = "A linked table that is public, and is copied as it is; repeat it for more."
 _DROP = "A column to leave out of the model and the output; repeat it for more."
 
 Data = Annotated[Path, Argument(help=_DATA)]
@@ -35,7 +38,10 @@ Columns = Annotated[list[str] | None, Option(help=_COLUMN)]
 Kinds = Annotated[list[str] | None, Option(metavar="NAME=KIND", help=_KIND)]
 MinCount = Annotated[int | None, Option(min=1, help=_MIN_COUNT)]
 Group = Annotated[str | None, Option(help="The key that rows share, if they belong together.")]
-Order = Annotated[str | None, Option(help="The number or time that sorts a group's rows.")]
+Order = Annotated[list[str] | None, Option(help=_ORDER)]
+Links = Annotated[list[str] | None, Option(metavar="TEXT", help=_LINK)]
+Subject = Annotated[str | None, Option(help="The linked table whose rows are the people.")]
+Keep = Annotated[list[str] | None, Option(help=_KEEP)]
 Rules = Annotated[list[str] | None, Option(metavar="TEXT", help=_RULE)]
 NoRules = Annotated[bool, Option("--no-rules", help="Keep no rules.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
@@ -71,6 +77,17 @@ class Layout:
     def mark(self) -> str | None:
         """The decimal mark, if a flag settles it."""
         return self.decimal or {",": ".", ".": ","}.get(self.thousands or "")
+
+
+def linking(link: list[str] | None, subject: str | None, keep: list[str] | None) -> dict[str, Any]:
+    """The library's settings, of those that were given."""
+    given = {"links": link, "subject": subject, "keep": keep}
+    return {name: value for name, value in given.items() if value}
+
+
+def refuse_for_databases(**flags: Any) -> None:
+    for name in (name for name, value in flags.items() if value):
+        raise ValueError(f"--{name.replace('_', '-')} is not offered for linked tables")
 
 
 def rules_setting(rule: list[str] | None, no_rules: bool) -> dict[str, Any]:
@@ -112,4 +129,8 @@ def _with_flags(message: object) -> str:
     flag = lambda found: "use --kind " + shlex.quote(f"{ast.literal_eval(found[1])}={found[2]}")
     group = lambda found: "use --group " + shlex.quote(str(ast.literal_eval(found[1])))
     text = re.sub(r"pass kinds=\{(.+): '(\w+)'\}", flag, str(message))
+    text = text.replace("pass links= or subject=", "use --link or --subject")
+    text = text.replace("list it in keep", "use --keep").replace(
+        "pass min_count=1", "use --min-count 1"
+    )
     return re.sub(r"pass group=(.+)$", group, text)

@@ -38,12 +38,16 @@ def write_table(output: Path | None, batches: Iterable[Batch]) -> None:
         _write_csv(sys.stdout.buffer, batches, sys.stdout.isatty())
         return
     with replacing(output) as partial:
-        if output.suffix.lower() in PARQUET:
-            _write_parquet(partial, batches)
-        else:
-            with partial.open("wb") as file:
-                _write_csv(file, batches, False)
+        write_file(partial, output.suffix.lower(), batches)
     tell(f"Saved {output}")
+
+
+def write_file(path: Path, suffix: str, batches: Iterable[Batch]) -> None:
+    if suffix in PARQUET:
+        _write_parquet(path, batches)
+    else:
+        with path.open("wb") as file:
+            _write_csv(file, batches, False)
 
 
 def _write_csv(file: IO[bytes], batches: Iterable[Batch], is_terminal: bool) -> None:

@@ -1,13 +1,13 @@
 """Finds columns in a file's table, and reads them as a frame."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pandas as pd
 
-from jaxrfde.cli._options import Columns, Group, Kinds, Order
+from jaxrfde.cli._options import Columns, Group, Kinds, Layout, Order
 from jaxrfde.cli._values import Sheet
-from jaxrfde.cli._writing import tell
+from jaxrfde.cli._writing import TEXT, tell
 
 IGNORE = "ignore"
 
@@ -58,10 +58,13 @@ def read_grouped(
 
     The columns that are left out come too, as ignored ones, since a key still counts holders.
     """
-    asked = {flag: name for flag, name in (("group", group), ("order", order)) if name is not None}
-    grouping = dict(zip(asked, find_columns(sheet.names, asked.values()), strict=True))
-    kind = [*([f"{grouping['group']}=key"] if "group" in grouping else []), *(kind or [])]
-    frame, kinds = read_frame(sheet, column, kind, [*targets, *grouping.values()])
+    groups, sorters = (
+        find_columns(sheet.names, names) for names in ([group] if group else [], order or [])
+    )
+    grouping: dict[str, Any] = {"group": groups[0]} if groups else {}
+    grouping |= {"order": sorters if sorters[1:] else sorters[0]} if sorters else {}
+    kind = [*(f"{name}=key" for name in groups), *(kind or [])]
+    frame, kinds = read_frame(sheet, column, kind, [*targets, *groups, *sorters])
     left = {name: sheet.as_key(name) for name in sheet.names + sheet.dropped if name not in frame}
     left = pd.DataFrame({name: cells for name, cells in left.items() if cells is not None})
     frame = frame if left.empty else pd.concat([frame, left], axis=1)
@@ -97,6 +100,19 @@ def complete_rows(frame: pd.DataFrame, kinds: dict[str, str]) -> pd.DataFrame:
     if len(complete) < len(frame):
         tell(f"Left out {len(frame) - len(complete)} row(s) with a missing cell")
     return complete
+
+
+def condition_of(
+    name: str, texts: list[str], labels: Iterable[Any], read: Callable[[Sheet, str], pd.Series]
+) -> Any:
+    """From what follows the `=` of a column's `--where` flags."""
+    is_range = len(texts) == 1 and ".." in texts[0] and texts[0] not in map(str, labels)
+    texts = texts[0].split("..", 1) if is_range else texts
+    cells = pd.DataFrame({name: texts}, pd.RangeIndex(1, len(texts) + 1), dtype=TEXT)
+    values = read(Sheet(cells, Layout(sep=",")), name).tolist()
+    if is_range:
+        return slice(values[0] if texts[0] else None, values[1] if texts[1] else None)
+    return values if values[1:] else values[0]
 
 
 def read_pairs(flag: str, texts: list[str], names: list[str]) -> dict[str, str]:

@@ -118,6 +118,8 @@ def fit(
     texts = check_rules(rules, before.rules)
     # A sample of a lazy frame keeps these groups whole.
     whole = earlier.roles.group if earlier and group is None else group
+    if lazy.is_lazy(frame) and whole is None and order is not None:
+        raise ValueError("a series is read whole, so collect the lazy frame first")
     if lazy.is_lazy(frame):
         frame, weights = _collect(key, frame, weights, whole, effort, "frame")
     if lazy.is_lazy(validation):

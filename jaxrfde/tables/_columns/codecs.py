@@ -196,7 +196,9 @@ class Time(Codec):
         return np.where(cells.is_gap, np.nan, (days - self.origin) + rest / a_day)
 
     def decode(self, x: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        steps = np.round(np.nan_to_num(x) / self.step).astype(np.int64)
+        most = 0.999 * 2.0**63 / ticks_a_day(self.unit)  # days, past which the unit wraps around
+        days = np.nan_to_num(x).clip(-most - self.origin, most - self.origin)
+        steps = np.round(days / self.step).astype(np.int64)
         times = (steps * self.ticks + self.origin * ticks_a_day(self.unit)).astype(self.unit)
         times[np.isnan(x)] = "NaT"
         if self.digits:

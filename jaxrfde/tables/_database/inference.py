@@ -8,12 +8,14 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER
+from jaxrfde._data.gate import Gate
 from jaxrfde._rules.table import DATE
 from jaxrfde.tables._columns import vocabulary
 from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.dtypes import make_column
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.inference import Request, infer_columns, kind_of
+from jaxrfde.tables._columns.key_finding import MANY, Column, number_values
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import CATEGORY, Category
 from jaxrfde.tables._columns.roles import IGNORE
@@ -54,16 +56,19 @@ def with_columns(
     }
     chosen = {name: link for name, link in chosen.items() if node.supplier(name) == link}
     names = [name for name in names_of(frame) if name in chosen or not node.supplier(name)]
-    for name in (
-        name
-        for name in declared
-        if name not in names or (name in chosen and declared[name] in (KEY, IGNORE))
-    ):
+    for name in (name for name, kind in declared.items() if kind == IGNORE and node.supplier(name)):
         raise ValueError(
-            f"kinds names {node.name}.{name}, which is in a link, and takes its values from that"
+            f"kinds ignores {node.name}.{name}, but that is in a link; leave the link out"
         )
+    # A link's columns take their values from its parent.
+    declared = {
+        name: kind
+        for name, kind in declared.items()
+        if name in names and (name not in chosen or kind != KEY)
+    }
     made_up = _made_up(node, frame, keys, declared)
     guessed = {name: CATEGORY for name, link in chosen.items() if not _is_a_time(frame, name, link)}
+    guessed |= {name: CATEGORY for name in names if _names_a_kind(node.name, name, frame, subjects)}
     kinds = {
         frame.find(name): kind
         for name, kind in (guessed | declared | dict.fromkeys(made_up, KEY)).items()
@@ -142,6 +147,22 @@ def _made_up(
             if not is_time(name) and (len(key) == 1 or (is_id(name) and is_many(name)))
         ]
     return found
+
+
+def _names_a_kind(table: str, name: str, frame: Frame, subjects: np.ndarray | None) -> bool:
+    """A bare `name` is that of the table's things. A badge's is a label, but a doctor's is not."""
+    words = [word.removesuffix("s") for word in vocabulary.words_in(table)]
+    if (
+        subjects is None
+        or vocabulary.words_in(name) != ["name"]
+        or vocabulary.is_about_people(words)
+    ):
+        return False
+    if frame.is_nested(name) or Column(name, cells := frame.cells(name)).is_personal:
+        return False
+    codes = number_values(cells)
+    holders = Gate.of(subjects[None], MANY, np.ones(len(codes))).count(codes, codes.max() + 2)
+    return np.mean(holders[codes] >= MANY) > 0.5
 
 
 def _is_a_time(frame: Frame, name: str, link: Link) -> bool:

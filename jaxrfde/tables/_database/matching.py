@@ -84,15 +84,15 @@ class _Costs:
         found = np.where(self._is_label, gaps != 0, gaps**2).sum(1) * 1.0
         is_within = self._subjects[0][at] == self._subjects[1][parents]
         found += _UNWANTED * (is_within & (self.leads[at] != WITHIN))
-        for ours, theirs in self._orders:
-            found += _UNWANTED * (ours[at] < theirs[parents])
+        for sign, ours, theirs in self._orders:  # above all, a reply must not come first
+            found += _UNWANTED * (10 if sign > 0 else 1) * (sign * (ours[at] - theirs[parents]) < 0)
         return found + _FORBIDDEN * (self._is_acyclic & (at == parents))
 
 
 def _orders(
     model: DatabaseModel, rows: Rows, node: Node, reference: Reference
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Columns of the row and of its parent, signed so that the first is never the less."""
+) -> list[tuple[int, np.ndarray, np.ndarray]]:
+    """Columns of the row and of its parent, after the sign that their difference must have."""
     traits, found = {reference.trait_name(trait): trait for trait in reference.traits}, []
     for stage in model.stages_of(node.name):
         names = [str(codec.name) for codec in stage.rows.schema.codecs]
@@ -104,7 +104,7 @@ def _orders(
                         rows.column(node.name, own),
                         rows.column(reference.link.parent, traits[trait]),
                     )
-                    found.append((sign * pair[0], sign * pair[1]))
+                    found.append((sign, *pair))
     return found
 
 

@@ -109,7 +109,7 @@ class Total:
 
     column: str
     link: Link
-    how: str  # "sum", "least" or "greatest"
+    how: str  # "count", "sum", "least" or "greatest"
     sources: list[str]  # which are multiplied
     strays: float = 0.0
 

@@ -137,7 +137,9 @@ def rules_of(model: DatabaseModel, node: Node) -> list[str]:
     for stage in model.stages_of(node.name):
         unlisted = [j for j, name in enumerate(names_in(stage.layout)) if name in inner]
         found += rules_of_rows(stage, unlisted)
-    found += [totals.total_words(model.plan, total) for total in node.totals]
+    of_totals = [totals.total_words(model.plan, total) for total in node.totals]
+    mirrored = [" = ".join(bare(text).split(" = ")[::-1]) for text in of_totals]
+    found = [text for text in found if bare(text) not in mirrored] + of_totals
     found += [UNIQUE + ", ".join(names) for names in node.uniques]
     return list({bare(text): text for text in found}.values())
 

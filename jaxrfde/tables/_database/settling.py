@@ -4,12 +4,12 @@ import numpy as np
 from numpy.random import Generator
 
 from jaxrfde.tables._columns.schema import pooled
-from jaxrfde.tables._database.givens import Grouping, Inputs, names_in
+from jaxrfde.tables._database.givens import Grouping, Inputs, names_in, years
 from jaxrfde.tables._database.matching import match
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.plan import Node
 from jaxrfde.tables._database.rows import Rows
-from jaxrfde.tables._database.totals import computed
+from jaxrfde.tables._database.totals import computed, fixes_only_a_year
 from jaxrfde.tables._database.uniques import are_repeats, modelled_in
 from jaxrfde.tables._rules import broken_rules, keep_rules
 
@@ -69,7 +69,8 @@ def _compute(rng: Generator, rows: Rows, node: Node) -> set[str]:
 
 def _mend(model: DatabaseModel, rows: Rows, node: Node, changed: set[str]) -> None:
     """Moves the cells that rules tie to the columns that changed, as a tax is to a total."""
-    fixed = {*node.sorters, *node.names[node.shown :], *(total.column for total in node.totals)}
+    dates = [total.column for total in node.totals if fixes_only_a_year(rows.plan, total)]
+    fixed = {*node.sorters, *node.names[node.shown :], *(t.column for t in node.totals)} - {*dates}
     fixed |= {
         name
         for names in (*node.uniques, *(choice.names for choice in node.choices))
@@ -96,4 +97,7 @@ def _mend(model: DatabaseModel, rows: Rows, node: Node, changed: set[str]) -> No
             kept = keep_rules(stage.rows, table, np.tile(is_free, (len(at), 1)))
             cells = np.ix_(part.order[at], list(map(node.index, names)))
             old, new = rows.x[node.name][cells], kept[:, : len(names)]
+            for j in (names.index(name) for name in dates if name in names):
+                is_same = years(codecs[j], new[:, j]) == years(codecs[j], old[:, j])
+                new[:, j] = np.where(is_same, new[:, j], old[:, j])
             rows.x[node.name][cells] = np.where(pooled(codecs[: len(names)], old) == new, old, new)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxrfde._chains.kinds import INTEGER
 from jaxrfde._rules.table import DATE, MEASURES, MOST_STRAYS, NUMBER
 from jaxrfde.tables._database.givens import years
-from jaxrfde.tables._database.links import Link
 from jaxrfde.tables._database.plan import Node, Plan, Total
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups.layout import floored
@@ -46,7 +45,7 @@ def find_totals(rows: Rows, node: Node, texts: list[str] | None) -> list[Total]:
 
 def total_words(plan: Plan, total: Total) -> str:
     link, (is_date, of_dates) = total.link, _are_dates(plan, total)
-    sources = " * ".join(f"{link.child}.{name}" for name in total.sources)
+    sources = " * ".join(f"{link.child}.{name}" for name in total.sources) or link.child
     by = "" if link == plan.node(link.child).counted else f" by {','.join(link.columns)}"
     left, right = (
         "the year of " * (a and not b) for a, b in ((is_date, of_dates), (of_dates, is_date))
@@ -63,7 +62,7 @@ def computed(rows: Rows, total: Total) -> np.ndarray:
         _in_its_terms(rows.plan, total, _aggregate(rows, total)[0]),
         rows.column(total.link.parent, total.column),
     )
-    if _are_dates(rows.plan, total) != (True, False):
+    if not fixes_only_a_year(rows.plan, total):
         return wanted
     # A date keeps its day of the year.
     first_day = lambda year: (
@@ -72,6 +71,10 @@ def computed(rows: Rows, total: Total) -> np.ndarray:
     day = np.nan_to_num(x + codec.origin - first_day(years(codec, x)))
     day = np.minimum(day, first_day(wanted + 1) - first_day(wanted) - (codec.step or 1))
     return first_day(wanted) + day - codec.origin + 0 * wanted
+
+
+def fixes_only_a_year(plan: Plan, total: Total) -> bool:
+    return _are_dates(plan, total) == (True, False)
 
 
 def are_broken(rows: Rows, total: Total) -> np.ndarray:
@@ -85,9 +88,10 @@ def _candidates(plan: Plan, node: Node) -> Iterator[Total]:
         sorts = {str(c.name): sort_of(c) for c in node.codecs[: node.shown] if not c.is_empty}
         return {name: sort for name, sort in sorts.items() if sort in MEASURES and name not in keys}
 
-    links: list[Link] = [link for link, _ in plan.counted_in(node.name) if link.child != node.name]
+    links = [link for link, _ in plan.counted_in(node.name)]
     for link, (column, sort) in itertools.product(links, measures(node).items()):
-        theirs = measures(child := plan.node(link.child))
+        yield from [Total(column, link, "count", [])] * (node.codec(column).kind == INTEGER)
+        theirs = measures(child := plan.node(link.child)) if link.child != node.name else {}
         for name, other in theirs.items():
             whole = node.codec(column) if other == DATE else child.codec(name)
             is_year = {sort, other} == {DATE, NUMBER} and whole.kind == INTEGER
@@ -103,6 +107,8 @@ def _candidates(plan: Plan, node: Node) -> Iterator[Total]:
 
 def _aggregate(rows: Rows, total: Total) -> tuple[np.ndarray, np.ndarray]:
     """For each parent; and whether it has children that tell one aggregate from another."""
+    if not total.sources:
+        return (counts := rows.count(total.link)) * 1.0, counts > 0
     x = np.prod([rows.column(total.link.child, name) for name in total.sources], 0)
     places, n = rows.places[total.link.text], len(rows.x[total.link.parent])
     least, greatest = np.full((2, n + 1), np.nan)
@@ -116,9 +122,8 @@ def _aggregate(rows: Rows, total: Total) -> tuple[np.ndarray, np.ndarray]:
 def _are_dates(plan: Plan, total: Total) -> tuple[bool, bool]:
     """The parent's column, and the child's."""
     ours, theirs = plan.node(total.link.parent), plan.node(total.link.child)
-    return sort_of(ours.codec(total.column)) == DATE, sort_of(
-        theirs.codec(total.sources[0])
-    ) == DATE
+    of_dates = any(sort_of(theirs.codec(name)) == DATE for name in total.sources)
+    return sort_of(ours.codec(total.column)) == DATE, of_dates
 
 
 def _in_its_terms(plan: Plan, total: Total, wanted: np.ndarray) -> np.ndarray:
@@ -133,7 +138,7 @@ def _in_its_terms(plan: Plan, total: Total, wanted: np.ndarray) -> np.ndarray:
 
 def _misses(plan: Plan, total: Total, x: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     codec = plan.node(total.link.parent).codec(total.column)
-    if _are_dates(plan, total) == (True, False):
+    if fixes_only_a_year(plan, total):
         return abs(years(codec, x) - wanted) > 0.5
     wanted = _in_its_terms(plan, total, wanted) if any(_are_dates(plan, total)) else wanted
     return abs(x - wanted) > 0.501 * codec.step + 1e-12 * abs(x)

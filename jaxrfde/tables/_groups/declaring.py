@@ -21,13 +21,17 @@ def rules_of_rows(model: GroupModel, unlisted: Collection[int] = ()) -> list[str
     layout, d = model.layout, len(model.layout.varying)
     hidden = [k for k, j in enumerate(layout.varying) if j in unlisted]
     hidden += [layout.targets + k for k, j in enumerate(layout.constant) if j in unlisted]
+    hidden += [layout.previous_columns[k] for k in hidden if k < d and layout.has_history]
     found = listed_rules(model.rows, [*hidden, *range(d, layout.targets)])
     if layout.order is None:
         return found
     name = layout.schema.codecs[layout.order].name
     sorting = f"{name} >= the previous {name}", f"{name} = the step in {name} + the previous {name}"
     starts = [text for text in start_rule(layout) if text not in map(bare, found)]
-    return starts + [text for text in found if text not in sorting]
+    earlier = [f"the previous {name}", *(text.partition(" >= ")[2] for text in start_rule(layout))]
+    later = [text.removesuffix(f" >= {name}") for text in found if text.endswith(f" >= {name}")]
+    implied = [f"{upper} >= {lower}" for upper in later for lower in earlier]
+    return starts + [text for text in found if text not in (*sorting, *implied)]
 
 
 def declared_constants(

@@ -13,7 +13,7 @@ from jaxrfde._core.progress import counting
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import pooled, spelled
 from jaxrfde.tables._groups.model import GroupModel
-from jaxrfde.tables._groups.ordering import is_on_its_days
+from jaxrfde.tables._groups.ordering import is_on_time
 from jaxrfde.tables._groups.sequences import MOST_OF_A_SERIES, History, Sequences
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.conditions import Condition
@@ -96,10 +96,9 @@ class Drawing:
     ) -> tuple[np.ndarray, np.ndarray]:
         layout, model, d = self.model.layout, self.model.at(at.place), len(self._codecs)
         key, before = jax.random.key(rng.integers(2**31)), pick(at.history, at.groups)
+        contexts = self.contexts(groups, rows)
         place = at.place + (layout.begin is not None)  # a first row then has a step too
-        given = layout.row_table(
-            np.full((len(rows), d), np.nan), self.contexts(groups, rows), place, before
-        )
+        given = layout.row_table(np.full((len(rows), d), np.nan), contexts, place, before)
         if self.condition:
             table = draw_rows(key, model, len(rows), self.condition)
         else:
@@ -113,17 +112,17 @@ class Drawing:
         for k, codec in enumerate(self._codecs):
             if isinstance(codec, Category) and is_free[k]:
                 x[:, k] = codec.unpooled(x[:, k], rng)
-        is_sound &= self._is_in_order(x, before.previous)
+        is_sound &= self._is_in_order(x, before.previous, contexts)
         return x, is_sound if self.is_valid is None else is_sound & self.is_valid(x, groups)
 
-    def _is_in_order(self, x: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    def _is_in_order(self, x: np.ndarray, previous: np.ndarray, contexts: np.ndarray) -> np.ndarray:
         layout, found, is_tied = self.model.layout, np.ones(len(x), bool), np.ones(len(x), bool)
         for k in map(layout.varying.index, layout.sorters):
             lead = (x[:, k] - previous[:, k]) / (self._codecs[k].step or 1e-300)
             found &= ~(is_tied & (lead < -0.25)) & ~np.isnan(x[:, k])
             is_tied &= abs(lead) < 0.25
         if layout.order is not None:
-            found &= is_on_its_days(layout, x[:, layout.varying.index(layout.order)])
+            found &= is_on_time(layout, x[:, layout.varying.index(layout.order)], contexts)
         return found
 
     def _on_steps(self, x: np.ndarray) -> np.ndarray:

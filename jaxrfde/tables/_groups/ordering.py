@@ -36,8 +36,10 @@ def arranged(
     layout = dataclasses.replace(layout, has_step=True)
     if layout.is_series:
         return _as_series(layout, sequences.x[:, layout.order], min_count)
-    deadline = _nearest_end(layout, sequences.x[sequences.lasts], layout.order, 1)
-    start = _nearest_end(layout, sequences.x[sequences.starts], layout.order, -1)
+    if sort_of(layout.schema.codecs[layout.order]) == DATE:
+        layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, layout.order]))
+    deadline = _nearest_end(layout, sequences, layout.order, 1)
+    start = _nearest_end(layout, sequences, layout.order, -1)
     layout = dataclasses.replace(
         layout, deadline=deadline, start=start if layout.is_given else None
     )
@@ -80,12 +82,23 @@ def uniques_in(layout: Layout, sequences: Sequences, columns: list[int]) -> list
     return found + [strict] * (not is_implied)
 
 
-def is_on_its_days(layout: Layout, order: np.ndarray) -> np.ndarray:
+def is_on_time(layout: Layout, order: np.ndarray, contexts: np.ndarray) -> np.ndarray:
+    """Steps add up, and would carry a drawn date past the end of the records, or off its days."""
+    codecs = layout.schema.codecs
+    if layout.horizon:
+        (end, grace), dates = layout.horizon, [sort_of(codecs[j]) == DATE for j in layout.constant]
+        latest = np.fmax.reduce(contexts[:, :-1][:, np.array(dates, bool)], 1, initial=-np.inf)
+        return order <= np.maximum(end, latest + grace)
     if not layout.days or layout.order is None:
         return np.ones(len(order), bool)
-    weekdays, days, ends = _slots(order + layout.schema.codecs[layout.order].origin)
+    weekdays, days, ends = _slots(order + codecs[layout.order].origin)
     is_on_a_day = np.isin(days, layout.days[1]) | (ends & (_MONTH_END in layout.days[1]))
     return np.isin(weekdays, layout.days[0]) & is_on_a_day
+
+
+def _horizon(dates: np.ndarray) -> list[float]:
+    last, span = float(np.nanmax(dates)), float(np.nanmax(dates) - np.nanmin(dates))
+    return [roundest(last, last + span / 50), roundest(span / 100, span / 50)]
 
 
 def _slots(times: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -122,17 +135,20 @@ def _as_series(layout: Layout, order: np.ndarray, min_count: int) -> Layout:
     return dataclasses.replace(layout, begin=begin, days=days)
 
 
-def _nearest_end(layout: Layout, x: np.ndarray, j: int, side: int) -> int | None:
-    """The constant column that these rows' order stays below; or with a `side` of -1, above."""
-    codecs, x = layout.schema.codecs, x.copy()
+def _nearest_end(layout: Layout, sequences: Sequences, j: int, side: int) -> int | None:
+    """The constant column that the order stays below; or with a `side` of -1, above."""
+    codecs, x = layout.schema.codecs, sequences.x.copy()
+    outer = sequences.lasts if side > 0 else sequences.starts
     alike = [k for k in layout.constant if sort_of(codecs[k]) == sort_of(codecs[j])]
     if side < 0:  # a vote may be dated by the day, and what it is for by the second
         x[:, alike] = floored(x[:, alike], codecs[j].step)
     for k in alike:
-        leads = side * (x[:, k] - x[:, j])[~np.isnan(x[:, k] + x[:, j])]
+        leads = side * (x[outer, k] - x[outer, j])[~np.isnan(x[outer, k] + x[outer, j])]
         is_varied = len(np.unique(x[x[:, k] == x[:, j], k])) >= _TELLING
         if is_varied and (leads == 0).mean() > 0.9 and (leads < 0).mean() <= EXCEPTIONS:
             return k
+    # A search for rules can't keep an order between a given column and one that steps settle.
+    x = x if layout.is_given else x[outer]
     with np.errstate(all="ignore"):
         orders = list(find_orders(view_of(x.T), [codec.step for codec in codecs], [j, *alike]))
     ends = {(o.lower, o.upper)[::side]: o.distance for o in orders}

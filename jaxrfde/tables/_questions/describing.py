@@ -29,6 +29,7 @@ class Description(NamedTuple):
 class LinkedDescription(NamedTuple):
     subject: str
     tables: dict[str, Description]
+    links: list[tuple[str, list[str], str, list[str]]]
     keep: list[str]
     statements: list[str]
 
@@ -74,7 +75,8 @@ def describe(model: Model) -> Any:
     each category. `numeric_dates` are the times that whole numbers spell, as 20190314 does.
 
     Of linked tables it has the `subject`, such a tuple for each of the `tables` that are made up,
-    with its owner for a group, and the fit's `keep` and `statements`.
+    with its owner for a group, the `links` as `(child, columns, parent, key)`, and the fit's
+    `keep` and `statements`.
     """
     if not isinstance(model, DatabaseModel):
         fitted = questions_of(model)
@@ -85,8 +87,9 @@ def describe(model: Model) -> Any:
         node.name: _described(node.schema(plan.library), node.shown, *roles(node))
         for node in plan.nodes
     }
+    links = [(link.child, link.columns, link.parent, link.key) for link in plan.links]
     return LinkedDescription(
-        plan.nodes[0].name, each, [kept.name for kept in plan.kept], plan.statements
+        plan.nodes[0].name, each, links, [kept.name for kept in plan.kept], plan.statements
     )
 
 

@@ -60,6 +60,7 @@ def compare(
     links: Sequence[str] | None = None,
     subject: str | None = None,
     keep: Sequence[str] = (),
+    statements: Sequence[str] = (),
 ) -> Report:
     """How `other` differs from `frame`, be it a synthetic copy or next month's rows.
 
@@ -81,10 +82,11 @@ def compare(
             then compared, with their counts of children, and every table is searched for leaks.
         subject: Likewise.
         keep: Likewise.
+        statements: Likewise.
     """
     rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
     given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
-    linking = Linking(links, subject, keep)
+    linking = Linking(links, subject, keep, statements)
     if isinstance(frame, Mapping):
         if group is not None:
             raise ValueError("group is not offered for linked tables; leave it out")
