@@ -74,7 +74,7 @@ def test_a_saved_model_samples_whole_groups_that_keep_their_rules(tmp_path):
     assert drawn.born.corr(drawn.pressure) == pytest.approx(
         VISITS.born.corr(VISITS.pressure), abs=0.15
     )
-    assert {"sex never changes within patient", "day = the step in day + the previous day"} <= set(
+    assert {"sex never changes within patient", "visit = the previous visit + 1"} <= set(
         tables.rules(loaded)
     )
     np.testing.assert_array_equal(tables.log_prob(loaded, LATER), tables.log_prob(model(), LATER))
@@ -241,10 +241,14 @@ def test_a_repeated_key_suggests_a_group():
             {},
             "order, but has a gap in row 7",
         ),
-        (pd.concat([VISITS] * 8).assign(patient=1), {}, r"rows, and the most is 10,000"),
+        (
+            pd.concat([VISITS] * 8).assign(patient=1),
+            {"min_count": 1},
+            r"rows, and the most is 10,000",
+        ),
         (VISITS, {"order": "sex"}, "'sex' is the order, so it must hold numbers or times"),
         (VISITS, {"group": "who"}, "group names 'who'"),
-        (VISITS, {"group": None}, "needs group too"),
+        (VISITS, {"group": None, "order": []}, "order names no column"),
         (VISITS, {"target": "pressure"}, "has no target"),
         (VISITS, {"weights": VISITS.day}, "same for all the rows"),
         (VISITS[["patient", "sex"]], {"order": None}, "no column changes within a group"),

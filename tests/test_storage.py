@@ -16,7 +16,7 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde import tables
-from tests.saved import make_tables
+from tests.saved import make_linked, make_tables
 from tests.saved.make import KEY, ROWS, X, answers, score
 
 SAVED = Path(__file__).parent / "saved"
@@ -70,6 +70,20 @@ def test_table_models_of_every_format_answer_as_they_did(path):
         assert drawn.dtypes.astype(str).equals(rows[[*drawn]].dtypes.astype(str))
         assert set(drawn.shop) - {"rare-1"} == {"Zürich", "=Bern"}
         assert drawn.placed.dt.hour.between(9, 16).all()
+
+
+@pytest.mark.parametrize("folder", sorted(SAVED.glob("*/linked")), ids=lambda path: path.parts[-2])
+@pytest.mark.slow
+def test_databases_and_series_of_every_format_answer_as_they_did(folder):
+    database, series = (rf.load(folder / f"{name}.npz") for name in ("database", "series"))
+    frames = {path.stem: pd.read_parquet(path) for path in folder.glob("*.parquet")}
+    expected = json.loads((folder / "answers.json").read_text())
+    actual = make_linked.answers(database, series, frames)
+    assert actual["rules"] == expected["rules"]
+    for name, scores in expected["scores"].items():
+        np.testing.assert_allclose(actual["scores"][name], scores, atol=2e-3)
+    assert tables.sample(KEY, database, 5)["products"].title.tolist() == [*frames["products"].title]
+    assert tables.sample(KEY, series, 10).day.dt.weekday.tolist() == [0, 1, 2, 3, 4] * 2
 
 
 @pytest.mark.parametrize("path", TABLE_MODELS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")

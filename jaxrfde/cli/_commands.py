@@ -64,9 +64,8 @@ def fit(
         frames, settings = _databases.read_database(data, layout, kind)
         settings |= {"effort": effort, "min_count": min_count} | rules | linking
         rf.save(output, _fit_with_bar("Compiling and fitting", seed, frames, settings))
-        tell(
-            f"Fitted {sum(map(len, frames.values())):,} rows of {len(frames)} table(s), and saved {output}"
-        )
+        count = sum(map(len, frames.values()))
+        tell(f"Fitted {count:,} rows of {len(frames)} table(s), and saved {output}")
         return
     check_output(output, data)
     file, is_series = File(data, layout), bool(order) and group is None

@@ -11,7 +11,7 @@ import numpy as np
 
 import jaxrfde as rf
 from jaxrfde._storage.migrations import FORMAT_VERSION
-from tests.saved import make_tables
+from tests.saved import make_linked, make_tables
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(200, 2)) @ [[1, 0.8], [0, 0.6]]
@@ -64,3 +64,4 @@ if __name__ == "__main__":
     (folder / "answers.json").write_text(json.dumps(answered) + "\n")
     (folder / "scores.json").write_text(json.dumps({"rows": ROWS.tolist(), **expected}) + "\n")
     make_tables.write(folder / "tables")
+    make_linked.write(folder / "linked")

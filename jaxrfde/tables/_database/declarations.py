@@ -27,8 +27,8 @@ def links_in(statements: Sequence[str], frames: Frames) -> list[Link]:
     found = []
     with _created(statements) as database:
         for child in frames:
-            query = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
-            rows = database.execute(query, [child]).fetchall()
+            query = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?)'
+            rows = database.execute(f"{query} ORDER BY id DESC, seq", [child]).fetchall()
             for number in dict.fromkeys(row[0] for row in rows):
                 tables, columns, key = zip(
                     *(row[1:] for row in rows if row[0] == number), strict=True
@@ -65,7 +65,8 @@ def accepted(statements: Sequence[str], frames: Frames) -> dict[str, np.ndarray]
 def _inserted(database: sqlite3.Connection, table: str, frame: Frame) -> np.ndarray:
     quoted = lambda name: '"' + name.replace('"', '""') + '"'
     names, found = names_of(frame), np.ones(len(frame), bool)
-    query = f"INSERT INTO {quoted(table)} ({', '.join(map(quoted, names))}) VALUES ({', '.join('?' * len(names))})"
+    columns, marks = ", ".join(map(quoted, names)), ", ".join("?" * len(names))
+    query = f"INSERT INTO {quoted(table)} ({columns}) VALUES ({marks})"
     plain = lambda cell: (
         cell if cell is None or isinstance(cell, int | float | str | bytes) else str(cell)
     )

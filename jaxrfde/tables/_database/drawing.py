@@ -46,13 +46,9 @@ def draw_database(
             return settled(rng, model, rows.only(_first(rows, marks, n)))
         if size >= _MOST_SUBJECTS and count < _LEAST_SHARE * size:
             break
-        size = int(
-            min(
-                (1.05 * n + 3 * n**0.5 + 8) * (size + 1) / (count + 1),
-                max(n / _LEAST_SHARE, _MOST_SUBJECTS),
-            )
-        )
-    problem = f"too few of the subjects that were drawn meet where, the rules and any constraints to give {n:,}"
+        enough = (1.05 * n + 3 * n**0.5 + 8) * (size + 1) / (count + 1)
+        size = int(min(enough, max(n / _LEAST_SHARE, _MOST_SUBJECTS)))
+    problem = f"too few drawn subjects meet where, the rules and any constraints to give {n:,}"
     raise ValueError(f"{problem}; ask for fewer, or say what you can of where as a dict")
 
 

@@ -58,8 +58,8 @@ def plan_frames(
     ):
         found = f"these links were found: {[link.text for link in structure.links]}"
         found = found if structure.links else "no link was found, so the tables are drawn apart"
-        advice = f"The subjects are the rows of {structure.subject!r}. To change either, pass links= or subject="
-        warnings.warn(f"{found}. {advice}", stacklevel=4)
+        found += f". The subjects are the rows of {structure.subject!r}"
+        warnings.warn(f"{found}. To change either, pass links= or subject=", stacklevel=4)
     if is_for_a_model:
         report_orphans(frames, structure.links)
     return plan_database(frames, structure, asked), asked

@@ -1,4 +1,4 @@
-"""Finds a table whose rows repeat some cells of a sibling's, as pitching does a season's batting."""
+"""Finds a table whose rows repeat some cells of a sibling's, as pitching does batting's year."""
 
 import dataclasses
 from collections.abc import Iterable

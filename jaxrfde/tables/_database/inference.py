@@ -43,7 +43,7 @@ class View(Frame):
     def _series(self, name: Hashable) -> Any:
         if name not in self._added:
             return super()._series(name)
-        return nw.from_native(make_column(self.library, self._added[name]), series_only=True)
+        return nw.from_native(make_column(self.library, self._added[str(name)]), series_only=True)
 
 
 def with_columns(
@@ -162,7 +162,7 @@ def _names_a_kind(table: str, name: str, frame: Frame, subjects: np.ndarray | No
         return False
     codes = number_values(cells)
     holders = Gate.of(subjects[None], MANY, np.ones(len(codes))).count(codes, codes.max() + 2)
-    return np.mean(holders[codes] >= MANY) > 0.5
+    return bool(np.mean(holders[codes] >= MANY) > 0.5)
 
 
 def _is_a_time(frame: Frame, name: str, link: Link) -> bool:

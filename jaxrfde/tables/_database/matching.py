@@ -113,7 +113,7 @@ def _blocks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Codes for the rows and for the parents. The two must have the same."""
     link, n, m = reference.link, len(rows.x[node.name]), len(rows.x[reference.link.parent])
-    pairs = [(np.zeros(n), np.zeros(m))]
+    pairs: list[tuple[np.ndarray, np.ndarray]] = [(np.zeros(n), np.zeros(m))]
     if reference.shared:
         shared = Link(
             node.name, reference.shared, link.parent, list(map(link.key_of, reference.shared))

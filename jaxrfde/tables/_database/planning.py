@@ -40,10 +40,9 @@ class Planned(NamedTuple):
 
 def plan_database(frames: Frames, structure: Structure, asked: Asked) -> Planned:
     if (count := len(frames[structure.subject])) < asked.min_count:
-        problem = f"the subjects' table {structure.subject!r} has {count} row(s), fewer than min_count={asked.min_count}"
-        raise ValueError(
-            f"{problem}; if it is public, list it in keep, or else name another subject"
-        )
+        problem = f"the subjects' table {structure.subject!r} has {count} row(s)"
+        advice = "if it is public, list it in keep, or else name another subject"
+        raise ValueError(f"{problem}, fewer than min_count={asked.min_count}; {advice}")
     nodes, sources, keys = [], {}, {}
     for name in structure.tables:
         node, keys[name] = (

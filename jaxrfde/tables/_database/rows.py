@@ -1,4 +1,4 @@
-"""A database in codes, be it real or drawn: each table's cells, and the row that each link names."""
+"""A real or drawn database in codes: each table's cells, and the row that each link names."""
 
 import dataclasses
 import functools

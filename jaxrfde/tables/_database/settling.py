@@ -95,7 +95,7 @@ def _mend(model: DatabaseModel, rows: Rows, node: Node, changed: set[str]) -> No
             table = layout.tables(inputs.sequences(part))[1]
             table = table[at := np.flatnonzero(broken_rules(stage.rows, table, 1).any(0))]
             kept = keep_rules(stage.rows, table, np.tile(is_free, (len(at), 1)))
-            cells = np.ix_(part.order[at], list(map(node.index, names)))
+            cells = part.order[at][:, None], list(map(node.index, names))
             old, new = rows.x[node.name][cells], kept[:, : len(names)]
             for j in (names.index(name) for name in dates if name in names):
                 is_same = years(codecs[j], new[:, j]) == years(codecs[j], old[:, j])

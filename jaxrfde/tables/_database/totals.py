@@ -91,7 +91,8 @@ def _candidates(plan: Plan, node: Node) -> Iterator[Total]:
     links = [link for link, _ in plan.counted_in(node.name)]
     for link, (column, sort) in itertools.product(links, measures(node).items()):
         yield from [Total(column, link, "count", [])] * (node.codec(column).kind == INTEGER)
-        theirs = measures(child := plan.node(link.child)) if link.child != node.name else {}
+        child = plan.node(link.child)
+        theirs = measures(child) if link.child != node.name else {}
         for name, other in theirs.items():
             whole = node.codec(column) if other == DATE else child.codec(name)
             is_year = {sort, other} == {DATE, NUMBER} and whole.kind == INTEGER

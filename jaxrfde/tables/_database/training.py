@@ -186,7 +186,7 @@ def _sources(planned: Planned, node: Node, names: list[str]) -> Sources:
 
 def _bounds(rows: Rows, node: Node, asked: Asked) -> Bounds:
     """A count stays below the power of two that follows the greatest."""
-    found = read_bounds(node.schema(rows.plan.library), asked.bounds[node.name])
+    found = read_bounds(node.schema(rows.plan.library), {**asked.bounds[node.name]})
     for _, name in rows.plan.counted_in(node.name) if node.codecs else ():
         found[name] = [0.0, float(power_of_two(max(int(rows.column(node.name, name).max()), 1), 1))]
     return found

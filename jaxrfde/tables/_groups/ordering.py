@@ -31,15 +31,14 @@ def arranged(
     middle = float(np.median(lengths)) if len(lengths) else 0
     usual = round(roundest(0.95 * middle, 1.05 * middle))
     layout = dataclasses.replace(layout, usual_length=usual)
-    if layout.order is None or not _has_step(layout, sequences, layout.order):
+    if (j := layout.order) is None or not _has_step(layout, sequences, j):
         return layout
     layout = dataclasses.replace(layout, has_step=True)
     if layout.is_series:
-        return _as_series(layout, sequences.x[:, layout.order], min_count)
-    if sort_of(layout.schema.codecs[layout.order]) == DATE:
-        layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, layout.order]))
-    deadline = _nearest_end(layout, sequences, layout.order, 1)
-    start = _nearest_end(layout, sequences, layout.order, -1)
+        return _as_series(layout, sequences.x[:, j], min_count)
+    if sort_of(layout.schema.codecs[j]) == DATE:
+        layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, j]))
+    deadline, start = (_nearest_end(layout, sequences, j, side) for side in (1, -1))
     layout = dataclasses.replace(
         layout, deadline=deadline, start=start if layout.is_given else None
     )

@@ -48,7 +48,7 @@ def sample(
     Args:
         key: A random key.
         model: From `tables.fit`.
-        n: How many; or how many groups; or of linked tables, which come as a dict, how many subjects.
+        n: How many rows; or groups; or subjects of linked tables, which come as a dict.
         where: A condition that every row meets. It is a dict by column, of a value, `None` for a
             gap, a list or a set of those, or a `slice` with both ends included. A model with a
             target needs a value for each other column. It may also be a function from a frame to

@@ -39,7 +39,8 @@ def read_linked(
     planned, asked = plan_frames(real, linking, kinds, None, order, None, min_count, False)
     plan = planned.rows.plan
     copies = [planned.rows, *(read_rows(plan, as_frames(each, title)) for title, each in others)]
-    rules, tables, skipped, private = [], {}, {kept.name: "it is kept" for kept in plan.kept}, set()
+    skipped: dict[Hashable, str] = {kept.name: "it is kept" for kept in plan.kept}
+    rules, tables, private = [], {}, set()
     for node in (node for node in plan.nodes if all(len(rows.x[node.name]) for rows in copies)):
         found = list(_of_links(copies[:2], node))
         for layout, encoded in encode_stages(planned, node, asked):
