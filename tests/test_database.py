@@ -23,7 +23,7 @@ def fit(frames, **settings):
 
 @functools.cache
 def model():
-    return fit(SHOP, **SETTINGS)
+    return fit(SHOP, **SETTINGS, effort=1)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ import pytest
 
 from jaxrfde import tables
 from jaxrfde.tables._groups.drawing import Drawing
+from jaxrfde.tables._groups.seasons import find_seasons
 
 KEY = jax.random.key(0)
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:(in )?column")]
@@ -60,6 +61,22 @@ def test_one_series_keeps_its_correlations(data_file):
         assert drawn.births.autocorr(lag) == pytest.approx(births.births.autocorr(lag), abs=0.05)
 
 
+def test_seasons_are_found_only_where_they_are(rng):
+    noise, walk = rng.normal(size=(900, 3)), rng.normal(size=(900, 1)).cumsum(0)
+    assert find_seasons(noise) == find_seasons(walk) == find_seasons(noise[:, :0]) == []
+    for k in range(24, 900):
+        noise[k, 1] += 0.6 * noise[k - 24, 1]
+    assert find_seasons(noise) == [24]
+
+
+def test_a_series_is_forecast_by_its_season(rng):
+    pattern = np.tile(10 * rng.normal(size=11), 60)
+    frame = pd.DataFrame({"t": range(660), "y": (pattern + rng.normal(size=660)).round(1)})
+    model = fit(frame[:630], order="t", effort=0.3)
+    ahead = tables.predict(model, frame.assign(y=frame.y[:630]), "y")[630:]
+    assert abs(ahead["q0.5"] - pattern[630:]).mean() < 2
+
+
 def test_a_few_groups_are_refused_unless_min_count_allows_them():
     with pytest.raises(ValueError, match=r"4 group\(s\), fewer than min_count=5"):
         fit(stores(), group="store", order="day")
@@ -103,16 +120,17 @@ def test_one_long_group_hides_nothing_in_the_short_ones():
     rows.loc[wrong, "amount"] *= 100
     model = fit(ledger(longest=1100).drop(columns="balance"), group="account", order="day")
     is_flagged = tables.outliers(KEY, rows, model=model).p_value < 0.01
-    assert is_flagged[wrong].mean() > 0.95 and is_flagged.drop(wrong).mean() < 0.1
+    is_sound = ~rows.account.isin(rows.account[wrong])
+    assert is_flagged[wrong].mean() > 0.95 and is_flagged[is_sound].mean() < 0.03
 
 
 def test_gaps_in_a_panel_are_filled_better_than_by_interpolation(data_file, rng):
-    men = pd.read_csv(data_file("groups/young_men.csv.gz"))[["id", "year", "hours"]]
+    men = pd.read_csv(data_file("groups/young_men.csv.gz"))[["id", "year", "wage"]]
     train, test = men[men.id % 2 == 0], men[men.id % 2 == 1]
-    hidden = test.assign(hours=test.hours.mask(is_gap := rng.random(len(test)) < 0.2))
-    filled = tables.impute(KEY, fit(train, group="id", order="year", effort=1), hidden).hours
-    straight = hidden.groupby("id").hours.transform(lambda x: x.interpolate(limit_direction="both"))
-    assert abs(filled - test.hours)[is_gap].mean() < abs(straight - test.hours)[is_gap].mean()
+    hidden = test.assign(wage=test.wage.mask(is_gap := rng.random(len(test)) < 0.2))
+    filled = tables.impute(KEY, fit(train, group="id", order="year", effort=1), hidden).wage
+    straight = hidden.groupby("id").wage.transform(lambda x: x.interpolate(limit_direction="both"))
+    assert abs(filled - test.wage)[is_gap].mean() < abs(straight - test.wage)[is_gap].mean()
 
 
 def test_two_columns_sort_the_rows(rng):

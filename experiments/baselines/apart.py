@@ -3,6 +3,7 @@
 As a script, this file runs one there: `apart.py NAME FOLDER COUNT`. Frames cross as Parquet.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 PYTHON = os.environ.get("JAXRFDE_PEERS_PYTHON")
+_PATIENCE = 3600  # seconds
 
 
 def run(name: str, frames: list[pd.DataFrame], count: int = 1) -> list[list[pd.DataFrame]]:
@@ -25,6 +27,35 @@ def run(name: str, frames: list[pd.DataFrame], count: int = 1) -> list[list[pd.D
         subprocess.run([PYTHON, "-P", __file__, name, folder, str(count)], check=True, stdout=2)
         read = lambda i: [pd.read_parquet(f"{folder}/{i}.{k}.out") for k in range(count)]
         return list(map(read, range(len(frames))))
+
+
+def run_on_database(frames: dict[str, pd.DataFrame], links: list) -> dict[str, pd.DataFrame] | None:
+    """SDV's HMA; or None if it refuses the schema, which it then explains."""
+    if PYTHON is None:
+        sys.exit("HMA needs JAXRFDE_PEERS_PYTHON; docs/data.md says how to set it up.")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, frame in frames.items():
+            frame.to_parquet(f"{folder}/{name}.parquet")
+        command = [PYTHON, "-P", __file__, "HMA", folder, json.dumps(links)]
+        if subprocess.run(command, stdout=2, timeout=_PATIENCE).returncode:
+            return None
+        return {name: pd.read_parquet(f"{folder}/{name}.out") for name in frames}
+
+
+def _hma(frames: dict[str, pd.DataFrame], links: list) -> dict[str, pd.DataFrame]:
+    """Each link is of one column, since it takes no other."""
+    from sdv.metadata import Metadata
+    from sdv.multi_table import HMASynthesizer
+
+    about = Metadata.detect_from_dataframes(frames, infer_keys=None)
+    for child, (column,), parent, (key,) in links:
+        about.update_column(column, child, sdtype="id")
+        about.update_column(key, parent, sdtype="id")
+        about.set_primary_key(key, parent)
+        about.add_relationship(parent, child, key, column)
+    model = HMASynthesizer(about, verbose=False)
+    model.fit(frames)
+    return model.sample()
 
 
 def _tabular_argn(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
@@ -61,7 +92,11 @@ def _miceforest(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
     return [own.assign(**{t: pd.to_datetime(own[t], unit="s") for t in times}) for own in filled]
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1] == "HMA":
+    given = {path.stem: pd.read_parquet(path) for path in Path(sys.argv[2]).glob("*.parquet")}
+    for name, result in _hma(given, json.loads(sys.argv[3])).items():
+        result.to_parquet(f"{sys.argv[2]}/{name}.out")
+elif __name__ == "__main__":
     peer = {"TabularARGN": _tabular_argn, "miceforest": _miceforest}[sys.argv[1]]
     for path in Path(sys.argv[2]).glob("*.parquet"):
         for k, result in enumerate(peer(pd.read_parquet(path), int(sys.argv[3]))):

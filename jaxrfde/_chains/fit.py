@@ -98,7 +98,8 @@ def _on_each_device(rows: Any, *shared: Any, f: Callable[..., Any], **static: An
 def _calibrated(chains: Chains, shared: Shared, plan: Plan) -> Chains:
     """An earlier model may have trained on the rows that are held out, so its scores count too."""
     rows, earlier = shared.table.rows, shared.earlier and shared.earlier.chains
-    held_out = lambda member: member_weights(rows, member, plan)[1]
+    shares = _shares_of_extremes(shared.table)
+    held_out = lambda member: member_weights(rows, member, plan)[1] * shares
     # With extremes pulled in, or their scores would say how far out they lay.
     of_rows = chains, shared.table.x.T, held_out, int((rows.weights > 0).sum())
     usual = _at_least(calibrate(*of_rows), earlier and earlier.calibration)
@@ -110,6 +111,14 @@ def _calibrated(chains: Chains, shared: Shared, plan: Plan) -> Chains:
         later = _at_least(later, usual if is_mixed else None)
         forecasts = dataclasses.replace(forecasts, calibration=later)
     return dataclasses.replace(chains, calibration=usual, forecasts=forecasts)
+
+
+def _shares_of_extremes(table: Prepared) -> np.ndarray:
+    """One holder's rows that were pulled in count once, or a long history would set the tail."""
+    is_pulled = (abs(table.x - table.rows.x) > 0).any(0)
+    holders = np.unique(table.rows.holders.folds[0], return_inverse=True)[1]
+    counts = np.bincount(holders, is_pulled * (table.rows.weights > 0))[holders]
+    return np.where(is_pulled, 1 / counts.clip(1), 1).astype(table.x.dtype)
 
 
 def _at_least(found: Any, other: Any) -> Calibration:

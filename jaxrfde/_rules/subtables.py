@@ -38,10 +38,19 @@ def _promising(table: Table, columns: list[int]) -> Iterator[tuple[int, float]]:
 
 
 def _relations(x: np.ndarray) -> int:
-    """Pairs of columns that are nearly always equal, and exact lines among those with no gaps."""
-    is_known, whole = ~np.isnan(x) & (x != 0), x[~np.isnan(x).any(1)]
+    """Pairs of columns that are nearly always equal, and exact lines among those with few gaps."""
+    is_known, whole = ~np.isnan(x) & (x != 0), _complete(x)
     equal = np.array([((x == column) & is_known).sum(1) for column in x])
     compared = is_known.astype(np.float32) @ is_known.T
     pairs = np.triu((equal > (1 - MOST_STRAYS) * compared) & (equal >= _LEAST_ROWS / 2), 1).sum()
     flat = np.linalg.eigvalsh(np.corrcoef(whole)) < _FLAT if len(whole) > 1 else []
     return int(pairs + np.sum(flat))
+
+
+def _complete(x: np.ndarray) -> np.ndarray:
+    """The columns that have the fewest gaps, in the rows that have all of them."""
+    order = np.argsort(np.isnan(x).sum(1), kind="stable")
+    rows = np.logical_and.accumulate(~np.isnan(x[order]))
+    count = (rows.sum(1) >= min(_LEAST_ROWS + len(x), x.shape[1])).sum()
+    found = x[order[:count]][:, rows[count - 1]]
+    return found[np.ptp(found, 1) > 0] if count else found

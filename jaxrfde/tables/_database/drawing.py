@@ -34,7 +34,9 @@ def draw_database(
     accepts: Callable[[Rows], Marks] | None = None,
 ) -> Rows:
     """Of n subjects, all of whose rows `accepts` marks, and the statements accept."""
-    subject, size = model.plan.nodes[0].name, n
+    subject, enough = model.plan.nodes[0].name, n and 1.05 * n + 3 * n**0.5 + 8
+    # A few are lost, so spares save a second draw; but a unique combination may have no room.
+    size = n if model.plan.nodes[0].uniques else int(enough)
     for attempt in range(8):
         rng = host_rng(attempt_key := jax.random.fold_in(key, attempt))
         rows = settled(rng, model, _draw_tables(attempt_key, model, size, condition))
@@ -43,11 +45,12 @@ def draw_database(
         if (count := marks[subject].sum()) == n == size and not len(bad):
             return rows
         if count >= n:
-            return settled(rng, model, rows.only(_first(rows, marks, n)))
+            rows = settled(rng, model, rows.only(_first(rows, marks, n)))
+            if len(rows.x[subject]) == n:
+                return rows
         if size >= _MOST_SUBJECTS and count < _LEAST_SHARE * size:
             break
-        enough = (1.05 * n + 3 * n**0.5 + 8) * (size + 1) / (count + 1)
-        size = int(min(enough, max(n / _LEAST_SHARE, _MOST_SUBJECTS)))
+        size = int(min(enough * (size + 1) / (count + 1), max(n / _LEAST_SHARE, _MOST_SUBJECTS)))
     problem = f"too few drawn subjects meet where, the rules and any constraints to give {n:,}"
     raise ValueError(f"{problem}; ask for fewer, or say what you can of where as a dict")
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -16,7 +17,7 @@ from jaxrfde.tables._database.following import leader_rules
 from jaxrfde.tables._database.givens import Grouping, Inputs, names_in
 from jaxrfde.tables._database.links import as_frames
 from jaxrfde.tables._database.model import DatabaseModel
-from jaxrfde.tables._database.plan import Node
+from jaxrfde.tables._database.plan import Node, Total
 from jaxrfde.tables._database.reading import read_rows
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups import cells
@@ -62,26 +63,29 @@ class LinkedQuestions(Questions):
         )
         for total in (total for total in self.node.totals if total.column == name):
             wanted = totals.computed(self.rows, total)[:, None]
-            found = np.where(np.isnan(wanted) | bool(total.strays), found, wanted)
+            is_open = totals.awaits_children(self.rows, total)[:, None] | bool(total.strays)
+            found = np.where(np.isnan(wanted) | is_open, found, wanted)
         return found
 
     def fill(
         self, key: Array | None, frame: Frame, x: np.ndarray, is_gap: np.ndarray
     ) -> np.ndarray:
-        """An empty key stays so, and is no gap to fill."""
+        """The subjects' table is asked first, and all are filled then, since totals come last."""
+        if self.node is self.model.plan.nodes[0]:
+            _fill_tables(key, self.model, self.rows)
+        is_gap &= _gaps(self.node, x)
+        return self.rows.x[self.node.name][:, : self.node.shown]
+
+    def fill_gaps(self, key: Array | None, is_wanted: np.ndarray) -> None:
         node, whole = self.node, self.rows.x[self.node.name]
-        is_gap[:, [j for j in range(node.shown) if node.supplier(node.names[j])]] = False
-        is_wanted = np.pad(is_gap, ((0, 0), (0, len(node.codecs) - node.shown)))
         for total in node.totals:
-            j = node.index(total.column)
-            whole[:, j] = np.where(is_wanted[:, j], totals.computed(self.rows, total), whole[:, j])
+            is_known = ~totals.awaits_children(self.rows, total)
+            _put_total(self.rows, total, is_wanted[:, node.index(total.column)] & is_known)
         for stage, sequences in self._stages():
             own, wanted = list(map(node.index, _drawn_by(stage))), np.zeros(sequences.x.shape, bool)
-            wanted[:, : len(own)] = is_wanted[sequences.rows][:, own]
-            whole[:, own] = sequences.unsorted(cells.fill(key, stage, sequences, wanted))[
-                :, : len(own)
-            ]
-        return whole[:, : node.shown]
+            wanted[:, : len(own)] = (is_wanted & np.isnan(whole))[sequences.rows][:, own]
+            filled = sequences.unsorted(cells.fill(key, stage, sequences, wanted))
+            whole[:, own] = filled[:, : len(own)]
 
     def judge(self, frame: Frame) -> Verdicts:
         """If a count of children or a reference is what is odd, no column is named."""
@@ -96,7 +100,7 @@ class LinkedQuestions(Questions):
             found.put(wins, Verdicts(*(part[wins] for part in verdicts._replace(column=columns))))
         found.p_value[:] = 1 - (1 - found.p_value) ** max(chances, 1)
         for total in node.totals if len(frame) else ():
-            at = totals.are_broken(self.rows, total)
+            at = totals.are_broken(self.rows, total) & ~totals.awaits_children(self.rows, total)
             least = max(least_p_value(self.model.stages_of(node.name)[-1]), total.strays)
             found.score[at] = np.maximum(found.score[at], 0) + BROKEN_RULE
             found.p_value[at], found.expected[at] = (
@@ -142,6 +146,29 @@ def rules_of(model: DatabaseModel, node: Node) -> list[str]:
     found = [text for text in found if bare(text) not in mirrored] + of_totals
     found += [UNIQUE + ", ".join(names) for names in node.uniques]
     return list({bare(text): text for text in found}.values())
+
+
+def _fill_tables(key: Array | None, model: DatabaseModel, rows: Rows) -> None:
+    """In place. A total whose children have gaps too is only guessed until they are filled."""
+    gaps = [_gaps(node, rows.x[node.name]) for node in model.plan.nodes]
+    for k, (node, is_gap) in enumerate(zip(model.plan.nodes, gaps, strict=True)):
+        own_key = None if key is None else jax.random.fold_in(key, k)
+        LinkedQuestions(model, node, rows).fill_gaps(own_key, is_gap)
+    for node, is_gap in zip(model.plan.nodes[::-1], gaps[::-1], strict=True):
+        for total in node.totals:
+            _put_total(rows, total, is_gap[:, node.index(total.column)])
+
+
+def _gaps(node: Node, x: np.ndarray) -> np.ndarray:
+    """An empty key stays so, and is no gap to fill."""
+    is_own = lambda j: j < node.shown and not node.supplier(node.names[j])
+    is_filled = [is_own(j) and not node.codecs[j].is_empty for j in range(x.shape[1])]
+    return np.isnan(x) & np.array(is_filled, bool)
+
+
+def _put_total(rows: Rows, total: Total, is_wanted: np.ndarray) -> None:
+    x, wanted = rows.column(total.link.parent, total.column), totals.computed(rows, total)
+    x[:] = np.where(is_wanted & ~np.isnan(wanted), wanted, x)
 
 
 def _drawn_by(stage: GroupModel) -> list[str]:

@@ -11,20 +11,20 @@ from jaxrfde.tables._database.plan import Node
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._database.totals import computed, fixes_only_a_year
 from jaxrfde.tables._database.uniques import are_repeats, modelled_in
-from jaxrfde.tables._rules import broken_rules, keep_rules
+from jaxrfde.tables._rules import broken_rules, caps_of, keep_rules
 
 _AT_ONCE = 2**15  # rows
 
 
 def settled(rng: Generator, model: DatabaseModel, rows: Rows) -> Rows:
-    """A row that can have no parent, or that repeats a key, is left out."""
+    """A row is left out if it can have no parent, repeats a key, or lost children that it needs."""
     references = [(node, each) for node in model.plan.nodes for each in node.references]
     # One that shares columns, or leads back along another, waits for that.
     references.sort(key=lambda pair: (pair[1].inverse is not None, len(pair[1].shared)))
     while True:
         for node, reference in (pair for pair in references if len(rows.x[pair[0].name])):
             rows.places[reference.link.text] = match(rng, model, rows, node, reference)
-        marks = {node.name: _are_sound(rows, node) for node in model.plan.nodes}
+        marks = {node.name: _are_sound(model, rows, node) for node in model.plan.nodes}
         if all(mark.all() for mark in marks.values()):
             break
         rows = rows.only(marks)
@@ -38,16 +38,30 @@ def settled(rng: Generator, model: DatabaseModel, rows: Rows) -> Rows:
     return rows
 
 
-def _are_sound(rows: Rows, node: Node) -> np.ndarray:
+def _are_sound(model: DatabaseModel, rows: Rows, node: Node) -> np.ndarray:
     found = np.ones(len(rows.x[node.name]), bool)
     if not len(found):
         return found
     for reference in (reference for reference in node.references if not reference.may_be_empty):
         found &= rows.places[reference.link.text] >= 0
+    found &= ~_lack_children(model, rows, node)
     for link in node.checks:
         found &= ~rows.are_orphans(link)
     for names in (names for names in node.uniques if modelled_in(node, names) is None):
         found &= ~are_repeats(rows, node, names)
+    return found
+
+
+def _lack_children(model: DatabaseModel, rows: Rows, node: Node) -> np.ndarray:
+    """Marks the rows that have none in a table where all real ones have some."""
+    found = np.zeros(len(rows.x[node.name]), bool)
+    for link, name in rows.plan.counted_in(node.name):
+        for stage in (
+            model.stages_of(node.name) if link == rows.plan.node(link.child).counted else ()
+        ):
+            names = names_in(stage.layout, stage.layout.varying)
+            if name in names and caps_of(stage.rows, names.index(name))[0] > 0:
+                found |= rows.count(link) == 0
     return found
 
 

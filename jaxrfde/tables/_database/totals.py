@@ -34,9 +34,9 @@ def find_totals(rows: Rows, node: Node, texts: list[str] | None) -> list[Total]:
         if texts is not None and share > 0.5:
             raise ValueError(f"the rule {words!r} fails in {share:.0%} of the rows it applies to")
         is_telling = is_telling & applies
-        is_evident = (
-            len(np.unique(x[is_telling & ~misses])) >= _TELLING / 2 and is_telling.sum() >= _TELLING
-        )
+        variety = _TELLING / 2 if total.sources else 3  # a count has few values
+        is_evident = len(np.unique(x[is_telling & ~misses])) >= variety
+        is_evident = is_evident and is_telling.sum() >= _TELLING
         is_evident = is_evident and max(share, misses[is_telling].mean()) <= MOST_STRAYS
         if texts is not None or is_evident:
             found[total.column] = dataclasses.replace(total, strays=float(f"{share:.2g}"))
@@ -71,6 +71,13 @@ def computed(rows: Rows, total: Total) -> np.ndarray:
     day = np.nan_to_num(x + codec.origin - first_day(years(codec, x)))
     day = np.minimum(day, first_day(wanted + 1) - first_day(wanted) - (codec.step or 1))
     return first_day(wanted) + day - codec.origin + 0 * wanted
+
+
+def awaits_children(rows: Rows, total: Total) -> np.ndarray:
+    """Marks the parents that have a child with a gap in a source."""
+    places, n = rows.places[total.link.text], len(rows.x[total.link.parent])
+    x = sum((rows.column(total.link.child, name) for name in total.sources), np.zeros(len(places)))
+    return np.bincount(places + 1, np.isnan(x), n + 1)[1:] > 0
 
 
 def fixes_only_a_year(plan: Plan, total: Total) -> bool:

@@ -46,11 +46,14 @@ def fit_database(key: Array, planned: Planned, asked: Asked, options: Options) -
         raise ValueError(
             "no table has a column that can be modelled; give them numbers, labels or times"
         )
+    prepared = []  # all first, so that a wrong rule or bound is refused at once
     for node in rows.plan.nodes:
-        stages = []
         with about(node.name):
-            bounds = _bounds(rows, node, asked)
-            for layout, encoded in encode_stages(planned, node, asked):
+            prepared.append((_bounds(rows, node, asked), [*encode_stages(planned, node, asked)]))
+    for node in rows.plan.nodes:
+        (bounds, encodings), stages = prepared.pop(0), []
+        with about(node.name):
+            for layout, encoded in encodings:
                 ticks, names = (
                     _TICKS * len(layout.varying),
                     [str(c.name) for c in layout.schema.codecs],

@@ -63,6 +63,9 @@ def fill(
         for place, (live, rows) in enumerate(places):
             grid, before = layout.cells_of(rows), pick(history, live)
             if (is_wanted := is_gap[grid] & np.isnan(x[grid])).any():
+                for k in (0, 1) if layout.seasons else ():  # which may have been filled by now
+                    at = rows[sequences.lengths[live] > place + k] + k
+                    contexts[at, :-1] = layout.seasons_before(x, at, place + k)
                 table = layout.row_table(x[grid], contexts[rows], place, before)
                 evidence = _of_next_row(model, sequences, rows, contexts, before)
                 is_wanted = np.pad(is_wanted, ((0, 0), (0, layout.has_step)))
@@ -121,7 +124,7 @@ def _unknown_cells(model: GroupModel, sequences: Sequences) -> np.ndarray:
     for part, columns in parts:
         for k, j in enumerate(columns):
             found[:, j] &= part is not None and part.chains.heads[k].prior[0] < NEVER / 2
-    found[:, layout.constant] &= np.isnan(layout.contexts(sequences)[:, :-1])
+    found[:, layout.constant] &= np.isnan(layout.constants(sequences))
     return found & sequences.is_child[:, None]
 
 

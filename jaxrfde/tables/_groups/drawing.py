@@ -97,6 +97,8 @@ class Drawing:
         layout, model, d = self.model.layout, self.model.at(at.place), len(self._codecs)
         key, before = jax.random.key(rng.integers(2**31)), pick(at.history, at.groups)
         contexts = self.contexts(groups, rows)
+        if layout.seasons:
+            contexts = np.c_[layout.seasons_before(at.sequences.x, rows, at.place), contexts]
         place = at.place + (layout.begin is not None)  # a first row then has a step too
         given = layout.row_table(np.full((len(rows), d), np.nan), contexts, place, before)
         if self.condition:

@@ -37,6 +37,7 @@ class Layout(Described):
     usual_length: int = 0
     begin: float | None = None  # of a series: where its order is, one step before the first row
     days: Sequence[Sequence[int]] = ()  # the weekdays, and the days of the month, that it keeps to
+    seasons: Sequence[int] = ()  # how many rows back it is given its numbers too
     is_given: bool = False  # whether other tables supply the constant columns, row by row
     has_history: bool = True  # False if no group has two rows
 
@@ -66,7 +67,24 @@ class Layout(Described):
 
     @property
     def place_column(self) -> int:
-        return self.targets + len(self.constant)
+        return self.targets + len(self.constant) + len(self.seasonal)
+
+    @property
+    def numbers(self) -> list[int]:
+        """Those that vary, but for the order."""
+        codecs = self.schema.codecs
+        return [j for j in self.varying if j not in self.sorters and isinstance(codecs[j], Number)]
+
+    @functools.cached_property
+    def seasonal(self) -> list[tuple[int, int]]:
+        """Each lag, with each column that it is of."""
+        return [(lag, j) for lag in self.seasons for j in self.numbers]
+
+    def seasons_before(self, x: np.ndarray, rows: np.ndarray, places: Any) -> np.ndarray:
+        """The cells that these rows of a series are given, from among all of its rows."""
+        lags, columns = np.array(self.seasonal, int).reshape(-1, 2).T
+        is_there = np.reshape(places, (-1, 1)) >= lags
+        return np.where(is_there, x[(rows[:, None] - lags).clip(0), columns], np.nan)
 
     @property
     def previous_columns(self) -> range:
@@ -114,6 +132,10 @@ class Layout(Described):
             *varying,
             *steps,
             *(codecs[j] for j in self.constant),
+            *(
+                renamed(codecs[j], f"{codecs[j].name} {lag} rows before")
+                for lag, j in self.seasonal
+            ),
             derived("the number of earlier rows", INTEGER),
             derived("the number of later rows", INTEGER),
             *(renamed(codec, f"the previous {codec.name}") for codec in varying),
@@ -138,11 +160,17 @@ class Layout(Described):
         return np.stack([*map(sequences.first_known, self.constant), lengths * 1.0], 1)
 
     def contexts(self, sequences: Sequences) -> np.ndarray:
-        """For each sorted row: its constant columns, and its group's length."""
+        """For each sorted row: its constant columns, any seasons' cells, and its group's length."""
         found = self.group_table(sequences)[sequences.groups]
         if self.is_given:
             found[:, :-1] = sequences.x[:, self.constant]
+        if self.seasons:
+            rows = np.arange(len(found))
+            return np.c_[self.seasons_before(sequences.x, rows, sequences.places), found]
         return found
+
+    def constants(self, sequences: Sequences) -> np.ndarray:
+        return self.contexts(sequences)[:, : len(self.constant)]
 
     def told(self) -> list[int]:
         """The columns of which a row that is yet to come has none."""
@@ -209,7 +237,7 @@ class Layout(Described):
 
     def changed(self, sequences: Sequences) -> np.ndarray:
         """`(n, constant columns)`: the cells that differ from their group's first."""
-        return abs(sequences.x[:, self.constant] - self.contexts(sequences)[:, :-1]) > 0
+        return abs(sequences.x[:, self.constant] - self.constants(sequences)) > 0
 
     def constant_rules(self) -> list[str]:
         names = (self.schema.codecs[j].name for j in self.constant if not self.is_given)

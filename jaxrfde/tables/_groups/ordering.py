@@ -15,6 +15,7 @@ from jaxrfde._rules.table import DATE, view_of
 from jaxrfde.tables._columns.schema import Unique
 from jaxrfde.tables._groups.declaring import keeps_deadline, start_rule
 from jaxrfde.tables._groups.layout import Layout, floored
+from jaxrfde.tables._groups.seasons import find_seasons
 from jaxrfde.tables._groups.sequences import Sequences
 from jaxrfde.tables._rules import sort_of
 from jaxrfde.tables._uniques import find_uniques, recurring
@@ -35,6 +36,8 @@ def arranged(
         return layout
     layout = dataclasses.replace(layout, has_step=True)
     if layout.is_series:
+        seasons = find_seasons(sequences.x[:, layout.numbers])
+        layout = dataclasses.replace(layout, seasons=seasons)
         return _as_series(layout, sequences.x[:, j], min_count)
     if sort_of(layout.schema.codecs[j]) == DATE:
         layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, j]))
