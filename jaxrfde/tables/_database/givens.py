@@ -53,7 +53,7 @@ def of_owners(rows: Rows, node: Node) -> list[Given]:
     for choice in (choice for choice in node.choices if choice.agrees):
         sizes = lambda choice=choice: Blocks(rows, node, choice).sizes * 1.0
         found.append(Given(derived(f"the choices of {choice.names[0]}", INTEGER), sizes))
-    return [*found, *_of_siblings(rows, node), *_of_ancestors(rows, parent)]
+    return [*found, *_of_siblings(rows, node), *of_ancestors(rows, parent)]
 
 
 def of_each_row(rows: Rows, node: Node) -> list[Given]:
@@ -147,11 +147,11 @@ def _of_kept(rows: Rows, node: Node) -> Iterator[Given]:
             yield Given(codec, values).named(f"{prefix}.{codec.name}").at(rows.places[link.text])
 
 
-def _of_ancestors(rows: Rows, node: Node) -> list[Given]:
+def of_ancestors(rows: Rows, node: Node) -> list[Given]:
     if node.owner is None:
         return []
     parent = rows.plan.node(node.owner.parent)
-    above = _of_row(rows, parent) + _of_ancestors(rows, parent)
+    above = _of_row(rows, parent) + of_ancestors(rows, parent)
     return [given.at(rows.places[node.owner.text]) for given in above]
 
 

@@ -103,9 +103,9 @@ def _candidates(plan: Plan, node: Node) -> Iterator[Total]:
         for name, other in theirs.items():
             whole = node.codec(column) if other == DATE else child.codec(name)
             is_year = {sort, other} == {DATE, NUMBER} and whole.kind == INTEGER
-            hows = ["sum"] * (sort == other != DATE) + ["least", "greatest"] * (
-                sort == other or is_year
-            )
+            # Only rows that are drawn given their parent start and end near where it says.
+            has_ends = (sort == other or is_year) and link == child.counted
+            hows = ["sum"] * (sort == other != DATE) + ["least", "greatest"] * has_ends
             yield from (Total(column, link, how, [name]) for how in hows)
         factors = [name for name in theirs if theirs[name] == sort == NUMBER][:_MOST_FACTORS]
         yield from (

@@ -10,12 +10,13 @@ from jax import Array
 
 from jaxrfde._core.batches import power_of_two
 from jaxrfde._rules.reading import bare, readings
+from jaxrfde._rules.table import DATE
 from jaxrfde.tables._bounds import Bounds, read_bounds
 from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._database import uniques
 from jaxrfde.tables._database.asking import Asked, about
 from jaxrfde.tables._database.following import leader_rules
-from jaxrfde.tables._database.givens import Grouping, Inputs, of_each_row, of_owners
+from jaxrfde.tables._database.givens import Grouping, Inputs, of_ancestors, of_each_row, of_owners
 from jaxrfde.tables._database.links import taken
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.plan import Node, parse_plan
@@ -28,6 +29,7 @@ from jaxrfde.tables._groups.layout import Layout, parse_layout
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.ordering import arranged, uniques_in
 from jaxrfde.tables._groups.sequences import Sequences
+from jaxrfde.tables._rules import sort_of
 from jaxrfde.tables._training import Options, fit_encoded
 from jaxrfde.tables._uniques import find_uniques, without_uniques
 
@@ -128,12 +130,20 @@ def encode_stages(planned: Planned, node: Node, asked: Asked) -> Iterator[tuple[
         row_names = [str(codec.name) for codec in layout.row_codecs()]
         own = texts and [text for text in texts if is_last or any(readings(text, row_names))]
         texts = texts and [text for text in texts if text not in (own or ())]
-        yield (
-            layout,
-            encode_rows(
-                layout, sequences, _sources(planned, node, names).sorted_as(sequences), own
-            ),
-        )
+        sources = _sources(planned, node, names).sorted_as(sequences)
+        encoded = encode_rows(layout, sequences, sources, own)
+        yield layout, encoded if own is not None else _without_far_orders(rows, node, encoded)
+
+
+def _without_far_orders(rows: Rows, node: Node, encoded: Encoded) -> Encoded:
+    """Where its owner has dates, an ancestor's could leave a drawn row no time to be in."""
+    if node.owner is None or DATE not in map(sort_of, rows.plan.node(node.owner.parent).codecs):
+        return encoded
+    far = {given.name for given in of_ancestors(rows, rows.plan.node(node.owner.parent))}
+    is_far = lambda codec: codec.name in far and sort_of(codec) == DATE
+    is_kept = lambda order: not any(is_far(encoded.schema.codecs[j]) for j in order.columns)
+    orders = tuple(filter(is_kept, encoded.rules.orders))
+    return encoded._replace(rules=dataclasses.replace(encoded.rules, orders=orders))
 
 
 def _stages(node: Node) -> list[list[str]]:

@@ -11,7 +11,7 @@ from jaxrfde.tables._columns.schema import AnyCodec
 from jaxrfde.tables._groups.layout import Layout
 from jaxrfde.tables._groups.model import GroupModel
 from jaxrfde.tables._groups.sequences import Sequences
-from jaxrfde.tables._rules import in_words, listed_rules
+from jaxrfde.tables._rules import broken_by, in_words, listed_rules
 
 _CONSTANT = " never changes within "
 
@@ -27,8 +27,11 @@ def rules_of_rows(model: GroupModel, unlisted: Collection[int] = ()) -> list[str
         return found
     name = layout.schema.codecs[layout.order].name
     sorting = f"{name} >= the previous {name}", f"{name} = the step in {name} + the previous {name}"
-    starts = [text for text in start_rule(layout) if text not in map(bare, found)]
-    earlier = [f"the previous {name}", *(text.partition(" >= ")[2] for text in start_rule(layout))]
+    starts = [text for text in start_rule(layout) if bare(text) not in map(bare, found)]
+    earlier = [
+        f"the previous {name}",
+        *(bare(text).partition(" >= ")[2] for text in start_rule(layout)),
+    ]
     later = [text.removesuffix(f" >= {name}") for text in found if text.endswith(f" >= {name}")]
     implied = [f"{upper} >= {lower}" for upper in later for lower in earlier]
     return starts + [text for text in found if text not in (*sorting, *implied)]
@@ -65,7 +68,9 @@ def keeps_deadline(texts: list[str], layout: Layout) -> bool:
 
 
 def start_rule(layout: Layout) -> list[str]:
-    return [] if layout.start is None else [_order(layout, layout.order, layout.start)]
+    if layout.start is None:
+        return []
+    return [_order(layout, layout.order, layout.start) + broken_by(layout.early)]
 
 
 def _order(layout: Layout, upper: Any, lower: Any) -> str:

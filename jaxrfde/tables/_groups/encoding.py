@@ -9,6 +9,7 @@ import numpy as np
 from jaxrfde._rules.book import Rules
 from jaxrfde._rules.exemptions import Exemption
 from jaxrfde._rules.protocol import EXCEPTIONS
+from jaxrfde._rules.reading import bare
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.inference import Columns, Request, infer_columns
@@ -130,7 +131,7 @@ def encode_rows(
 ) -> Encoded:
     """`sources` are of the sorted rows."""
     rows = layout.tables(sequences)[1][is_child := sequences.is_child]
-    texts = texts and [text for text in texts if text not in start_rule(layout)]
+    texts = texts and [text for text in texts if text not in map(bare, start_rule(layout))]
     leads = [sources.leads[j] for j in layout.varying]
     part = _Part(layout.row_codecs(), rows, is_child, layout.targets, order_rules(layout, rows))
     return _encoded(layout, part, sources._replace(leads=leads), texts)

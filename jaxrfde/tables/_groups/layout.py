@@ -33,6 +33,7 @@ class Layout(Described):
     shared_keys: Sequence[int] = ()  # those that are one for a whole group
     then: Sequence[int] = ()  # columns that sort the rows whose order ties
     start: int | None = None  # a constant column from which the first step is measured
+    early: float = 0.0  # the share of real rows that come before it
     horizon: Sequence[float] = ()  # a round date that samples stop at, and how long a late one has
     usual_length: int = 0
     begin: float | None = None  # of a series: where its order is, one step before the first row

@@ -10,8 +10,9 @@ from jaxrfde._rules.calendar import avoids_times, date_parts
 from jaxrfde._rules.exemptions import Exemption
 from jaxrfde._rules.orders import Order, find_orders
 from jaxrfde._rules.protocol import EXCEPTIONS
+from jaxrfde._rules.reading import bare
 from jaxrfde._rules.sums import Sum
-from jaxrfde._rules.table import DATE, view_of
+from jaxrfde._rules.table import DATE, MOST_STRAYS, view_of
 from jaxrfde.tables._columns.schema import Unique
 from jaxrfde.tables._groups.declaring import keeps_deadline, start_rule
 from jaxrfde.tables._groups.layout import Layout, floored
@@ -22,6 +23,7 @@ from jaxrfde.tables._uniques import find_uniques, recurring
 
 _TELLING = 20  # groups or steps, from which a pattern in all of them is no accident
 _MONTH_END = -1
+_NEAR = 0.01  # of the spread of a date
 
 
 def arranged(
@@ -41,13 +43,12 @@ def arranged(
         return _as_series(layout, sequences.x[:, j], min_count)
     if sort_of(layout.schema.codecs[j]) == DATE:
         layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, j]))
-    deadline, start = (_nearest_end(layout, sequences, j, side) for side in (1, -1))
-    layout = dataclasses.replace(
-        layout, deadline=deadline, start=start if layout.is_given else None
-    )
+    layout = dataclasses.replace(layout, deadline=_nearest_end(layout, sequences, j, 1))
+    if layout.is_given:
+        layout = _with_start(layout, sequences, j)
     if texts is not None and not keeps_deadline(texts, layout):
         layout = dataclasses.replace(layout, deadline=None)
-    if texts is not None and not set(start_rule(layout)) <= set(texts):
+    if texts is not None and not set(map(bare, start_rule(layout))) <= set(texts):
         layout = dataclasses.replace(layout, start=None)
     return layout
 
@@ -135,6 +136,21 @@ def _as_series(layout: Layout, order: np.ndarray, min_count: int) -> Layout:
         weekdays = np.unique(weekdays).astype(int).tolist() if len(used) > 4 else list(range(7))
         days = weekdays, used
     return dataclasses.replace(layout, begin=begin, days=days)
+
+
+def _with_start(layout: Layout, sequences: Sequences, j: int) -> Layout:
+    """A date that few rows precede serves too, if they start far nearer to it than to others."""
+    codecs, x = layout.schema.codecs, sequences.x
+    found = [_nearest_end(layout, sequences, j, -1)]
+    leads = lambda k: x[:, j] - floored(x[:, k], codecs[j].step)
+    wait = lambda k: np.median(np.nan_to_num(abs(leads(k)), nan=np.inf)[sequences.starts])
+    for k in layout.constant if sort_of(codecs[j]) == DATE else ():
+        is_near = sort_of(codecs[k]) == DATE and wait(k) < _NEAR * np.nanstd(x[:, j])
+        found += [k] * bool(is_near and np.mean(leads(k) >= 0) >= 1 - MOST_STRAYS)
+    if (start := min((k for k in found if k is not None), key=wait, default=None)) is None:
+        return layout
+    early = np.mean(leads(start) < -codecs[j].step / 2)
+    return dataclasses.replace(layout, start=start, early=float(f"{early:.2g}"))
 
 
 def _nearest_end(layout: Layout, sequences: Sequences, j: int, side: int) -> int | None:
