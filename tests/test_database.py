@@ -238,3 +238,18 @@ def test_listed_rules_can_be_vetoed_and_declared():
     paid = (lines.quantity * lines.price).groupby(lines.order_id)
     np.testing.assert_array_equal(orders["items"], orders.order_id.map(paid.size()))
     assert (orders.total == orders.order_id.map(paid.sum())).mean() < 0.5
+
+
+def test_a_reply_follows_a_row_of_the_kind_that_has_replies(rng):
+    posts = pd.DataFrame({"id": range(600), "day": np.sort(rng.integers(0, 900, 600))})
+    is_reply = (rng.random(600) < 0.5) & (posts.id > 20)
+    questions = posts.id[~is_reply].to_numpy()
+    earlier = questions[questions.searchsorted(posts.id) - rng.integers(1, 4, 600)]
+    posts["kind"] = np.where(is_reply, "reply", "question")
+    posts["parent_id"] = pd.Series(earlier).where(is_reply)
+    fitted = fit({"posts": posts}, links=["posts.parent_id -> posts.id"])
+    assert "posts: parent_id names only rows whose kind is 'question'" in tables.rules(fitted)
+    drawn = tables.sample(KEY, fitted, 600)["posts"]
+    pairs = drawn.merge(drawn, left_on="parent_id", right_on="id", suffixes=("", "_above"))
+    assert len(pairs) > 240 and (pairs.kind_above == "question").all()
+    assert (pairs.day >= pairs.day_above).mean() > 0.98

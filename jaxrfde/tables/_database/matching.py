@@ -21,9 +21,10 @@ def match(
     rng: Generator, model: DatabaseModel, rows: Rows, node: Node, reference: Reference
 ) -> np.ndarray:
     """Each row's parent, or -1 if it is to have none, or none will do."""
-    costs, link = _Costs(model, rows, node, reference), reference.link
+    link = reference.link
     name = dict((each.text, name) for each, name in rows.plan.counted_in(link.parent))[link.text]
     quotas = np.nan_to_num(rows.column(link.parent, name)) + _LEAST_QUOTA
+    costs = _Costs(model, rows, node, reference, quotas < 1)
     found = np.full(len(costs.leads), -1)
     # A subject may have no row of its own to offer. Any other then serves, if one must.
     tries = [(costs.leads == WITHIN, True), (np.not_equal(costs.leads, np.array(None)), False)]
@@ -44,8 +45,16 @@ def match(
 class _Costs:
     """Of giving some rows some parents."""
 
-    def __init__(self, model: DatabaseModel, rows: Rows, node: Node, reference: Reference) -> None:
-        link, table = reference.link, node.name
+    def __init__(
+        self,
+        model: DatabaseModel,
+        rows: Rows,
+        node: Node,
+        reference: Reference,
+        is_idle: np.ndarray,
+    ) -> None:
+        """`is_idle` marks the parents that were drawn to have none, as an answer has no answers."""
+        link, table, self._is_idle = reference.link, node.name, is_idle
         self.leads = spelled(node.codec(reference.name), rows.column(table, reference.name))
         self._subjects = rows.subjects(table), rows.subjects(link.parent)
         self._is_label, ours, theirs = (
@@ -84,6 +93,7 @@ class _Costs:
         found = np.where(self._is_label, gaps != 0, gaps**2).sum(1) * 1.0
         is_within = self._subjects[0][at] == self._subjects[1][parents]
         found += _UNWANTED * (is_within & (self.leads[at] != WITHIN))
+        found += 3 * _UNWANTED * self._is_idle[parents]
         for sign, ours, theirs in self._orders:  # above all, a reply must not come first
             found += _UNWANTED * (10 if sign > 0 else 1) * (sign * (ours[at] - theirs[parents]) < 0)
         return found + _FORBIDDEN * (self._is_acyclic & (at == parents))
@@ -119,6 +129,9 @@ def _blocks(
             node.name, reference.shared, link.parent, list(map(link.key_of, reference.shared))
         )
         pairs.append(rows.codes(shared))
+    pairs += [
+        (np.zeros(n), rows.column(link.parent, name) != code) for name, code in reference.only
+    ]
     if reference.inverse is not None:
         pairs.append((np.arange(n), rows.places[reference.inverse]))
     elif is_within:

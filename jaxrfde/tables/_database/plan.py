@@ -82,6 +82,7 @@ class Reference:
     link: Link
     shared: list[str]  # its columns that another link fills
     traits: list[str] = dataclasses.field(default_factory=list)  # the parent's names for them
+    only: list[list[Any]] = dataclasses.field(default_factory=list)  # its columns, with their codes
     is_acyclic: bool = False
     may_be_empty: bool = False
     inverse: str | None = None  # a link by which the row that it names always names it back

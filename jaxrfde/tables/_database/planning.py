@@ -64,7 +64,9 @@ def plan_database(frames: Frames, structure: Structure, asked: Asked) -> Planned
     plan = Plan(library, list(frames), structure.links, nodes, kept, settings, asked.statements)
 
     rows = read_rows(plan, frames)
-    survey = lambda node: [surveyed(rows, node, reference) for reference in node.references]
+    survey = lambda node: [
+        surveyed(rows, node, each, asked.rules_of(node.name)) for each in node.references
+    ]
     plan = dataclasses.replace(
         plan, nodes=[dataclasses.replace(n, references=survey(n)) for n in nodes]
     )

@@ -13,12 +13,12 @@ from jaxrfde._rules.reading import bare
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.schema import AnyCodec, Schema
 from jaxrfde.tables._database import totals
-from jaxrfde.tables._database.following import leader_rules
 from jaxrfde.tables._database.givens import Grouping, Inputs, names_in
 from jaxrfde.tables._database.links import as_frames
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.plan import Node, Total
 from jaxrfde.tables._database.reading import read_rows
+from jaxrfde.tables._database.references import link_rules
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups import cells
 from jaxrfde.tables._groups.declaring import rules_of_rows
@@ -137,7 +137,7 @@ def rules_of(model: DatabaseModel, node: Node) -> list[str]:
         *counts,
         *(reference.name for reference in node.references),
     }
-    found = leader_rules(node)
+    found = link_rules(model.plan, node)
     for stage in model.stages_of(node.name):
         unlisted = [j for j, name in enumerate(names_in(stage.layout)) if name in inner]
         found += rules_of_rows(stage, unlisted)

@@ -1,22 +1,25 @@
 """Plans the links that lead to made-up rows other than owners: what to model of those rows."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
+from jaxrfde._chains.kinds import INTEGER
 from jaxrfde._rules.table import MARGIN
-from jaxrfde.tables._columns.labels import Category
-from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._columns.labels import CATEGORY, Category
+from jaxrfde.tables._columns.schema import AnyCodec, spelled
+from jaxrfde.tables._database.following import leader_rules
 from jaxrfde.tables._database.givens import of_owners
 from jaxrfde.tables._database.links import taken
-from jaxrfde.tables._database.plan import Node, Reference
+from jaxrfde.tables._database.plan import Node, Plan, Reference
 from jaxrfde.tables._database.reading import depths
 from jaxrfde.tables._database.rows import Rows
 
 _MOST_TRAITS, _BINS, _ROWS = 3, 6, 20_000
 
 
-def surveyed(rows: Rows, node: Node, reference: Reference) -> Reference:
+def surveyed(rows: Rows, node: Node, reference: Reference, texts: list[str] | None) -> Reference:
     link, places = reference.link, rows.places[reference.link.text]
     named = np.flatnonzero(places >= 0)
     backs = (
@@ -35,10 +38,40 @@ def surveyed(rows: Rows, node: Node, reference: Reference) -> Reference:
     return dataclasses.replace(
         reference,
         traits=_traits(rows, node, reference),
+        only=_shared_values(rows, reference, texts),
         is_acyclic=link.parent == node.name and not inverses and not np.isnan(depths(places)).any(),
         may_be_empty=bool((rows.codes(link)[0] < 0).any()),
         inverse=next(iter(inverses), None),
     )
+
+
+def link_rules(plan: Plan, node: Node) -> list[str]:
+    return leader_rules(node) + [text for each in node.references for text in _rules(plan, each)]
+
+
+def _rules(plan: Plan, reference: Reference) -> list[str]:
+    def words(name: str, code: float) -> str:
+        (value,) = spelled(plan.node(reference.link.parent).codec(name), np.array([code])).tolist()
+        return f"{reference.name} names only rows whose {name} is {value!r}"
+
+    return [words(name, code) for name, code in reference.only]
+
+
+def _shared_values(rows: Rows, reference: Reference, texts: list[str] | None) -> list[list[Any]]:
+    """Those that all the named rows have, as only questions have answers."""
+    parent, places = rows.plan.node(reference.link.parent), rows.places[reference.link.text]
+    named, found = np.unique(places[places >= 0]), []
+    holders = len(np.unique(rows.subjects(parent.name)[named]))
+    for name, codec in zip(parent.names[: parent.shown], parent.codecs, strict=False):
+        x = rows.column(parent.name, name)
+        if holders < rows.plan.settings.min_count or codec.kind not in (CATEGORY, INTEGER):
+            continue
+        if (x[named] != (code := float(x[named[0]]))).any() or getattr(codec, "pooled", 0):
+            continue
+        (words,) = _rules(rows.plan, dataclasses.replace(reference, only=[[name, code]]))
+        is_evident = -holders * np.log(np.mean(x == code)) > MARGIN + np.log(parent.shown)
+        found += [[name, code]] * bool(is_evident if texts is None else words in texts)
+    return found
 
 
 def _traits(rows: Rows, node: Node, reference: Reference) -> list[str]:

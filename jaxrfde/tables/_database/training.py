@@ -15,12 +15,12 @@ from jaxrfde.tables._bounds import Bounds, read_bounds
 from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._database import uniques
 from jaxrfde.tables._database.asking import Asked, about
-from jaxrfde.tables._database.following import leader_rules
 from jaxrfde.tables._database.givens import Grouping, Inputs, of_ancestors, of_each_row, of_owners
 from jaxrfde.tables._database.links import taken
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.plan import Node, parse_plan
 from jaxrfde.tables._database.planning import Planned
+from jaxrfde.tables._database.references import link_rules
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._database.totals import total_words
 from jaxrfde.tables._encoding import Encoded
@@ -91,11 +91,15 @@ def fit_database(key: Array, planned: Planned, asked: Asked, options: Options) -
 
 def encode_stages(planned: Planned, node: Node, asked: Asked) -> Iterator[tuple[Layout, Encoded]]:
     rows, texts = planned.rows, asked.rules_of(node.name)
-    known = [*leader_rules(node), *(total_words(rows.plan, total) for total in node.totals)]
+    known = [
+        *link_rules(rows.plan, node),
+        *(total_words(rows.plan, total) for total in node.totals),
+    ]
     texts = texts and without_uniques([text for text in texts if text not in map(bare, known)])
     if texts and not node.codecs:
         raise ValueError(f"the rule {texts[0]!r} is about a table with nothing to model")
     grouping, stages = Grouping.of(rows, node), _stages(node)
+    far = {name for name in _far_dates(rows, node) if not any(name in text for text in texts or ())}
     for k, names in enumerate(stages):
         is_last = k + 1 == len(stages)
         given = [given.name for given in of_owners(rows, node)[:_MOST_GIVEN]]
@@ -125,23 +129,27 @@ def encode_stages(planned: Planned, node: Node, asked: Asked) -> Iterator[tuple[
             is_given=True,
             has_history=bool(has_history),
         )
-        layout = arranged(layout, sequences, texts, asked.min_count)
+        unbinding = [j for j, codec in enumerate(inputs.codecs) if codec.name in far]
+        layout = arranged(layout, sequences, texts, asked.min_count, unbinding)
         layout = _with_uniques(layout, sequences, node, names, texts is None)
         row_names = [str(codec.name) for codec in layout.row_codecs()]
         own = texts and [text for text in texts if is_last or any(readings(text, row_names))]
         texts = texts and [text for text in texts if text not in (own or ())]
         sources = _sources(planned, node, names).sorted_as(sequences)
         encoded = encode_rows(layout, sequences, sources, own)
-        yield layout, encoded if own is not None else _without_far_orders(rows, node, encoded)
+        yield layout, _without_orders(encoded, far)
 
 
-def _without_far_orders(rows: Rows, node: Node, encoded: Encoded) -> Encoded:
-    """Where its owner has dates, an ancestor's could leave a drawn row no time to be in."""
+def _far_dates(rows: Rows, node: Node) -> set[str]:
+    """Where its owner has dates, an order with an ancestor's could leave a drawn row no time."""
     if node.owner is None or DATE not in map(sort_of, rows.plan.node(node.owner.parent).codecs):
-        return encoded
-    far = {given.name for given in of_ancestors(rows, rows.plan.node(node.owner.parent))}
-    is_far = lambda codec: codec.name in far and sort_of(codec) == DATE
-    is_kept = lambda order: not any(is_far(encoded.schema.codecs[j]) for j in order.columns)
+        return set()
+    above = of_ancestors(rows, rows.plan.node(node.owner.parent))
+    return {given.name for given in above if sort_of(given.codec) == DATE}
+
+
+def _without_orders(encoded: Encoded, names: set[str]) -> Encoded:
+    is_kept = lambda order: names.isdisjoint(encoded.schema.codecs[j].name for j in order.columns)
     orders = tuple(filter(is_kept, encoded.rules.orders))
     return encoded._replace(rules=dataclasses.replace(encoded.rules, orders=orders))
 

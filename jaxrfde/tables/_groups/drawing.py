@@ -12,8 +12,9 @@ from jaxrfde._core.arrays import pick
 from jaxrfde._core.progress import counting
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import pooled, spelled
+from jaxrfde.tables._groups.declaring import rules_of_rows
 from jaxrfde.tables._groups.model import GroupModel
-from jaxrfde.tables._groups.ordering import is_on_time
+from jaxrfde.tables._groups.ordering import is_on_its_days, last_times
 from jaxrfde.tables._groups.sequences import MOST_OF_A_SERIES, History, Sequences
 from jaxrfde.tables._questions import digits
 from jaxrfde.tables._questions.conditions import Condition
@@ -23,6 +24,8 @@ from jaxrfde.tables._uniques import Taken
 
 _COPIES = 1, 4, 32, 256  # that are drawn of a row, until one will do
 _MOST_AT_ONCE = 2**15
+_PACE = 3  # times its even share of the time that is left, that a step may then take
+_ORDER = "the order and the unique combinations"
 _FIRST_GROUPS = 2**40  # numbers that one attempt may give to groups
 
 
@@ -35,12 +38,14 @@ class Drawing:
     # Marks the cells that may stand, given their groups.
     is_valid: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     condition: Condition = dataclasses.field(default_factory=dict)  # where nothing is given
-    fault: str = "the order and the unique combinations"  # what a row last failed to keep
+    fault: str = _ORDER  # what a row last failed to keep
+    _is_paced: bool = False
 
     def draw(self, key: Array, lengths: np.ndarray, tries: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows, and how many of each group's first ones are sound.
 
-        An order can run out of room before a group's last row. Its rows are then drawn again.
+        An order can run out of room before a group's last row. Its rows are then drawn again,
+        with steps that leave room for the rest.
         """
         layout, sizes = self.model.layout, np.maximum(lengths, 1)
         x, starts = np.full((sizes.sum(), len(layout.varying)), np.nan), np.cumsum(sizes) - sizes
@@ -51,6 +56,7 @@ class Drawing:
         sound, again = lengths.copy(), np.flatnonzero(lengths)
         for attempt, attempt_key in enumerate(jax.random.split(key, tries)):
             if len(again):
+                self._is_paced = attempt > 0
                 names = again + attempt * _FIRST_GROUPS  # so that they take their values anew
                 sequences = Sequences(x, names, starts[again], lengths[again])
                 sound[again] = self._draw_in_turn(attempt_key, sequences, taken)
@@ -108,28 +114,40 @@ class Drawing:
         x, (lo, hi) = self._on_steps(table[:, :d]), self._caps[min(at.place, 1)]
         is_broken, slack = broken_rules(self.model.rows, table, 0), 1e-9 * (abs(x) + 1)
         if is_broken.any():
-            self.fault = repr(describe_rules(self.model.rows)[is_broken.sum(1).argmax()])
+            words = describe_rules(self.model.rows)[is_broken.sum(1).argmax()]
+            self.fault = repr(words) if words in self._listed else _ORDER
         is_free = ~np.isin(np.arange(d), list(self.condition))
         is_sound = ~is_broken.any(0) & ~(((x < lo - slack) | (x > hi + slack)) & is_free).any(1)
         for k, codec in enumerate(self._codecs):
             if isinstance(codec, Category) and is_free[k]:
                 x[:, k] = codec.unpooled(x[:, k], rng)
-        is_sound &= self._is_in_order(x, before.previous, contexts)
+        is_sound &= self._is_in_order(x, before.previous, contexts, at.place)
         return x, is_sound if self.is_valid is None else is_sound & self.is_valid(x, groups)
 
-    def _is_in_order(self, x: np.ndarray, previous: np.ndarray, contexts: np.ndarray) -> np.ndarray:
+    def _is_in_order(
+        self, x: np.ndarray, previous: np.ndarray, contexts: np.ndarray, place: int
+    ) -> np.ndarray:
         layout, found, is_tied = self.model.layout, np.ones(len(x), bool), np.ones(len(x), bool)
         for k in map(layout.varying.index, layout.sorters):
             lead = (x[:, k] - previous[:, k]) / (self._codecs[k].step or 1e-300)
             found &= ~(is_tied & (lead < -0.25)) & ~np.isnan(x[:, k])
             is_tied &= abs(lead) < 0.25
         if layout.order is not None:
-            found &= is_on_time(layout, x[:, layout.varying.index(layout.order)], contexts)
+            k, ends = layout.varying.index(layout.order), last_times(layout, contexts)
+            if self._is_paced and layout.horizon:
+                room, later = ends - previous[:, k], contexts[:, -1] - place - 1
+                paced = np.fmax(room * _PACE / (later + _PACE), self._codecs[k].step)
+                ends = np.fmin(ends, previous[:, k] + paced)
+            found &= (x[:, k] <= ends) & is_on_its_days(layout, x[:, k])
         return found
 
     def _on_steps(self, x: np.ndarray) -> np.ndarray:
         steps = np.array([codec.step for codec in self._codecs])
         return np.where(steps > 0, np.round(x / np.where(steps > 0, steps, 1)) * steps, x) + 0.0
+
+    @functools.cached_property
+    def _listed(self) -> list[str]:
+        return rules_of_rows(self.model)
 
     @functools.cached_property
     def _codecs(self) -> list:

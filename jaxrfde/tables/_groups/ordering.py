@@ -1,6 +1,7 @@
 """Decides how the column that sorts a group's rows is modelled, and what then always holds."""
 
 import dataclasses
+from collections.abc import Collection
 
 import numpy as np
 
@@ -27,9 +28,15 @@ _NEAR = 0.01  # of the spread of a date
 
 
 def arranged(
-    layout: Layout, sequences: Sequences, texts: list[str] | None, min_count: int
+    layout: Layout,
+    sequences: Sequences,
+    texts: list[str] | None,
+    min_count: int,
+    unbinding: Collection[int] = (),
 ) -> Layout:
-    """With its steps and their ends. `texts` are the only rules to keep, if there are any."""
+    """With its steps, and their ends, which are none of the `unbinding` columns. `texts` are the
+    only rules to keep, if there are any.
+    """
     lengths = sequences.lengths[sequences.lengths > 0]
     middle = float(np.median(lengths)) if len(lengths) else 0
     usual = round(roundest(0.95 * middle, 1.05 * middle))
@@ -43,9 +50,11 @@ def arranged(
         return _as_series(layout, sequences.x[:, j], min_count)
     if sort_of(layout.schema.codecs[j]) == DATE:
         layout = dataclasses.replace(layout, horizon=_horizon(sequences.x[:, j]))
-    layout = dataclasses.replace(layout, deadline=_nearest_end(layout, sequences, j, 1))
+    codecs, ends = layout.schema.codecs, (k for k in layout.constant if k not in unbinding)
+    alike = [k for k in ends if sort_of(codecs[k]) == sort_of(codecs[j])]
+    layout = dataclasses.replace(layout, deadline=_nearest_end(layout, sequences, j, alike, 1))
     if layout.is_given:
-        layout = _with_start(layout, sequences, j)
+        layout = _with_start(layout, sequences, j, alike)
     if texts is not None and not keeps_deadline(texts, layout):
         layout = dataclasses.replace(layout, deadline=None)
     if texts is not None and not set(map(bare, start_rule(layout))) <= set(texts):
@@ -85,16 +94,20 @@ def uniques_in(layout: Layout, sequences: Sequences, columns: list[int]) -> list
     return found + [strict] * (not is_implied)
 
 
-def is_on_time(layout: Layout, order: np.ndarray, contexts: np.ndarray) -> np.ndarray:
-    """Steps add up, and would carry a drawn date past the end of the records, or off its days."""
-    codecs = layout.schema.codecs
+def last_times(layout: Layout, contexts: np.ndarray) -> np.ndarray:
+    """Steps add up, and would carry a drawn date past the end of the records."""
+    found, codecs = np.full(len(contexts), np.inf), layout.schema.codecs
     if layout.horizon:
         (end, grace), dates = layout.horizon, [sort_of(codecs[j]) == DATE for j in layout.constant]
         latest = np.fmax.reduce(contexts[:, :-1][:, np.array(dates, bool)], 1, initial=-np.inf)
-        return order <= np.maximum(end, latest + grace)
+        found = np.maximum(end, latest + grace)
+    return found
+
+
+def is_on_its_days(layout: Layout, order: np.ndarray) -> np.ndarray:
     if not layout.days or layout.order is None:
         return np.ones(len(order), bool)
-    weekdays, days, ends = _slots(order + codecs[layout.order].origin)
+    weekdays, days, ends = _slots(order + layout.schema.codecs[layout.order].origin)
     is_on_a_day = np.isin(days, layout.days[1]) | (ends & (_MONTH_END in layout.days[1]))
     return np.isin(weekdays, layout.days[0]) & is_on_a_day
 
@@ -138,14 +151,14 @@ def _as_series(layout: Layout, order: np.ndarray, min_count: int) -> Layout:
     return dataclasses.replace(layout, begin=begin, days=days)
 
 
-def _with_start(layout: Layout, sequences: Sequences, j: int) -> Layout:
+def _with_start(layout: Layout, sequences: Sequences, j: int, alike: list[int]) -> Layout:
     """A date that few rows precede serves too, if they start far nearer to it than to others."""
     codecs, x = layout.schema.codecs, sequences.x
-    found = [_nearest_end(layout, sequences, j, -1)]
+    found = [_nearest_end(layout, sequences, j, alike, -1)]
     leads = lambda k: x[:, j] - floored(x[:, k], codecs[j].step)
     wait = lambda k: np.median(np.nan_to_num(abs(leads(k)), nan=np.inf)[sequences.starts])
-    for k in layout.constant if sort_of(codecs[j]) == DATE else ():
-        is_near = sort_of(codecs[k]) == DATE and wait(k) < _NEAR * np.nanstd(x[:, j])
+    for k in alike if sort_of(codecs[j]) == DATE else ():
+        is_near = wait(k) < _NEAR * np.nanstd(x[:, j])
         found += [k] * bool(is_near and np.mean(leads(k) >= 0) >= 1 - MOST_STRAYS)
     if (start := min((k for k in found if k is not None), key=wait, default=None)) is None:
         return layout
@@ -153,11 +166,12 @@ def _with_start(layout: Layout, sequences: Sequences, j: int) -> Layout:
     return dataclasses.replace(layout, start=start, early=float(f"{early:.2g}"))
 
 
-def _nearest_end(layout: Layout, sequences: Sequences, j: int, side: int) -> int | None:
-    """The constant column that the order stays below; or with a `side` of -1, above."""
+def _nearest_end(
+    layout: Layout, sequences: Sequences, j: int, alike: list[int], side: int
+) -> int | None:
+    """Of the `alike` columns, the one that the order stays below; or with a `side` of -1, above."""
     codecs, x = layout.schema.codecs, sequences.x.copy()
     outer = sequences.lasts if side > 0 else sequences.starts
-    alike = [k for k in layout.constant if sort_of(codecs[k]) == sort_of(codecs[j])]
     if side < 0:  # a vote may be dated by the day, and what it is for by the second
         x[:, alike] = floored(x[:, alike], codecs[j].step)
     for k in alike:
