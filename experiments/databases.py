@@ -5,7 +5,6 @@ HMA runs only if JAXRFDE_PEERS_PYTHON is set.
 
 import contextlib
 import functools
-import os
 import sqlite3
 import subprocess
 import sys
@@ -40,7 +39,7 @@ _SAMPLING = """if True:
         start = time.perf_counter()
         rows = sum(map(len, tables.sample(jax.random.key(1), model, size).values()))
         print(time.perf_counter() - start)
-    print(rows)
+    print(rows, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
 
 
@@ -53,13 +52,13 @@ def orphans(frames: Frames, schema: Schema) -> int:
 
 
 def ours(train: Frames, test: Frames, schema: Schema, effort: float, saved: Path) -> dict:
-    model, first = timed(lambda: tables.fit(KEY, train, **schema._asdict(), effort=effort))
+    model = tables.fit(KEY, train, **schema._asdict(), effort=effort)
     rf.save(saved, model)
     n = len(train[schema.subject])
     copies = [tables.sample(key, model, n) for key in jax.random.split(KEY, _COPIES)]
     judged = [judge(schema, train, test, copy) for copy in copies if n >= _LEAST_JUDGED]
     means = pd.DataFrame(judged, columns=["detection", "nearer"], dtype=float).mean().to_dict()
-    return means | {"first": first, "orphans": sum(orphans(copy, schema) for copy in copies)}
+    return means | {"orphans": sum(orphans(copy, schema) for copy in copies)}
 
 
 def fit_times(train: Frames, schema: Schema, effort: float) -> dict:
@@ -78,10 +77,8 @@ def fit_times(train: Frames, schema: Schema, effort: float) -> dict:
 def sampling(saved: Path, n: int) -> dict:
     """Of a tenth of n subjects and of n, in a process of its own. Its memory is as Linux counts."""
     command = [sys.executable, "-c", _SAMPLING, saved, str(n)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
-    few, many, rows = map(float, process.stdout.read().split())
-    peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1e6
-    return {"few": few, "many": many, "rows": rows, "gigabytes": peak}
+    few, many, rows, peak = map(float, subprocess.check_output(command).split())
+    return {"few": few, "many": many, "rows": rows, "gigabytes": peak / 1e6}
 
 
 def of_peer(peer: Callable, train: Frames, test: Frames, schema: Schema) -> dict:

@@ -52,6 +52,7 @@ def table_with_secrets(seed):
     frame["cost"] = frame.cost.mask(who == 1, rng.choice([-1, 1]) * rng.integers(2e10, 9e10))
     frame["note"] = [f"SECRET {k} that she told me" * (rng.random() < 0.4) for k in range(n)]
     frame.loc[rng.integers(n), "seen"] = frame.seen.median().floor("D") + pd.Timedelta("3:10:00")
+    frame["seen"] = frame.seen.dt.as_unit("us")  # a minute in nanoseconds looks like that cost
     if rng.random() < 0.5:
         listed = ["SECRET-listed", *sorted(set(frame.diagnosis))]
         frame["diagnosis"] = pd.Categorical(frame.diagnosis, listed)

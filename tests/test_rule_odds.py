@@ -210,6 +210,13 @@ def _coincidences():
         "flags": {"make": 1 * group, "hatchback": 1 * (group & (rng.random(n) < 0.3))},
         "other units": {"tenure": tenure, "paid": (tenure * rng.uniform(20, 110, n)).round(2)},
         "a far class": {"x": rng.normal(size=n) + 8 * (np.arange(n) < 16), "y": np.arange(n) < 16},
+        "two clusters": {
+            "dog": np.arange(n) % 2 == 0,
+            "kg": (
+                np.where(np.arange(n) % 2, 4, 30)
+                + np.sin(np.arange(n)) * np.where(np.arange(n) % 2, 1, 9)
+            ).round(1),
+        },
         "waves": {"year": 1980 + tenure % 33, "wave": ((tenure % 33 + 0.3) / 5.5).round()},
         "a near sum": {"x": (3.125 * tenure.clip(max=30)), "y": tenure.clip(max=30)},
         "a near line": {"time": time, "month": local.month, "day": local.day},

@@ -146,8 +146,10 @@ def loosened_sums(table: Table, j: int, sources: tuple, exact: list[Sum]) -> Ite
         yield dataclasses.replace(rule, noise=noise)
     # Whole numbers have no rounding, though they may have slips.
     is_whole = lambda rule: min(step, *steps) >= 1 and not np.mod(rule.factors, 1).any()
+    # Nor has a flag, whose half a step would excuse any two clusters.
+    is_rounded = np.array([len(np.unique(table.codes[k].clip(0))) > 2 for k in sources])
     for rule in (rule for rule in exact if table.sorts[j] != FLAG and not is_whole(rule)):
-        most = (roundings := np.sort(np.abs(rule.factors) * steps / 2)).sum()
+        most = (roundings := np.sort(np.abs(rule.factors) * steps * is_rounded / 2)).sum()
         excess = abs(table.some[j] - rule.fix(view_of(table.some)).centre) - step / 2
         slack = min(most, 1.1 * excess.max(where=excess < most, initial=0) + step / 5)
         # A source that was rounded would use much of its step. One that uses little only excuses.

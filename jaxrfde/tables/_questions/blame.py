@@ -1,9 +1,10 @@
 """Judges rows against a model: how odd each is, the cell most to blame, and what it should be."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from jaxrfde._chains import answers
 from jaxrfde._chains.dividing import on_rows
 from jaxrfde._chains.suspicion import BROKEN_RULE, p_values, suspicion
 from jaxrfde._rules.protocol import Formula
@@ -66,12 +67,34 @@ def blame(model: TableModel, x: np.ndarray, odds: np.ndarray) -> tuple[np.ndarra
             suspects[:, 0] = -np.inf if is_pair else _ODD_SOURCE
         blamed[rows], rules[rows] = columns[suspects.argmax(1)], words
 
-    is_blamed = (blamed[:, None] == np.arange(x.shape[1])) & ~np.isnan(x)
     # An infinity, or a value outside the bounds, would leave its row no density.
-    known = np.where(is_blamed | cells.is_impossible(model, x), np.nan, x)
-    filled = cells.fill(None, model, known, is_blamed[:, :d])
-    expected = filled[np.arange(len(x)), blamed.clip(max=d - 1)]
-    return np.where(is_blamed.any(1), blamed, -1), expected, rules
+    known, at = np.where(cells.is_impossible(model, x), np.nan, x), np.arange(len(x))
+    cell = np.c_[x, np.full(len(x), np.nan)][at, blamed]
+    expected = _expected(model, known, blamed, ~np.isnan(cell))
+    # A cell that the rest of its row bears out only came after the faulty one in the chains.
+    is_sound = (expected == cell) & (odds.max(1, initial=0) > _ODD_SOURCE) & ~is_broken.any(0)
+    if is_sound.any() and d > 1:
+        blamed[is_sound] = _most_at_odds(model, known[is_sound], blamed[is_sound])
+        expected[is_sound] = _expected(model, known[is_sound], blamed[is_sound], True)
+    return np.where(np.isnan(cell), -1, blamed), expected, rules
+
+
+def _expected(model: TableModel, x: np.ndarray, blamed: np.ndarray, is_asked: Any) -> np.ndarray:
+    d = len(model.targets)
+    is_blamed = (blamed[:, None] == np.arange(x.shape[1])) & np.reshape(is_asked, (-1, 1))
+    filled = cells.fill(None, model, np.where(is_blamed, np.nan, x), is_blamed[:, :d])
+    return filled[np.arange(len(x)), blamed.clip(max=d - 1)]
+
+
+def _most_at_odds(model: TableModel, x: np.ndarray, sound: np.ndarray) -> np.ndarray:
+    """The cell without which the `sound` one, and what it fixes, is likeliest."""
+    d, columns, rules = len(model.targets), np.arange(x.shape[1]), model.chains.rules
+    tied = np.array([[j == k or j in rules.ancestors(k) for k in columns] for j in range(d)])[sound]
+    without = np.where(columns[:d, None] == columns, np.nan, x[:, None])
+    both = np.stack([without, np.where(tied[:, None], np.nan, without)]).reshape(-1, len(columns))
+    whole, rest = answers.log_known(model.chains, model.centre(both)).reshape(2, len(x), d)
+    gains = np.where(np.isnan(x[:, :d]) | tied[:, :d], -np.inf, whole - rest)
+    return np.where(np.isfinite(gains).any(1), np.nan_to_num(gains, nan=-np.inf).argmax(1), sound)
 
 
 def _oddest(odds: np.ndarray, is_label: list[bool]) -> np.ndarray:

@@ -29,6 +29,7 @@ class Attack(NamedTuple):
     sizes: Sizes  # of the tables, with the rows that can't be singled out
     twins: int | None  # pairs of real rows that single each other out; None if that says nothing
     decoy_hits: int = 0  # on frame, by a copy that was spoiled so as to hold nothing real
+    extreme_twins: int = 0  # the extreme rows among those pairs
 
 
 class Count(NamedTuple):
@@ -92,7 +93,12 @@ def _against_real_pairs(attack: Attack, is_target: np.ndarray) -> Result:
     twins, unseen = _twins(attack), _hits_on_holdout(attack)
     controls = {Count(twins.hits + unseen.hits, twins.pairs + unseen.pairs): 1}
     # Real rows avoid each other in a calendar or a ranking, whose values anyone can guess.
-    for control in (unseen, _decoy(attack)):
+    suspects = [unseen, _decoy(attack)]
+    if (attack.is_member & ~is_target).any():  # a row in a tail has few rivals, and so links easily
+        is_unseen = attack.is_extreme & ~attack.is_member
+        pairs = 2 * twins.pairs * attack.is_extreme.mean() + attack.sizes.other * is_unseen.sum()
+        suspects.append(Count(attack.extreme_twins + attack.is_hit[is_unseen].sum(), pairs))
+    for control in suspects:
         if control.hits >= _SUSPECT_HITS and control.p_value(twins, 1) < _SUSPECT:
             controls[control] = _TOLERANCE
     p_value = max(found.p_value(*each) for each in controls.items())

@@ -22,7 +22,7 @@ def near_rows(records: Records, rng: Generator) -> list[Attack]:
     """One for each margin by which a link may beat the next best of both its rows."""
     places, widths = _ranks(records)
     is_real, (n, d) = records.sources != OTHER, records.x.shape
-    margins, twins = np.full(n, -np.inf), []
+    margins, twins, ends = np.full(n, -np.inf), [], []
     size = max(_LEAST_BLOCK, int(_COMPARED_CELLS / (n * d)))
     for rows in _blocks(places, rng.permutation(n), size, rng):
         rows, real = rows[np.argsort(~is_real[rows], kind="stable")], int(is_real[rows].sum())
@@ -34,12 +34,17 @@ def near_rows(records: Records, rng: Generator) -> list[Attack]:
         mutual = np.flatnonzero(partners[partners[:real]] == np.arange(real))
         mutual = mutual[mutual < partners[mutual]]
         twins += [*best[mutual] - np.maximum(second[mutual], second[partners[mutual]])]
-    is_member, is_extreme = records.sources[is_real] == FRAME, records.is_extreme[is_real]
-    sizes, twins = Sizes.of(records.sources), np.array(twins)
-    return [
-        Attack(margins[is_real] > least, is_member, is_extreme, sizes, int((twins > least).sum()))
-        for least in _MARGINS
-    ]
+        ends += zip(rows[mutual], rows[partners[mutual]], strict=True)
+    is_extreme, sizes = records.is_extreme, Sizes.of(records.sources)
+    extremes = is_extreme[np.array(ends, int).reshape(-1, 2)].sum(1)
+    real = records.sources[is_real] == FRAME, is_extreme[is_real], sizes
+
+    def attack(least: int) -> Attack:
+        are_twins = np.array(twins) > least
+        counts = int(are_twins.sum()), 0, int(extremes[are_twins].sum())
+        return Attack(margins[is_real] > least, *real, *counts)
+
+    return list(map(attack, _MARGINS))
 
 
 def _ranks(records: Records) -> tuple[np.ndarray, np.ndarray]:
