@@ -20,6 +20,7 @@ nav:
       - tables.md
       - rules.md
       - groups.md
+      - databases.md
       - synthetic.md
       - compare.md
       - intervals.md

@@ -103,7 +103,7 @@ def main() -> None:
     print(machine())
     warnings.simplefilter("ignore")
     names, effort = (
-        settings.names or NAMES[-1 if settings.quick else 0 :],
+        settings.names or (NAMES[1:2] if settings.quick else NAMES),
         0.01 if settings.quick else 1,
     )
     (folder := CACHE / "databases").mkdir(parents=True, exist_ok=True)

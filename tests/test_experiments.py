@@ -106,6 +106,7 @@ def test_the_baseline_layer_does_the_same_job():
         pytest.param(
             "groups", "groups/liver_visits.csv.gz", "| liver_visits | 0.", marks=needs_peers
         ),
+        pytest.param("databases", "databases/forum/schema.json", "| forum | 0.", marks=needs_peers),
         ("evidence", "mixed/adult.csv.gz", "| Ours |"),
         pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("verdicts", "wild/AER.CPS1988.csv.gz", "| All | 1 of 1 | 1 of 1 | 0 of 0 |"),

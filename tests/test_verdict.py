@@ -105,6 +105,17 @@ def test_a_small_holdout_never_raises_the_bar(copied, held):
     assert f"{copied} real rows are copied whole, where chance gives 0" in report.verdict
 
 
+def test_rows_in_a_tail_link_easily_and_yet_give_nothing_away(rng):
+    """Most are small counts that tie, so only the rows in the tails can be told apart."""
+
+    def counts():
+        rates = rng.lognormal(-3, 3, (2000, 1)) * np.ones(6)
+        return pd.DataFrame(rng.poisson(rates)).add_prefix("n")
+
+    reports = [compare(counts(), counts(), counts()) for _ in range(4)]
+    assert not any("Extreme rows" in found(report) for report in reports)
+
+
 def test_the_richest_rows():
     assert compare(other=planted(REAL.nlargest(15, "income"))).gives_away is True
     assert "Extreme rows" in found(compare(other=planted(REAL.nlargest(5, "income"))))

@@ -23,7 +23,7 @@ _TEXTS = ".csv", ".tsv"
 
 
 def is_database(path: Path, linking: dict[str, Any]) -> bool:
-    """A folder of Parquet files that all have the same columns is one table, in parts."""
+    """A folder of Parquet files that share most of their columns is one table, in parts."""
     if path.suffix.lower() in _sqlite.SUFFIXES and not path.is_dir():
         return True
     if not path.is_dir():
@@ -39,7 +39,8 @@ def is_database(path: Path, linking: dict[str, Any]) -> bool:
         columns = [set(pq.read_schema(file).names) for file in files]
     except pa.ArrowException:  # reading it as one table names the file
         return False
-    return any(not (names <= columns[0] or columns[0] <= names) for names in columns)
+    is_part = lambda a, b: a <= b or b <= a or 2 * len(a & b) >= len(a | b)
+    return not all(is_part(names, columns[0]) for names in columns)
 
 
 def read_database(
