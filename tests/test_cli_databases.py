@@ -32,6 +32,7 @@ def write_folder(folder):
             frame.to_parquet(folder / "lines.parquet")
         else:
             frame.to_csv(folder / f"{name}.csv", index=False)
+    (folder / "returns.csv").write_text("order_id,reason\n")
     return folder
 
 
@@ -43,6 +44,7 @@ def test_a_folder_is_copied_to_a_folder_and_to_sqlite(tmp_path):
     assert LINKS[2] in run("info", model).stdout
     run("sample", model, "-n", 150, "-o", copy := tmp_path / "copy", "--where", "tier=gold")
     frames = {path.stem: pd.read_csv(path) for path in copy.iterdir()}
+    assert frames.pop("returns").shape == (0, 2)
     assert {name: list(frame) for name, frame in frames.items()} == {
         name: list(frame) for name, frame in shop(1).items()
     }

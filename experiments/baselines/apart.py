@@ -13,7 +13,6 @@ from pathlib import Path
 import pandas as pd
 
 PYTHON = os.environ.get("JAXRFDE_PEERS_PYTHON")
-_PATIENCE = 3600  # seconds
 
 
 def run(name: str, frames: list[pd.DataFrame], count: int = 1) -> list[list[pd.DataFrame]]:
@@ -37,13 +36,15 @@ def run_on_database(frames: dict[str, pd.DataFrame], links: list) -> dict[str, p
         for name, frame in frames.items():
             frame.to_parquet(f"{folder}/{name}.parquet")
         command = [PYTHON, "-P", __file__, "HMA", folder, json.dumps(links)]
-        if subprocess.run(command, stdout=2, timeout=_PATIENCE).returncode:
+        subprocess.run(command, check=True, stdout=2)
+        if not any(Path(folder).glob("*.out")):
             return None
         return {name: pd.read_parquet(f"{folder}/{name}.out") for name in frames}
 
 
 def _hma(frames: dict[str, pd.DataFrame], links: list) -> dict[str, pd.DataFrame]:
     """Each link is of one column, since it takes no other."""
+    from sdv.errors import SynthesizerInputError
     from sdv.metadata import Metadata
     from sdv.multi_table import HMASynthesizer
 
@@ -53,9 +54,13 @@ def _hma(frames: dict[str, pd.DataFrame], links: list) -> dict[str, pd.DataFrame
         about.update_column(key, parent, sdtype="id")
         about.set_primary_key(key, parent)
         about.add_relationship(parent, child, key, column)
-    model = HMASynthesizer(about, verbose=False)
+    try:
+        model = HMASynthesizer(about, verbose=False)
+    except SynthesizerInputError as refusal:
+        print(refusal)
+        return {}
     model.fit(frames)
-    return model.sample()
+    return model.sample_scale(1.0)
 
 
 def _tabular_argn(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:

@@ -64,9 +64,10 @@ def read_database(
             raise ValueError(f"{other.name} and {file.name} would be the same table; move one")
     if not files:
         raise ValueError(f"{path} has no CSV or Parquet files")
-    sheets = {name: File(file, layout).sheet() for name, file in files.items()}
-    kinds, frames = declared({name: sheet.names for name, sheet in sheets.items()}), {}
-    for table, sheet in sheets.items():
+    opened = {name: File(file, layout, may_be_empty=True) for name, file in files.items()}
+    kinds = declared({name: file.names for name, file in opened.items()})
+    frames = {name: pd.DataFrame(columns=file.names) for name, file in opened.items()}
+    for table, sheet in ((name, file.sheet()) for name, file in opened.items() if file.rows):
         try:
             frames[table] = pd.DataFrame(
                 {name: sheet.column(name, kinds.get(f"{table}.{name}")) for name in sheet.names}

@@ -31,7 +31,9 @@ _WITNESSES = 2048  # rows from all over a large file, which are read with each o
 class File:
     """Rows count from 1. A text file is checked to its end before any of them is handed out."""
 
-    def __init__(self, path: Path, layout: Layout, may_lack_dropped: bool = False) -> None:
+    def __init__(
+        self, path: Path, layout: Layout, may_lack_dropped: bool = False, may_be_empty: bool = False
+    ) -> None:
         self._path, self._layout, suffix = path, layout, path.suffix.lower()
         with self._reading():
             if suffix in (".xls", ".ods", ".numbers"):
@@ -39,7 +41,7 @@ class File:
             is_parquet = suffix in _parquet.SUFFIXES or path.is_dir()
             self._table = _parquet.Parquet(path) if is_parquet else _Grid(path, layout)
         self.rows, header = self._table.rows, self._table.header
-        if not self.rows or not header:
+        if not (self.rows or may_be_empty) or not header:
             raise ValueError(f"{path} has no rows")
         header = default_names(len(header)) if layout.header is False else header
         names = pd.Index([str(name).strip() or f"Unnamed: {j}" for j, name in enumerate(header)])
