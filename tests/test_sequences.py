@@ -11,6 +11,7 @@ import pytest
 from jaxrfde import tables
 from jaxrfde.tables._groups.drawing import Drawing
 from jaxrfde.tables._groups.seasons import find_seasons
+from tests.saved.make_linked import sales
 
 KEY = jax.random.key(0)
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:(in )?column")]
@@ -24,7 +25,7 @@ def stores():
     rng, days = np.random.default_rng(0), pd.date_range("2022-01-01", periods=300)
     frame = pd.DataFrame({"store": np.repeat(list("abcd"), 300), "day": np.tile(days, 4)})
     level = np.repeat([200, 400, 600, 800], 300) + np.tile(0.3 * np.arange(300), 4)
-    units = (level + 60 * (frame.day.dt.weekday > 4) + rng.normal(0, 15, 1200)).round()
+    units = (level + 60 * (frame.day.dt.day_of_week > 4) + rng.normal(0, 15, 1200)).round()
     return frame.assign(units=units.astype(int), revenue=2.5 * units)
 
 
@@ -77,6 +78,12 @@ def test_a_series_is_forecast_by_its_season(rng):
     assert abs(ahead["q0.5"] - pattern[630:]).mean() < 2
 
 
+def test_a_series_of_working_days_keeps_to_them():
+    drawn = tables.sample(KEY, fit(sales(), order="day", effort=1), 200)
+    assert drawn.day.dt.day_of_week.max() == 4
+    assert drawn.day.isin(pd.bdate_range(drawn.day[0], periods=210)).all()
+
+
 def test_a_few_groups_are_refused_unless_min_count_allows_them():
     with pytest.raises(ValueError, match=r"4 group\(s\), fewer than min_count=5"):
         fit(stores(), group="store", order="day")
@@ -84,7 +91,7 @@ def test_a_few_groups_are_refused_unless_min_count_allows_them():
     assert (drawn.revenue == 2.5 * drawn.units).all() and drawn.notna().all(axis=None)
     spreads = [frame.groupby("store").units.std() for frame in (drawn, real)]
     np.testing.assert_allclose(spreads[0], spreads[1].mean(), rtol=0.5)
-    weekend = lambda t: t.units.groupby(t.day.dt.weekday > 4).mean().diff().iloc[1]
+    weekend = lambda t: t.units.groupby(t.day.dt.day_of_week > 4).mean().diff().iloc[1]
     assert weekend(drawn) == pytest.approx(weekend(real), abs=10)
 
 

@@ -84,7 +84,7 @@ def test_databases_and_series_of_every_format_answer_as_they_did(folder):
         np.testing.assert_allclose(actual["scores"][name], scores, atol=2e-3)
     assert tables.sample(KEY, database, 5)["products"].title.tolist() == [*frames["products"].title]
     days = tables.sample(KEY, series, 30).day
-    assert days.is_monotonic_increasing and days.is_unique and days.dt.weekday.max() == 4
+    assert days.is_monotonic_increasing and days.is_unique and days.dt.day_of_week.max() == 4
 
 
 @pytest.mark.parametrize("path", TABLE_MODELS, ids=lambda path: f"{path.parts[-3]}-{path.stem}")

@@ -15,7 +15,7 @@ KEY = jax.random.key(0)
 
 def sales(n=200):
     days = pd.date_range("2022-01-03", periods=n, freq="B")
-    units = np.random.default_rng(0).poisson(np.where(days.weekday == 4, 60, 20))
+    units = np.random.default_rng(0).poisson(np.where(days.day_of_week == 4, 60, 20))
     return pd.DataFrame({"day": days, "units": units})
 
 

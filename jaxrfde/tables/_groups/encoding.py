@@ -134,7 +134,13 @@ def encode_rows(
     texts = texts and [text for text in texts if text not in map(bare, start_rule(layout))]
     leads = [sources.leads[j] for j in layout.varying]
     part = _Part(layout.row_codecs(), rows, is_child, layout.targets, order_rules(layout, rows))
-    return _encoded(layout, part, sources._replace(leads=leads), texts)
+    found = _encoded(layout, part, sources._replace(leads=leads), texts)
+    if not layout.days:
+        return found
+    # The calendar sets such steps. A rule from Friday's sales could send a draw to a Saturday.
+    is_kept = lambda rule: rule.result != len(layout.varying) or rule in part.known.formulas
+    formulas = tuple(filter(is_kept, found.rules.formulas))
+    return found._replace(rules=dataclasses.replace(found.rules, formulas=formulas))
 
 
 class _Part(NamedTuple):
