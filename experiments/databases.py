@@ -16,6 +16,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+from jax.experimental.compilation_cache import compilation_cache
 
 import jaxrfde as rf
 from experiments.baselines import apart
@@ -62,13 +63,14 @@ def ours(train: Frames, test: Frames, schema: Schema, effort: float, saved: Path
 
 
 def fit_times(train: Frames, schema: Schema, effort: float) -> dict:
-    """Of first calls, in a process that has compiled nothing, and with no cache."""
+    """Of first calls, with no program kept in memory or on disk."""
 
     def seconds(job: Callable[[], object]) -> float:
         jax.clear_caches()
         return timed(job)[1]
 
     jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()  # JAX reads that setting only once
     fit = functools.partial(tables.fit, KEY, effort=effort)
     alone = lambda: [fit(frame) for name, frame in train.items() if name not in schema.keep]
     return {"linked": seconds(lambda: fit(train, **schema._asdict())), "alone": seconds(alone)}
