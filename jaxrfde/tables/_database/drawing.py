@@ -121,8 +121,7 @@ def _make_room(rows: Rows, node: Node, unowned: int) -> Grouping:
     """For as many rows as their parents count, in the order of their sequences."""
     leaders = owners = np.zeros(0, int)
     if (link := node.counted) is not None and len(rows.x[link.parent]):
-        name = next(name for each, name in rows.plan.counted_in(link.parent) if each == link)
-        counts = np.nan_to_num(rows.column(link.parent, name)).astype(int)
+        counts = rows.quotas(link).astype(int)
         leaders = owners = np.repeat(np.arange(len(counts)), counts)
         if node.leader is not None and (above := rows.plan.node(link.parent).owner):
             owners = rows.places[above.text][leaders]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrfde.tables._columns import vocabulary
-from jaxrfde.tables._database.links import Frames, Link, codes_of, names_of, places_in, row_codes
+from jaxrfde.tables._database.links import Frames, Link, codes_of, names_of, row_codes
 
 _NAMED, _UNNAMED = 0.8, 0.98  # of a column's keys, that must have a parent
 _SURPRISE = 12.0  # nats, from which values alone show a link, and by which it must lead another
@@ -33,9 +33,6 @@ class _Survey:
     def _is_key(self, table: str, *names: str) -> bool:
         codes = row_codes([self.cells(table, name) for name in names])
         return codes.min() >= 0 and codes.max() + 1 == len(codes) > 1
-
-    def places(self, link: Link) -> np.ndarray:
-        return places_in(*codes_of(link, self.frames))
 
     def share_found(self, link: Link) -> float:
         """Of the distinct keys, or of the rows, whichever is greater."""

@@ -17,26 +17,20 @@ def with_leader(
     node: Node, siblings: Iterable[Node], links: list[Link], frames: Frames, texts: list[str] | None
 ) -> Node:
     """`links` are the table's others, each of which the leader must fill wholly or not at all."""
-    for sibling in siblings if node.owner and len(frames[node.name]) >= _LEAST_ROWS else ():
-        if (
-            sibling.owner
-            and node.owner
-            and sibling.owner.key == node.owner.key
-            and not sibling.leader
-        ):
-            leader = (
-                _leader(node.owner, sibling, frames)
-                if sibling.owner.parent == node.owner.parent
-                else None
-            )
-            if leader is None or any(
-                0 < len({*o.columns} & {*leader.columns}) < len(o.columns) for o in links
-            ):
-                continue
-            strays = float(f"{np.mean(places_of(leader, frames) < 0):.2g}")
-            led = dataclasses.replace(node, leader=leader, strays=strays)
-            if texts is None or leader_rules(dataclasses.replace(led, strays=0))[0] in texts:
-                return led
+    if (owner := node.owner) is None or len(frames[node.name]) < _LEAST_ROWS:
+        return node
+    for sibling in siblings:
+        theirs = sibling.owner
+        if sibling.leader or not theirs or (theirs.parent, theirs.key) != (owner.parent, owner.key):
+            continue
+        if (leader := _leader(owner, sibling, frames)) is None:
+            continue
+        if any(0 < len({*o.columns} & {*leader.columns}) < len(o.columns) for o in links):
+            continue
+        strays = float(f"{np.mean(places_of(leader, frames) < 0):.2g}")
+        led = dataclasses.replace(node, leader=leader, strays=strays)
+        if texts is None or leader_rules(dataclasses.replace(led, strays=0))[0] in texts:
+            return led
     return node
 
 

@@ -13,7 +13,7 @@ from jaxrfde._rules.table import DATE
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec, pooled
 from jaxrfde.tables._database.choices import Blocks
-from jaxrfde.tables._database.links import taken
+from jaxrfde.tables._database.links import mean_of_children, taken
 from jaxrfde.tables._database.plan import Node
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups.layout import Layout, derived
@@ -162,9 +162,7 @@ def _of_siblings(rows: Rows, node: Node) -> Iterator[Given]:
 
     def mean(sibling: Node, name: str) -> np.ndarray:
         assert sibling.owner is not None
-        x, owners = rows.column(sibling.name, name), rows.places[sibling.owner.text] + 1
-        total, count = (np.bincount(owners, each, n + 1)[1:] for each in (np.nan_to_num(x), x == x))
-        return np.where(count > 0, total / count.clip(1), np.nan)
+        return mean_of_children(rows.column(sibling.name, name), rows.places[sibling.owner.text], n)
 
     for sibling in rows.plan.nodes[: names.index(node.name)]:
         if sibling.owner and sibling.owner.parent == node.owner.parent and node.leader is None:

@@ -118,6 +118,28 @@ def taken(x: np.ndarray, places: np.ndarray, gap: Any = np.nan) -> np.ndarray:
     return np.concatenate([x, np.full((1, *x.shape[1:]), gap, x.dtype)])[places]
 
 
+def repeats(codes: np.ndarray) -> np.ndarray:
+    """Marks the entries that equal an earlier one."""
+    found = np.ones(len(codes), bool)
+    found[np.unique(codes, return_index=True)[1]] = False
+    return found
+
+
+def mean_of_children(x: np.ndarray, places: np.ndarray, n: int) -> np.ndarray:
+    """For each of n parents, or NaN if none of its children has a value."""
+    parts = np.nan_to_num(x * 1.0), x == x
+    total, count = (np.bincount(places + 1, each, n + 1)[1:] for each in parts)
+    return np.where(count > 0, total / count.clip(1), np.nan)
+
+
+def ends_of_children(x: np.ndarray, places: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise, the least value and the greatest."""
+    least, greatest = np.full((2, n + 1), np.nan)
+    np.fmin.at(least, places, x)
+    np.fmax.at(greatest, places, x)
+    return least[:n], greatest[:n]
+
+
 def _joined(a: Cells, b: Cells) -> Cells:
     """A gap turns whole numbers into floats, and a file may turn them into text."""
     kinds, is_gap = {a.values.dtype.kind, b.values.dtype.kind}, np.r_[a.is_gap, b.is_gap]

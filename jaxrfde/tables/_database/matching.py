@@ -7,7 +7,7 @@ from jaxrfde._rules.orders import Order
 from jaxrfde.tables._columns.frames import Cells
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import pooled, spelled
-from jaxrfde.tables._database.links import Link, joint_codes
+from jaxrfde.tables._database.links import Link, joint_codes, repeats
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.plan import WITHIN, Node, Reference
 from jaxrfde.tables._database.rows import Rows
@@ -22,8 +22,7 @@ def match(
 ) -> np.ndarray:
     """Each row's parent, or -1 if it is to have none, or none will do."""
     link = reference.link
-    name = dict((each.text, name) for each, name in rows.plan.counted_in(link.parent))[link.text]
-    quotas = np.nan_to_num(rows.column(link.parent, name)) + _LEAST_QUOTA
+    quotas = rows.quotas(link) + _LEAST_QUOTA
     costs = _Costs(model, rows, node, reference, quotas < 1)
     found = np.full(len(costs.leads), -1)
     # A subject may have no row of its own to offer. Any other then serves, if one must.
@@ -207,6 +206,4 @@ def _are_repeats(
         return np.zeros(len(at), bool)
     done = np.flatnonzero(earlier >= 0)
     pairs = costs.scopes[np.r_[done, at]] * len(costs.theirs) + np.r_[earlier[done], parents]
-    found = np.ones(len(pairs), bool)
-    found[np.unique(pairs, return_index=True)[1]] = False
-    return found[len(done) :]
+    return repeats(pairs)[len(done) :]

@@ -31,8 +31,8 @@ def read_rows(plan: Plan, frames: Frames, optional: tuple[str, str] | None = Non
         for name, values in derived_cells(rows, node).items():
             if name in node.names[node.shown :]:
                 codec, is_label = node.codec(name), values.dtype == object
-                cells = Cells(values, np.equal(values, np.array(None)))
                 if is_label and isinstance(codec, Category):  # a rare lead is taken for the other
+                    cells = Cells(values, np.equal(values, np.array(None)))
                     values = np.minimum(codec.encode(cells), codec.core_kind - 1)
                 rows.column(node.name, name)[:] = values
     return rows

@@ -30,6 +30,11 @@ class Rows:
         """Of each parent's children."""
         return np.bincount(self.places[link.text] + 1, minlength=len(self.x[link.parent]) + 1)[1:]
 
+    def quotas(self, link: Link) -> np.ndarray:
+        """How many children each parent's own row says that it has."""
+        name = next(name for each, name in self.plan.counted_in(link.parent) if each == link)
+        return np.nan_to_num(self.column(link.parent, name))
+
     def subjects(self, table: str) -> np.ndarray:
         """A number for each row's subject. What nothing owns is its own, in any table."""
         node, names = self.plan.node(table), [node.name for node in self.plan.nodes]

@@ -56,9 +56,9 @@ def _lack_children(model: DatabaseModel, rows: Rows, node: Node) -> np.ndarray:
     """Marks the rows that have none in a table where all real ones have some."""
     found = np.zeros(len(rows.x[node.name]), bool)
     for link, name in rows.plan.counted_in(node.name):
-        for stage in (
-            model.stages_of(node.name) if link == rows.plan.node(link.child).counted else ()
-        ):
+        if link != rows.plan.node(link.child).counted:
+            continue
+        for stage in model.stages_of(node.name):
             names = names_in(stage.layout, stage.layout.varying)
             if name in names and caps_of(stage.rows, names.index(name))[0] > 0:
                 found |= rows.count(link) == 0

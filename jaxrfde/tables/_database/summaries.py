@@ -8,6 +8,7 @@ from jaxrfde._data.gate import Gate
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
 from jaxrfde.tables._database.givens import Given, of_each_row, own_column
+from jaxrfde.tables._database.links import ends_of_children, mean_of_children
 from jaxrfde.tables._database.plan import Node
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups.layout import derived
@@ -34,10 +35,10 @@ def summarise(copies: Sequence[Rows], node: Node) -> list[Measure]:
             np.ones(len(owners[0][0])),
         )
         for column, codec, values in summarise(copies, child):
-            ways = {"mean": (_mean, values), "range": (_range, values)}
+            ways = {"mean": (mean_of_children, values), "range": (_range, values)}
             if isinstance(codec, Category):
                 ways = {
-                    f"share of {label!r}": (_mean, [x == code for x in values])
+                    f"share of {label!r}": (mean_of_children, [x == code for x in values])
                     for code, label in _commonest(codec, values[0], gate)
                 }
             if str(codec.name) != column:  # a summary of summaries
@@ -67,15 +68,6 @@ def _commonest(codec: Category, x: np.ndarray, gate: Gate) -> list[tuple[int, ob
     ]
 
 
-def _mean(x: np.ndarray, owners: np.ndarray, n: int) -> np.ndarray:
-    total, count = (
-        np.bincount(owners + 1, each, n + 1)[1:] for each in (np.nan_to_num(x * 1.0), x == x)
-    )
-    return np.where(count > 0, total / count.clip(1), np.nan)
-
-
 def _range(x: np.ndarray, owners: np.ndarray, n: int) -> np.ndarray:
-    least, greatest = np.full((2, n + 1), np.nan)
-    np.fmin.at(least, owners, x)
-    np.fmax.at(greatest, owners, x)
-    return (greatest - least)[:n]
+    least, greatest = ends_of_children(x, owners, n)
+    return greatest - least

@@ -9,6 +9,7 @@ import numpy as np
 from jaxrfde._chains.kinds import INTEGER
 from jaxrfde._rules.table import DATE, MEASURES, MOST_STRAYS, NUMBER
 from jaxrfde.tables._database.givens import years
+from jaxrfde.tables._database.links import ends_of_children
 from jaxrfde.tables._database.plan import Node, Plan, Total
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._groups.layout import floored
@@ -119,12 +120,10 @@ def _aggregate(rows: Rows, total: Total) -> tuple[np.ndarray, np.ndarray]:
         return (counts := rows.count(total.link)) * 1.0, counts > 0
     x = np.prod([rows.column(total.link.child, name) for name in total.sources], 0)
     places, n = rows.places[total.link.text], len(rows.x[total.link.parent])
-    least, greatest = np.full((2, n + 1), np.nan)
-    np.fmin.at(least, places, x)
-    np.fmax.at(greatest, places, x)
+    least, greatest = ends_of_children(x, places, n)
     sums = np.bincount(places + 1, np.nan_to_num(x), n + 1)[1:]
-    found = {"sum": sums, "least": least[:n], "greatest": greatest[:n]}[total.how]
-    return found, (least < greatest)[:n] & ((total.how != "sum") | (sums != greatest[:n]))
+    found = {"sum": sums, "least": least, "greatest": greatest}[total.how]
+    return found, (least < greatest) & ((total.how != "sum") | (sums != greatest))
 
 
 def _are_dates(plan: Plan, total: Total) -> tuple[bool, bool]:

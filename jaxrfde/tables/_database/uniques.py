@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxrfde.tables._columns.schema import Unique
-from jaxrfde.tables._database.links import row_codes
+from jaxrfde.tables._database.links import repeats, row_codes
 from jaxrfde.tables._database.plan import Node
 from jaxrfde.tables._database.rows import Rows
 from jaxrfde.tables._uniques import UNIQUE, split_names, without_uniques
@@ -51,9 +51,7 @@ def with_uniques(node: Node, more: list[list[str]]) -> Node:
 def are_repeats(rows: Rows, node: Node, names: list[str]) -> np.ndarray:
     """Marks the rows that have an earlier one's cells."""
     codes = row_codes([rows.cells(node.name, name) for name in names])
-    found = codes >= 0
-    found[np.unique(codes, return_index=True)[1]] = False
-    return found
+    return repeats(codes) & (codes >= 0)
 
 
 def modelled_in(node: Node, names: list[str]) -> tuple[list[str], bool] | None:

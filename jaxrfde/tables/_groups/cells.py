@@ -107,7 +107,7 @@ def _predict_rows(
     layout = model.layout
     k, x = layout.varying.index(j), known.x[layout.cells_of(rows)]
     contexts = layout.contexts(pasts)
-    x[:, k], before = np.nan, pick(layout.histories(pasts), rows)
+    x[:, k], before = np.nan, pick(layout.histories(pasts, contexts), rows)
     table = layout.row_table(x, contexts[rows], known.places[rows], before)
 
     def ask(part: TableModel, at: np.ndarray) -> np.ndarray:

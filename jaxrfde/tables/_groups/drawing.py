@@ -114,8 +114,7 @@ class Drawing:
         x, (lo, hi) = self._on_steps(table[:, :d]), self._caps[min(at.place, 1)]
         is_broken, slack = broken_rules(self.model.rows, table, 0), 1e-9 * (abs(x) + 1)
         if is_broken.any():
-            words = describe_rules(self.model.rows)[is_broken.sum(1).argmax()]
-            self.fault = repr(words) if words in self._listed else _ORDER
+            self.fault = self._faults[is_broken.sum(1).argmax()]
         is_free = ~np.isin(np.arange(d), list(self.condition))
         is_sound = ~is_broken.any(0) & ~(((x < lo - slack) | (x > hi + slack)) & is_free).any(1)
         for k, codec in enumerate(self._codecs):
@@ -146,8 +145,12 @@ class Drawing:
         return np.where(steps > 0, np.round(x / np.where(steps > 0, steps, 1)) * steps, x) + 0.0
 
     @functools.cached_property
-    def _listed(self) -> list[str]:
-        return rules_of_rows(self.model)
+    def _faults(self) -> list[str]:
+        """Each rule, as an error names it."""
+        listed = rules_of_rows(self.model)
+        return [
+            repr(text) if text in listed else _ORDER for text in describe_rules(self.model.rows)
+        ]
 
     @functools.cached_property
     def _codecs(self) -> list:

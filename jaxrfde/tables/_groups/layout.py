@@ -197,8 +197,8 @@ class Layout(Described):
     def after(self, history: History, rows: np.ndarray) -> History:
         return history.after(rows, _MEMORY if self.is_series else 1.0)
 
-    def histories(self, sequences: Sequences) -> History:
-        found = self.first_history(self.contexts(sequences))
+    def histories(self, sequences: Sequences, contexts: np.ndarray) -> History:
+        found = self.first_history(contexts)
         x, places = sequences.x[:, self.varying], sequences.by_place()
         next(places, None)
         for _, rows in places:
@@ -233,7 +233,7 @@ class Layout(Described):
     def tables(self, sequences: Sequences) -> tuple[np.ndarray, np.ndarray]:
         """Of the groups, and of all the sorted rows, though a childless one is not modelled."""
         groups, rows = self.group_table(sequences), sequences.x[:, self.varying]
-        contexts, history = self.contexts(sequences), self.histories(sequences)
+        history = self.histories(sequences, contexts := self.contexts(sequences))
         return groups, self.row_table(rows, contexts, sequences.places, history)
 
     def changed(self, sequences: Sequences) -> np.ndarray:
