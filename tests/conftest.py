@@ -86,10 +86,13 @@ def compilations():
     return watch
 
 
-@pytest.fixture(autouse=True, scope="module")
+@pytest.fixture(autouse=True)
 def _free_compiled_programs():
-    """Each program holds memory maps, of which Linux allows a process 65,530."""
+    """Each program holds memory maps, and past 65,530 of them Linux ends the process.
+
+    One module may add over half as many, so they are counted after every test.
+    """
     yield
-    if _MAPS.exists() and len(_MAPS.read_text().splitlines()) > 35_000:
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         gc.collect()

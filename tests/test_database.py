@@ -129,6 +129,19 @@ def test_scores_come_back_by_table_in_the_callers_order():
     np.testing.assert_allclose(in_polars["lines"], scores["lines"], atol=1e-4)
 
 
+def test_more_children_than_any_training_row_had_are_unlikely_but_possible(rng):
+    def visits_of(counts):
+        people = pd.DataFrame({"id": range(len(counts)), "age": rng.integers(20, 60, len(counts))})
+        owners = people["id"].repeat(counts).to_numpy()
+        visits = pd.DataFrame({"id": owners, "fee": rng.normal(size=len(owners))})
+        return {"people": people, "visits": visits}
+
+    fitted = fit(visits_of(rng.poisson(1.5, 300).clip(max=4)), links=["visits.id -> people.id"])
+    usual, many = tables.log_prob(fitted, visits_of([2, 9]))["people"]
+    assert -np.inf < many < usual
+    assert tables.sample(KEY, fitted, 3000)["visits"]["id"].value_counts().max() == 4
+
+
 def test_predictions_and_fills_use_the_other_tables():
     ages = LATER["profiles"].age
     asked = LATER | {"profiles": LATER["profiles"].drop(columns="age")}

@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 PYTHON = os.environ.get("JAXRFDE_PEERS_PYTHON")
+AIM_MEGABYTES, PRIVATE_ROWS = 4, 100_000
 
 
 def run(name: str, frames: list[pd.DataFrame], count: int = 1) -> list[list[pd.DataFrame]]:
@@ -97,12 +98,31 @@ def _miceforest(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
     return [own.assign(**{t: pd.to_datetime(own[t], unit="s") for t in times}) for own in filled]
 
 
+def _aim(frame: pd.DataFrame, count: int) -> list[pd.DataFrame]:
+    """At epsilon 1 in all, and told the true labels and bounds. Its bins take the default 0.1."""
+    from dpmm.pipelines import AIMPipeline
+
+    plain, domain = frame.copy(), {}
+    times = [name for name in frame if frame[name].dtype.kind == "M"]
+    for name, cells in frame.items():
+        if name in times:
+            cells = plain[name] = (cells - pd.Timestamp(0)).dt.days
+        if cells.dtype.kind in "iuf":
+            domain[name] = {"lower": cells.min(), "upper": cells.max()}
+        else:
+            domain[name] = {"categories": cells.dropna().unique().tolist()}
+    pipeline = AIMPipeline(epsilon=0.9, proc_epsilon=0.1, delta=1e-6, max_model_size=AIM_MEGABYTES)
+    pipeline.fit(plain, domain, random_state=0)
+    copies = [pipeline.generate(PRIVATE_ROWS, random_state=k) for k in range(count)]
+    return [copy.assign(**{t: pd.to_datetime(copy[t], unit="D") for t in times}) for copy in copies]
+
+
 if __name__ == "__main__" and sys.argv[1] == "HMA":
     given = {path.stem: pd.read_parquet(path) for path in Path(sys.argv[2]).glob("*.parquet")}
     for name, result in _hma(given, json.loads(sys.argv[3])).items():
         result.to_parquet(f"{sys.argv[2]}/{name}.out")
 elif __name__ == "__main__":
-    peer = {"TabularARGN": _tabular_argn, "miceforest": _miceforest}[sys.argv[1]]
+    peer = {"TabularARGN": _tabular_argn, "miceforest": _miceforest, "AIM": _aim}[sys.argv[1]]
     for path in Path(sys.argv[2]).glob("*.parquet"):
         for k, result in enumerate(peer(pd.read_parquet(path), int(sys.argv[3]))):
             result.to_parquet(path.with_suffix(f".{k}.out"))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
+def needs_extra(extra: str, feature: str = "") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        advice = f'jaxrfde.{extra} needs {error.name}: pip install "jaxrfde[{extra}]"'
+        feature = feature or f"jaxrfde.{extra}"
+        advice = f'{feature} needs {error.name}: pip install "jaxrfde[{extra}]"'
         raise ModuleNotFoundError(advice, name=error.name) from error

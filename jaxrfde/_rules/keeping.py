@@ -33,7 +33,7 @@ def keep(
         if j in rules.results:
             fix = _nearest_candidate(rules, rules.fix(j, view), x[j], step / 2 + blurs[j])
             allowed = Span(fix.centre, fix.centre).widened(step / 2 + 0.99 * fix.slack + fix.error)
-            value = np.where((fix.slack > 0) & ~np.isnan(x[j]), x[j], _on_step(fix.centre, step))
+            value = np.where((fix.slack > 0) & ~np.isnan(x[j]), x[j], on_step(fix.centre, step))
             value = _within(_within(value, allowed, step), allowed.meet(span), step)
             moved = np.where(fix.applies, value + 0 * fix.centre, moved)
             moved = np.where(was_gap[j], np.nan, moved)
@@ -41,7 +41,7 @@ def keep(
 
     with np.errstate(all="ignore"):
         for j in columns:
-            x[j] = np.where(is_free[j], _on_step(x[j], steps[j]), x[j])
+            x[j] = np.where(is_free[j], on_step(x[j], steps[j]), x[j])
         blurs = {j: _blur(rules, j, x) for j in rules.results}
         was_gap = {j: np.isnan(x[j]) for j in rules.results}
         for _ in range(2):
@@ -79,7 +79,7 @@ def _within(x: np.ndarray, span: Span, step: float) -> np.ndarray:
     return np.where(is_outside, np.clip(x, lo, hi), x)
 
 
-def _on_step(x: np.ndarray, step: float) -> np.ndarray:
+def on_step(x: np.ndarray, step: float) -> np.ndarray:
     """As `round(x, decimals)` would, since that is how most tables were made."""
     if not step:
         return x

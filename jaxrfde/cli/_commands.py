@@ -19,6 +19,7 @@ from jaxrfde.cli._files import File
 from jaxrfde.cli._models import TableModel, is_table_model, open_density
 from jaxrfde.cli._options import Layout, command
 from jaxrfde.cli._output import check_output
+from jaxrfde.cli._private import read_private
 from jaxrfde.cli._reading import complete_rows, find_columns, read_grouped, read_like
 from jaxrfde.cli._writing import console, tell
 from jaxrfde.tables._columns.lazy import share_to_keep
@@ -29,6 +30,9 @@ _MOST_HELD_OUT = 10_000
 _CORNER_COLUMNS = 12
 _HOLDOUT = "The share of rows, up to 10,000, that a second fit is scored on. 0 skips it."
 _TARGET = "A column to model given the others; repeat it for more."
+_LINKED = "for linked tables"
+_MAKER = "The model that made OTHER, whose guarantee the report then states."
+_LEARNED = "A column that learners are to predict, from OTHER and from DATA."
 _PAGE = "An HTML file to write."
 
 
@@ -53,14 +57,17 @@ def fit(
     link: flags.Links = None,
     subject: flags.Subject = None,
     keep: flags.Keep = None,
+    epsilon: flags.Epsilon = None,
+    delta: flags.Delta = None,
 ) -> None:
     """Fit a density to a table, or to a folder or a SQLite file of linked ones, and save it."""
     rules, linking = flags.rules_setting(rule, no_rules), flags.linking(link, subject, keep)
+    if epsilon is None:
+        flags.refuse("without --epsilon", delta=delta is not None)
     if _databases.is_database(data, linking):
         check_output(output, *([] if data.is_dir() else [data]))
-        flags.refuse_for_databases(
-            column=column, drop_missing=drop_missing, target=target, group=group, order=order
-        )
+        flags.refuse(_LINKED, column=column, drop_missing=drop_missing, target=target)
+        flags.refuse(_LINKED, group=group, order=order, epsilon=epsilon is not None)
         frames, settings = _databases.read_database(data, layout, kind)
         settings |= {"effort": effort, "min_count": min_count} | rules | linking
         rf.save(output, _fit_with_bar("Compiling and fitting", seed, frames, settings))
@@ -68,6 +75,16 @@ def fit(
         tell(f"Fitted {count:,} rows of {len(frames)} table(s), and saved {output}")
         return
     check_output(output, data)
+    if epsilon is not None:
+        flags.refuse("with --epsilon", drop_missing=drop_missing, group=group, order=order)
+        frame, settings = read_private(data, layout, column, kind, target or [])
+        settings |= {"epsilon": epsilon, "delta": delta, "effort": effort, "min_count": min_count}
+        rf.save(
+            output, model := _fit_with_bar("Compiling and fitting", seed, frame, settings | rules)
+        )
+        privacy: Any = tables.privacy(model)
+        tell(f"Fitted about {privacy.rows:,} rows, and saved {output}. It is {privacy}")
+        return
     file, is_series = File(data, layout), bool(order) and group is None
     share = 1 if is_series else share_to_keep(file.rows, len(file.all_names), effort)
     sheet = file.sheet(share, seed, group)
@@ -119,22 +136,27 @@ def compare(
     link: flags.Links = None,
     subject: flags.Subject = None,
     keep: flags.Keep = None,
+    target: str | None = Option(None, help=_LEARNED),
+    model: Path | None = Option(None, help=_MAKER),
 ) -> None:
     """Say how OTHER differs from DATA, and what it gives away."""
     paths = [other] if holdout is None else [other, holdout]
-    check_output(output, data, *paths)
+    check_output(output, data, model, *paths)
     if _databases.is_database(data, linking := flags.linking(link, subject, keep)):
-        flags.refuse_for_databases(column=column, group=group, order=order)
+        flags.refuse(_LINKED, column=column, group=group, order=order, target=target)
         frame, settings = _databases.read_database(data, layout, kind)
         frames, settings = (
             [_databases.read_database(path, layout, kind)[0] for path in paths],
             settings | linking,
         )
     else:
-        frame, settings = read_grouped(File(data, layout).sheet(), column, kind, [], group, order)
+        sheet = File(data, layout).sheet()
+        targets = find_columns(sheet.names, [target] if target else [])
+        frame, settings = read_grouped(sheet, column, kind, targets, group, order)
+        settings["target"] = next(iter(targets), None)
         files = [File(path, layout, may_lack_dropped=True) for path in paths]
         frames = [read_like(file.sheet(), frame, settings["kinds"]) for file in files]
-    settings["holdout"] = frames[1] if holdout else None
+    settings |= {"holdout": frames[1] if holdout else None, "model": model and rf.load(model)}
     if min_count is not None:
         settings["min_count"] = min_count
     report = tables.compare(jax.random.key(seed), frame, frames[0], **settings)
@@ -204,6 +226,10 @@ def info(model: flags.ModelFile) -> None:
         facts["kinds"] = tables.kinds(fitted)
         if (table := TableModel(fitted)).group is not None:
             facts |= {"columns": table.names, "group": table.group}
+    if is_table_model(fitted):
+        facts["privacy"] = privacy = tables.privacy(fitted) or "no guarantee"
+        if not isinstance(privacy, str):
+            facts |= {"rows": f"about {privacy.rows:,}", "budget": privacy.spent}
     for setting in ("n_trees", "depth", "smoothing", "n_layers"):
         if hasattr(fitted, setting):
             facts[setting] = getattr(fitted, setting)

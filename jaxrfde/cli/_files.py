@@ -35,7 +35,7 @@ class File:
         self, path: Path, layout: Layout, may_lack_dropped: bool = False, may_be_empty: bool = False
     ) -> None:
         self._path, self._layout, suffix = path, layout, path.suffix.lower()
-        with self._reading():
+        with reading(self._path, self._layout):
             if suffix in (".xls", ".ods", ".numbers"):
                 raise ValueError("it is a spreadsheet of a kind that isn't read; save it as .xlsx")
             is_parquet = suffix in _parquet.SUFFIXES or path.is_dir()
@@ -43,10 +43,7 @@ class File:
         self.rows, header = self._table.rows, self._table.header
         if not (self.rows or may_be_empty) or not header:
             raise ValueError(f"{path} has no rows")
-        header = default_names(len(header)) if layout.header is False else header
-        names = pd.Index([str(name).strip() or f"Unnamed: {j}" for j, name in enumerate(header)])
-        if names.has_duplicates:
-            raise ValueError(f"{path} has two columns named {names[names.duplicated()][0]!r}")
+        names = column_names(path, header, layout)
         dropped = layout.drop or []
         if may_lack_dropped:
             dropped = [name for name in dropped if plain_name(name) in map(plain_name, names)]
@@ -64,7 +61,7 @@ class File:
         return self._sheet(*lazy.keep_some(lambda: self._batches("Reading rows"), share, seed, key))
 
     def _batches(self, title: str) -> Iterator[Any]:
-        with self._reading():
+        with reading(self._path, self._layout):
             yield from with_bar(title, self._table.batches(), self.rows)
 
     def _sheet(self, batch: Any, places: np.ndarray) -> Sheet:
@@ -72,15 +69,24 @@ class File:
         sheet.names, sheet.dropped = self.names, self._dropped
         return sheet
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (UnicodeError, pd.errors.ParserError):
-            problem = f"is not {self._layout.encoding} text or has NULs; set --encoding"
-            raise ValueError(f"{self._path} {problem}") from None
-        except (ValueError, OSError, ImportError, ArrowException, *_DAMAGED) as error:
-            raise ValueError(f"cannot read {self._path}: {error}") from None
+
+@contextlib.contextmanager
+def reading(path: Path, layout: Layout) -> Iterator[None]:
+    try:
+        yield
+    except (UnicodeError, pd.errors.ParserError):
+        problem = f"is not {layout.encoding} text or has NULs; set --encoding"
+        raise ValueError(f"{path} {problem}") from None
+    except (ValueError, OSError, ImportError, ArrowException, *_DAMAGED) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def column_names(path: Path, header: list[Any], layout: Layout) -> pd.Index:
+    header = default_names(len(header)) if layout.header is False else header
+    names = pd.Index([str(name).strip() or f"Unnamed: {j}" for j, name in enumerate(header)])
+    if names.has_duplicates:
+        raise ValueError(f"{path} has two columns named {names[names.duplicated()][0]!r}")
+    return names
 
 
 class _Grid:

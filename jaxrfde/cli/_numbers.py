@@ -8,7 +8,7 @@ from jaxrfde.cli._writing import SPACES, UNITS, Spelling, about, stray, tell
 
 _PLAIN = r"-?[0-9]+(\.[0-9]+)?"
 _DECIMAL_POINT = r"\.(?:[0-9]{1,2}|[0-9]{4,})$"  # one between thousands has three digits after it
-_CODE = r"(0[0-9]+|9[0-9]{15}|[0-9]{17,})"  # a number would lose its zeros, or its last digits
+CODE = r"(0[0-9]+|9[0-9]{15}|[0-9]{17,})"  # a number would lose its zeros, or its last digits
 _PHONE_OR_IP = r"(\+[1-9][0-9 ]{8,}|[0-9]{3}([ .][0-9]{3}){2,}|([12]?[0-9]{1,2}\.){3}[0-9]{1,3})"
 _LIST = r"(0|[1-9][0-9]*)(,(0|[1-9][0-9]*))*"
 _NO_RESULT = r"(?i:none|nil|-?inf(inity)?|#.*[!?])"  # among numbers, these are no labels
@@ -35,7 +35,7 @@ def parse(text: pd.Series, mark: str) -> pd.Series:
 def are_quantities(text: pd.Series, layout: Layout) -> bool:
     """A column that is mostly numbers is held to that, so that a stray cell is reported."""
     text = text.loc[~text.str.fullmatch(_NO_RESULT)]
-    if text.str.fullmatch(_CODE).any() or text.str.fullmatch(_PHONE_OR_IP).all():
+    if text.str.fullmatch(CODE).any() or text.str.fullmatch(_PHONE_OR_IP).all():
         return False
     is_marked = text.str.fullmatch(r"\([0-9]+\)|[0-9]+-").any()
     if is_marked and text.nunique() <= _FEW_VALUES and not text.str.contains(f"[.,{UNITS}]").any():

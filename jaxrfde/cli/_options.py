@@ -26,6 +26,7 @@ _RULE = "A rule to keep, as info words it; repeat it for more. No others are the
 _ORDER = "The number or time that sorts a group's rows, or one series; repeat it to break ties."
 _LINK = "A foreign key, as 'child.a -> parent.a'; repeat it for more. No others are then used."
 _KEEP = "A linked table that is public, and is copied as it is; repeat it for more."
+_EPSILON = "Makes the model differentially private, for a row or for a --kind NAME=key."
 _DROP = "A column to leave out of the model and the output; repeat it for more."
 
 Data = Annotated[Path, Argument(help=_DATA)]
@@ -44,6 +45,8 @@ Subject = Annotated[str | None, Option(help="The linked table whose rows are the
 Keep = Annotated[list[str] | None, Option(help=_KEEP)]
 Rules = Annotated[list[str] | None, Option(metavar="TEXT", help=_RULE)]
 NoRules = Annotated[bool, Option("--no-rules", help="Keep no rules.")]
+Epsilon = Annotated[float | None, Option(help=_EPSILON)]
+Delta = Annotated[float | None, Option(help="The chance that --epsilon fails. By default, 1e-6.")]
 DropMissing = Annotated[bool, Option("--drop-missing", help="Fit without incomplete rows.")]
 
 
@@ -85,9 +88,9 @@ def linking(link: list[str] | None, subject: str | None, keep: list[str] | None)
     return {name: value for name, value in given.items() if value}
 
 
-def refuse_for_databases(**flags: Any) -> None:
+def refuse(when: str, **flags: Any) -> None:
     for name in (name for name, value in flags.items() if value):
-        raise ValueError(f"--{name.replace('_', '-')} is not offered for linked tables")
+        raise ValueError(f"--{name.replace('_', '-')} is not offered {when}")
 
 
 def rules_setting(rule: list[str] | None, no_rules: bool) -> dict[str, Any]:
@@ -114,7 +117,7 @@ def command(f: Callable[..., None]) -> Callable[..., None]:
                 f(**values)
         except BrokenPipeError:
             raise  # as after `| head`, which Typer ends quietly
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, ModuleNotFoundError) as error:
             tell(f"Error: {_with_flags(error)}")
             raise typer.Exit(1) from None
 

@@ -55,6 +55,11 @@ class Parquet:
                     columns.append(batch[source])
             yield pa.table(columns, schema=pa.schema(fields))
 
+    def whole(self) -> pa.Table:
+        """Its stored columns, in the dtypes of its schema."""
+        stored = {name: source for name, source in self._sources if isinstance(source, str)}
+        return self._all.to_table([*stored.values()]).rename_columns([*stored])
+
     def name_of(self, j: int) -> str:
         return self.header[j]
 

@@ -31,7 +31,8 @@ _UNCUT: dict = dict(sep="\0", lineterminator="\n", quoting=3, skip_blank_lines=F
 class Text:
     """A file of delimited text, which can be read again and again."""
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: Layout, is_strict: bool = False) -> None:
+        """If it is strict, no row but the first has a say in how the others are read."""
         self._file: Any = path
         self._layout = layout
         if str(path) == "-" or (path.exists() and not path.is_file()):  # a pipe is read only once
@@ -41,8 +42,9 @@ class Text:
             shutil.copyfileobj(pipe, self._file)
         csv.field_size_limit(2**31 - 1)
         sep = {"tab": "\t", "\\t": "\t"}.get(layout.sep or "", layout.sep)
-        self.sep = sep or _separator(list(itertools.islice(self._lines(), 500)))
-        self._quote = None if self.sep == "\t" and self._has_loose_quote() else '"'
+        self.sep = sep or _separator(list(itertools.islice(self._lines(), 1 if is_strict else 500)))
+        is_loose = self.sep == "\t" and not is_strict and self._has_loose_quote()
+        self._quote = None if is_loose else '"'
 
     def rows(self) -> Iterator[pd.DataFrame]:
         """Every row, the header too, in batches. A short row ends in nulls."""

@@ -13,8 +13,8 @@ from jaxrfde.cli._options import Layout
 from jaxrfde.cli._writing import TEXT, Spelling, as_read
 from jaxrfde.tables._columns import lazy
 
-_GAPS = ["", "#n/a", "na", "n/a", "nan", "null", "<na>", "nat"]
-_GAPS_AMONG_VALUES = [*_GAPS, "-", "–", "—", "?", ".", "\\n"]
+GAPS = ["", "#n/a", "na", "n/a", "nan", "null", "<na>", "nat"]
+_GAPS_AMONG_VALUES = [*GAPS, "-", "–", "—", "?", ".", "\\n"]
 _NUMBERS = float | Decimal | bool  # integers are parsed too, as evidence about the text's marks
 _TIMES = datetime.date | datetime.time | datetime.timedelta
 
@@ -89,7 +89,7 @@ class Sheet:
         if cells.dtype == "category" or not _are(cells, str).any():
             return cells
         text = as_read(cells).str.strip()
-        is_gap = text.str.lower().isin(_GAPS if self.source == "text" else ["#n/a"]) | (text == "")
+        is_gap = text.str.lower().isin(GAPS if self.source == "text" else ["#n/a"]) | (text == "")
         if not known and not is_gap.all() and text[~is_gap].str.fullmatch("[A-Z]{2}").all():
             known = ["NA"]  # among such codes, it is Namibia or North America
         return text.mask(is_gap & ~text.isin(set(known) - {""}))

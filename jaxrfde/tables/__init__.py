@@ -4,7 +4,7 @@ from jaxrfde._core.extras import needs_extra
 
 with needs_extra("tables"):
     from jaxrfde.tables._fitting import fit
-    from jaxrfde.tables._questions.describing import describe, holders, kinds, links, rules
+    from jaxrfde.tables._questions.describing import describe, holders, kinds, links, privacy, rules
     from jaxrfde.tables._questions.outliers import outliers
     from jaxrfde.tables._questions.predicting import impute, predict
     from jaxrfde.tables._questions.rows import decode, encode, log_prob
@@ -24,6 +24,7 @@ __all__ = [
     "log_prob",
     "outliers",
     "predict",
+    "privacy",
     "probability",
     "rules",
     "sample",

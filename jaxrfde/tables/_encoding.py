@@ -9,8 +9,8 @@ import numpy as np
 from jaxrfde._rules.book import Rules
 from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.holders import Holders
-from jaxrfde.tables._columns.inference import Request, infer_columns
-from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._columns.inference import Columns, Request, infer_columns
+from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._naming import key_prints
 from jaxrfde.tables._searching import search_rules
 from jaxrfde.tables._uniques import declared_uniques, find_uniques, without_uniques
@@ -32,10 +32,16 @@ class Encoded(NamedTuple):
 
 
 def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
-    targets = [*target] if isinstance(target, list | tuple) else [target]
-    found = infer_columns(table, request._replace(wanted=(*request.wanted, *targets)))
-    order, count = _targets_first(found.codecs, None if target is None else targets)
-    schema, leads = found.schema(table.library, order), [found.leads[j] for j in order]
+    found = infer_columns(table, request._replace(wanted=(*request.wanted, *_listed(target))))
+    keys = key_prints(table, found.holders.keys)
+    return encode_columns(found, table.library, request, target, keys)
+
+
+def encode_columns(
+    found: Columns, library: str, request: Request, target: Any, keys: np.ndarray
+) -> Encoded:
+    order, count = targets_first([codec.name for codec in found.codecs], target)
+    schema, leads = found.schema(library, order), [found.leads[j] for j in order]
     x, texts = found.x[:, order], request.rules
     rules = search_rules(schema.codecs, x, found.holders, count, without_uniques(texts))
     if texts is not None:
@@ -43,7 +49,6 @@ def encode_frame(table: Frame, request: Request, target: Any = None) -> Encoded:
     else:  # a row of a tally stands for several that are alike
         uniques = find_uniques(schema.codecs, x, range(count)) if request.weights is None else []
     schema = dataclasses.replace(schema, uniques=uniques)
-    keys = key_prints(table, found.holders.keys)
     return Encoded(schema, x, leads, count, found.holders, rules, keys)
 
 
@@ -60,9 +65,13 @@ def check_name(argument: str, name: Any, frame: Frame) -> None:
         raise ValueError(f"{argument} names {name!r}, but the frame's columns are {frame.names}")
 
 
-def _targets_first(codecs: Sequence[AnyCodec], targets: list[Any] | None) -> tuple[list[int], int]:
-    names = [codec.name for codec in codecs]
-    wanted = names if targets is None else list(dict.fromkeys(targets))
+def _listed(target: Any) -> list[Any]:
+    return [*target] if isinstance(target, list | tuple) else [target]
+
+
+def targets_first(names: Sequence[Hashable], target: Any) -> tuple[list[int], int]:
+    """An order of the modelled columns, and how many are targets."""
+    wanted = names if target is None else list(dict.fromkeys(_listed(target)))
     for name in wanted:
         if name not in names:
             raise ValueError(f"target {name!r} is not among the modelled columns, {names}")

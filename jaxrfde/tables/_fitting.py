@@ -55,6 +55,8 @@ def fit(
     subject: str | None = None,
     keep: Sequence[str] = (),
     statements: Sequence[str] = (),
+    epsilon: float | None = None,
+    delta: float | None = None,
 ) -> Model:
     """A density over a table's rows, with nothing to declare.
 
@@ -92,9 +94,31 @@ def fit(
         keep: Tables that are public. They are stored in the model, and returned as they are.
         statements: SQLite's `CREATE TABLE` and `CREATE INDEX` for these tables. They give the
             default `links`, and samples pass their constraints.
+        epsilon: From 0.01 to 100. The model, and all that the fit shows, is then differentially
+            private for a row, or for the rows that share a column whose kind is "key". The noise
+            is the system's, so two fits differ, and each spends its own epsilon. Nothing is
+            guessed from the rows: kinds come from dtypes, and only listed `rules` are kept.
+        delta: The probability with which that may fail. The default is 1e-6.
     """
     key, effort = checks.check_key(key), check_effort(effort)
     linking = Linking(links, subject, keep, statements)
+    if epsilon is not None:
+        from jaxrfde.tables._private import fitting as private  # which needs OpenDP
+
+        budget, table = private.check_budget(epsilon, delta), private.one_table(frame)
+        unused = {"weights": weights, "validation": validation, "start": start, "group": group}
+        private.refuse(unused | {"order": order}, rules)
+        linking.refuse()
+        least = checks.static_int("min_count", MIN_COUNT if min_count is None else min_count, 1)
+        request = Request(by_name("kinds", kinds, table), least, rules=check_rules(rules))
+        with reporting(progress, FITTING, 0) as report:
+            options, ends = (
+                Options(Aim(True, False, effort), report, {}),
+                by_name("bounds", bounds, table),
+            )
+            return private.fit_privately(key, table, request, ends, target, budget, options)
+    if delta is not None:
+        raise ValueError("delta is part of a private fit, so pass epsilon too")
     if isinstance(frame, Mapping):
         unused = {
             "target": target,

@@ -39,6 +39,15 @@ def search_rules(
     known: Rules = NO_RULES,
 ) -> Rules:
     """Among the rows that have weight. With `texts`, they are those and the `known` ones."""
+    builder = builder_of(codecs, x, holders, targets)
+    if texts is None:
+        return find_rules(builder.table, known)
+    return declared_rules(builder, texts, known, lambda rules: in_words(rules, codecs))
+
+
+def builder_of(
+    codecs: Sequence[AnyCodec], x: np.ndarray, holders: Holders, targets: int
+) -> Builder:
     x, holders = x[is_used := holders.gate.people > 0], holders.at(is_used)
     rows = np.random.default_rng(0).permutation(len(x))[:_COMPARED_ROWS]
     copies = np.arange(len(x))
@@ -58,8 +67,5 @@ def search_rules(
         targets=targets,
         gate=holders.gate,
     )
-    if texts is None:
-        return find_rules(table, known)
     labels = [codec.labels if isinstance(codec, Category) else () for codec in codecs]
-    builder = Builder(table, [str(codec.name) for codec in codecs], [*map(list, labels)])
-    return declared_rules(builder, texts, known, lambda rules: in_words(rules, codecs))
+    return Builder(table, [str(codec.name) for codec in codecs], [*map(list, labels)])

@@ -28,6 +28,9 @@ def open_start(start: Model, min_count: int | None) -> Questions:
     if (earlier := questions_of(start)).settings is UNKNOWN and min_count is None:
         problem = "start is of an earlier version, which kept neither its min_count nor its bounds"
         warnings.warn(f"{problem}; pass them again, or min_count is {MIN_COUNT}", stacklevel=4)
+    if earlier.settings.privacy is not None:
+        problem = "start is private, and a model that went on from it would not be"
+        raise ValueError(f"{problem}; leave start out")
     return earlier
 
 

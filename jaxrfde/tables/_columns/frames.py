@@ -95,6 +95,10 @@ class Frame:
         """As JSON. A categorical dtype lists only the labels that `is_listed` allows."""
         return describe_dtype(self._series(name).to_native(), is_listed)
 
+    def portable_dtype(self, name: Hashable) -> Any:
+        """Narwhals' own. Of pandas' objects, it is text or `Object`, by the first few cells."""
+        return self._series(name).dtype
+
     def is_nested(self, name: Hashable) -> bool:
         """Whether its dtype is one of lists or records, which are slow and large to read."""
         return self._series(name).dtype.is_nested()

@@ -85,7 +85,7 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
     unread = {*request.unread, *filter(frame.is_nested, ignored)}
     cells = {name: frame.cells(name) for name in frame.names if name not in unread}
     used = {name: cells[name].at(weights > 0) for name in cells if declared.get(name) != IGNORE}
-    guess = lambda name: request.earlier.get(name) or kind_of(_base(name), used[name])
+    guess = lambda name: request.earlier.get(name) or kind_of(base_codec(name), used[name])
     guessed = {name: guess(name) for name in used if name not in declared}
     roles = find_roles(cells, weights > 0, declared, guessed, list(request.wanted), group)
     owners = owners_in(frame, roles.holders, group)
@@ -94,7 +94,7 @@ def infer_columns(frame: Frame, request: Request, group: Hashable = None) -> Col
 
     codecs, keys, left_out = [], [], []
     for place, (name, column) in enumerate(used.items()):
-        base = Codec(_base(name).literal, frame.dtype(name))
+        base = Codec(base_codec(name).literal, frame.dtype(name))
         kind = KEY if name in roles.keys else declared.get(name) or guessed[name]
         reason = name in guessed and _why_unusable(kind, column, gate.at(weights > 0))
         if not reason and name in guessed and kind != KEY and name in request.left_out:
@@ -159,7 +159,7 @@ def _leads(cells: Cells) -> np.ndarray | None:
     return None if cells.local is None else (cells.local - cells.values) / np.timedelta64(1, "D")
 
 
-def _base(name: Hashable) -> Codec:
+def base_codec(name: Hashable) -> Codec:
     try:
         return Codec(to_json(name), None)
     except TypeError:

@@ -1,6 +1,7 @@
 """What a fit was told, which its model keeps for any fit that goes on from it."""
 
 import dataclasses
+from typing import Any
 
 from jaxrfde._data.gate import MIN_COUNT
 
@@ -15,6 +16,7 @@ class Settings:
     weights: str | None  # the column that held them
     holders: list[str]  # the columns that counted them
     rules: list[str] | None = None  # the very ones to keep; None if they are searched for
+    privacy: dict[str, Any] | None = None  # the fields of `Privacy`
 
 
 UNKNOWN = Settings(MIN_COUNT, {}, {}, None, [])

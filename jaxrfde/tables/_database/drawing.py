@@ -157,7 +157,8 @@ def _draw_stage(
     contexts = lambda groups, at: np.c_[inputs.at(at, owners[groups]), lengths[groups]]
     drawing = Drawing(stage, contexts, is_valid if choices else None, condition)
     x, sound = drawing.draw(key, lengths, _TRIES)
-    rows.x[node.name][:, list(map(node.index, names))] = x
+    most = [node.most_drawn.get(name, np.inf) for name in names]
+    rows.x[node.name][:, list(map(node.index, names))] = np.minimum(x, most)
     for choice, (choose, at) in zip(choices, choosers, strict=True):
         rows.places[choice.link.text] = choose(x[:, at], owners.repeat(lengths))
     return sound, drawing.fault

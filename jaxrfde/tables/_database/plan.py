@@ -134,6 +134,7 @@ class Node:
     uniques: list[list[str]] = dataclasses.field(default_factory=list)
     totals: list[Total] = dataclasses.field(default_factory=list)
     rate: float = 0.0  # rows that nothing owns, for each subject
+    most_drawn: dict[str, int] = dataclasses.field(default_factory=dict)  # of each count
 
     @functools.cached_property
     def names(self) -> list[str]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxrfde._chains.kinds import INTEGER
+from jaxrfde._core.batches import power_of_two
 from jaxrfde._data.gate import roundest
 from jaxrfde._rules.table import DATE
 from jaxrfde.tables._columns.codecs import Codec
@@ -177,7 +178,11 @@ def _with_derived(rows: Rows, node: Node, min_count: int) -> Node:
         node.sorters or not node.owner or node.leader or not (rows.count(node.owner) > 1).any()
     )
     ranks = [name for name in names if not is_sorted and not np.isnan(cells[name]).any()]
-    return dataclasses.replace(node, codecs=node.codecs + codecs, sorters=node.sorters or ranks[:1])
+    # A power of two gives nobody's own count away.
+    cap = lambda name: power_of_two(max(int(cells[name].max()), 1), 1)
+    most = {name: cap(name) for _, name in plan.counted_in(node.name)}
+    sorters = node.sorters or ranks[:1]
+    return dataclasses.replace(node, codecs=node.codecs + codecs, sorters=sorters, most_drawn=most)
 
 
 def _rate(rows: Rows, node: Node, min_count: int) -> float:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrfde._core.batches import power_of_two
 from jaxrfde._rules.reading import bare, readings
 from jaxrfde._rules.table import DATE
 from jaxrfde.tables._bounds import Bounds, read_bounds
@@ -206,8 +205,5 @@ def _sources(planned: Planned, node: Node, names: list[str]) -> Sources:
 
 
 def _bounds(rows: Rows, node: Node, asked: Asked) -> Bounds:
-    """A count stays below the power of two that follows the greatest."""
     found = read_bounds(node.schema(rows.plan.library), {**asked.bounds[node.name]})
-    for _, name in rows.plan.counted_in(node.name) if node.codecs else ():
-        found[name] = [0.0, float(power_of_two(max(int(rows.column(node.name, name).max()), 1), 1))]
-    return found
+    return found | {name: [0.0, float("inf")] for name in node.most_drawn}

@@ -1,5 +1,6 @@
 """What a model knows of its table: its columns' kinds and roles, its rules, and its holders."""
 
+import copy
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxrfde.tables._columns.roles import IGNORE, owners_in
 from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._database.model import DatabaseModel
 from jaxrfde.tables._database.questions import rules_of
+from jaxrfde.tables._privacy import Privacy
 from jaxrfde.tables._questions.asking import questions_of
 
 
@@ -65,6 +67,17 @@ def links(model: Model) -> list[str]:
         return [link.text for link in model.plan.links]
     questions_of(model)
     return []
+
+
+def privacy(model: Model) -> Privacy | None:
+    """The guarantee of a model that was fitted with `epsilon`; or None.
+
+    It has `epsilon`, `delta`, what a `holder` is in words, a noisy count of the `rows`, and the
+    shares of the budget that were `spent` on each purpose.
+    """
+    if isinstance(model, DatabaseModel) or not (fields := questions_of(model).settings.privacy):
+        return None
+    return Privacy(**copy.deepcopy(fields))
 
 
 def describe(model: Model) -> Any:

@@ -15,7 +15,7 @@ from jaxrfde.tables._reports.records import Sizes
 FALSE_ALARMS = 0.05  # of all the attacks together, at most. A missed leak costs more than one
 # A model lies a little nearer to its training rows than to others, and with enough rows any test
 # would find that. So an excess counts only above so many times what chance gives.
-_TOLERANCE = 2
+TOLERANCE = 2
 _SUSPECT = 0.05  # a p-value, below which a control shows that real pairs understate chance
 _SUSPECT_HITS = 3  # at least, or one coincidence in a small holdout would raise the bar
 
@@ -36,7 +36,7 @@ class Count(NamedTuple):
     hits: float
     pairs: float  # of rows, that could have given a hit
 
-    def p_value(self, control: "Count", tolerance: float = _TOLERANCE) -> float:
+    def p_value(self, control: "Count", tolerance: float = TOLERANCE) -> float:
         """By the exact conditional test of two Poisson rates."""
         if not self.hits:
             return 1.0
@@ -100,10 +100,10 @@ def _against_real_pairs(attack: Attack, is_target: np.ndarray) -> Result:
         suspects.append(Count(attack.extreme_twins + attack.is_hit[is_unseen].sum(), pairs))
     for control in suspects:
         if control.hits >= _SUSPECT_HITS and control.p_value(twins, 1) < _SUSPECT:
-            controls[control] = _TOLERANCE
+            controls[control] = TOLERANCE
     p_value = max(found.p_value(*each) for each in controls.items())
     by_chance = max(each.hits * found.pairs / max(each.pairs, 1) for each in controls)
-    return Result(p_value if hits > _TOLERANCE * by_chance else 1.0, hits, by_chance)
+    return Result(p_value if hits > TOLERANCE * by_chance else 1.0, hits, by_chance)
 
 
 def _against_holdout(attack: Attack, is_target: np.ndarray) -> Result:
@@ -114,7 +114,7 @@ def _against_holdout(attack: Attack, is_target: np.ndarray) -> Result:
     if hits <= rate * members:
         return Result(1.0, hits, hits)
     counts = np.arange(is_hit.sum() + 1)
-    chances = stats.binom.logpmf(counts, members, _TOLERANCE / (1 + _TOLERANCE))
+    chances = stats.binom.logpmf(counts, members, TOLERANCE / (1 + TOLERANCE))
     chances += stats.binom.logpmf(counts[::-1], len(is_hit) - members, 0.5)
     chances = np.exp(chances - chances.max())
     return Result(float(chances[hits:].sum() / chances.sum()), hits, float(rate * members))

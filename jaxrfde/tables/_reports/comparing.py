@@ -1,22 +1,22 @@
-"""`tables.compare`: gathers the evidence, and gives a verdict."""
+"""`tables.compare`: reads the tables on one set of columns, and gathers the evidence."""
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jax import Array
 from numpy.random import Generator
 
 from jaxrfde._core import checks
-from jaxrfde._core.extras import needs_extra
+from jaxrfde._core.model import Model
 from jaxrfde._data.gate import MIN_COUNT, Gate
-from jaxrfde.tables._columns.frames import Frame, make_frame
+from jaxrfde.tables._columns.frames import Frame
 from jaxrfde.tables._columns.inference import Request, infer_columns
 from jaxrfde.tables._columns.keys import KEY
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.roles import IGNORE, owners_in
-from jaxrfde.tables._columns.schema import AnyCodec, Schema
+from jaxrfde.tables._columns.schema import Schema
 from jaxrfde.tables._database.fitting import Linking
 from jaxrfde.tables._encoding import Encoded, by_name, encode_frame
 from jaxrfde.tables._groups.encoding import EncodedGroups, encode_groups, names_in
@@ -24,27 +24,13 @@ from jaxrfde.tables._groups.summaries import summarise, summary_codecs
 from jaxrfde.tables._questions.digits import host_rng
 from jaxrfde.tables._reports import coverage, records
 from jaxrfde.tables._reports.broken_rules import BrokenRule, broken_rules
+from jaxrfde.tables._reports.judging import Arrays, Asked, Compared, make_report
 from jaxrfde.tables._reports.linked import Linked, read_linked
-from jaxrfde.tables._reports.profiles import histogram
 from jaxrfde.tables._reports.records import FRAME, OTHER, Evidence
-from jaxrfde.tables._reports.report import Details, Report
+from jaxrfde.tables._reports.report import Report, guarantee_in_words
 
 _LEAST_ROWS = 6
 _MOST_TESTED = 200_000  # rows of each table
-_SIGNIFICANT = 0.05
-_PLOTS, _PAIR_PLOTS, _BARS = 12, 6, 8
-Arrays = list[np.ndarray]  # one for each of frame, other and any holdout
-
-
-class Compared(NamedTuple):
-    """`frame`, `other` and perhaps `holdout`, on one set of columns."""
-
-    names: Sequence[Hashable]  # of the frame's column that each of these measures
-    codecs: Sequence[AnyCodec]
-    tables: Arrays
-    strangers: Arrays  # of each, one row for each holder, in a random order
-    rules: list[BrokenRule]
-    unit: str  # what a row stands for
 
 
 def compare(
@@ -53,6 +39,8 @@ def compare(
     other: Any,
     *,
     holdout: Any = None,
+    target: Hashable | None = None,
+    model: Model | None = None,
     kinds: Mapping[Any, str] | None = None,
     min_count: int = MIN_COUNT,
     group: Hashable | None = None,
@@ -73,6 +61,9 @@ def compare(
         other: Rows with the same columns.
         holdout: Real rows that the maker of `other` never saw. `other` is then tested against
             these. Without them, `gives_away` is True or None, and never False.
+        target: A column. The report then shows how well it is predicted in real rows by a learner
+            that is trained on `other`, and whether a regression's coefficients agree.
+        model: The one that made `other`. The report states its guarantee, and uses it no further.
         kinds: As for `tables.fit`.
         min_count: The report names no label that has fewer holders in `frame`.
         group: As for `tables.fit`. Whole groups are then compared: their lengths, their first and
@@ -87,13 +78,18 @@ def compare(
     rng, min_count = host_rng(checks.check_key(key)), checks.static_int("min_count", min_count, 1)
     given = {"frame": frame, "other": other} | ({} if holdout is None else {"holdout": holdout})
     linking = Linking(links, subject, keep, statements)
+    asked = Asked(target, guarantee_in_words(model), min_count)
+    if target is not None and (
+        isinstance(frame, Mapping) or group is not None or order is not None
+    ):
+        raise ValueError("target is offered only for independent rows; leave it out")
     if isinstance(frame, Mapping):
         if group is not None:
             raise ValueError("group is not offered for linked tables; leave it out")
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "in table")
             linked = read_linked(given, linking, kinds, order, min_count)
-        return _of_subjects(linked, list(given), min_count, rng)
+        return _of_subjects(linked, list(given), asked, rng)
     linking.refuse()
     named = {title: Frame(table, title) for title, table in given.items()}
     frames, is_grouped = list(named.values()), group is not None or order is not None
@@ -104,7 +100,7 @@ def compare(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(in )?column")  # of samples, or said in the report
         used = _shared_kinds(frames, kinds, [group, *names_in(order)], min_count)
-        request = Request(used, min_count, is_for_a_model=False)
+        request = Request(used, min_count, wanted=(target,), is_for_a_model=False)
         if is_grouped:
             encoded = encode_groups(frames[0], request, group, order)
             schema, counted = encoded.layout.schema, encoded.rows.holders.keys
@@ -123,15 +119,17 @@ def compare(
     else:
         compared = _by_groups(encoded, frames, tables, rng)
     _check_enough(list(given), compared)
+    if target is not None and (target in private or target not in list(compared.names)):
+        raise ValueError(f"target {target!r} is not among the compared columns, {compared.names}")
     evidence = _evidence(schema, frames, tables, holders)
     if is_grouped:
         evidence = evidence._replace(groups=records.stacked(compared.codecs, compared.tables))
     declared = kinds if group is None else kinds | {group: KEY}
     skipped = coverage.reasons(named, declared, [each.name for each in schema.codecs], keys)
-    return _report(compared, {"": evidence}, skipped, private, frames[0].library, min_count, rng)
+    return make_report(compared, {"": evidence}, skipped, private, frames[0].library, asked, rng)
 
 
-def _of_subjects(linked: Linked, titles: list[str], min_count: int, rng: Generator) -> Report:
+def _of_subjects(linked: Linked, titles: list[str], asked: Asked, rng: Generator) -> Report:
     names, codecs, values = zip(*linked.measures, strict=True)
     tables = [rng.permutation(np.stack(columns, 1)) for columns in zip(*values, strict=True)]
     compared = Compared(
@@ -141,8 +139,8 @@ def _of_subjects(linked: Linked, titles: list[str], min_count: int, rng: Generat
     evidence = {f"in table {name!r}, ": _evidence(*parts) for name, parts in linked.tables.items()}
     for first in list(evidence)[:1]:
         evidence[first] = evidence[first]._replace(groups=records.stacked(codecs, tables))
-    return _report(
-        compared, evidence, linked.skipped, linked.private, linked.library, min_count, rng
+    return make_report(
+        compared, evidence, linked.skipped, linked.private, linked.library, asked, rng
     )
 
 
@@ -227,77 +225,3 @@ def _evidence(schema: Schema, frames: list[Frame], tables: Arrays, holders: Arra
     starts = np.cumsum([0, *map(len, tables)])[:-1]
     holder_of = np.hstack([start + each for start, each in zip(starts, holders, strict=True)])
     return Evidence(rows, columns, identifiers, holder_of, None)
-
-
-def _report(
-    compared: Compared,
-    evidence: Mapping[str, Evidence],
-    skipped: dict[Hashable, str],
-    private: set[Hashable],
-    library: str,
-    min_count: int,
-    rng: Generator,
-) -> Report:
-    """The `private` columns are not plotted, since a few holders have all their values.
-
-    The evidence of each table comes under the words that say which it is.
-    """
-    with needs_extra("tables"):  # scikit-learn takes a second to import
-        from jaxrfde.tables._reports import differences, disclosure, nearness
-
-    codecs, (frame, other, *holdout) = compared.codecs, compared.tables
-    real, judged = compared.strangers[-1 if holdout else 0], compared.strangers[1]
-    detection, p_detected = differences.detect(codecs, real, judged, int(rng.integers(2**31)))
-    columns = differences.column_changes(codecs, real, judged)
-    pairs = differences.pair_changes(codecs, real, judged)
-    # Each of the three kinds of test has a third of the chance of a false alarm.
-    p_value = min(1.0, 3 * min(p_detected, *(change.p_value for change in columns + pairs)))
-    pairs = [pair for pair in pairs if pair.p_value < _SIGNIFICANT]
-    ranked = sorted(columns, key=lambda change: (change.p_value >= _SIGNIFICANT, -change.distance))
-    names, nearer, membership, unlike = [str(codec.name) for codec in codecs], None, None, ()
-    if holdout:
-        points = nearness.as_points(codecs, compared.tables)
-        nearer, membership = nearness.nearer_share(*points), nearness.membership_auc(*points)
-        unlike = differences.surely_changed(codecs, compared.strangers[0], real)
-    findings, doubt = disclosure.judge_each(evidence, [names[j] for j in unlike], rng)
-    gives_away = True if any(finding.is_leak for finding in findings) else None if doubt else False
-    is_shown = lambda j: isinstance(codecs[j], Category) or compared.names[j] not in private
-    plotted = [j for change in ranked for j in change.columns if is_shown(j)][:_PLOTS]
-    plot = lambda j: histogram(codecs[j], [real[:, j], judged[:, j]], _BARS, min_count)
-    details = Details(
-        sizes=list(map(len, compared.tables)),
-        unit=compared.unit,
-        names=names,
-        changes=ranked,
-        histograms=list(map(plot, plotted)),
-        pairs=pairs[:_PAIR_PLOTS],
-        rules=compared.rules,
-        copied_by_chance=nearness.copied_share(frame, *holdout or [None]),
-        findings=findings,
-        doubt=doubt,
-        reasons=skipped,
-    )
-    by_column = _column_frame(compared.names, columns, pairs, library)
-    closeness = nearer, membership, nearness.copied_share(frame, other)
-    return Report(detection, p_value, by_column, *closeness, gives_away, list(skipped), details)
-
-
-def _column_frame(names: Sequence[Hashable], columns: list, pairs: list, library: str) -> Any:
-    """By a column's own change and its greatest with another. Of its measures, the first stays."""
-    partners, paired = np.full(len(names), None), np.zeros(len(names))
-    names = [name if library == "pandas" else str(name) for name in names]
-    for pair in reversed(pairs):
-        for j, k in (pair.columns, pair.columns[::-1]):
-            partners[j], paired[j] = names[k], pair.distance
-    distances, p_values = np.array([(change.distance, change.p_value) for change in columns]).T
-    firsts = {}
-    for j in np.lexsort((p_values, -distances - paired)):
-        firsts.setdefault(names[j], j)
-    fields = {
-        "column": np.fromiter(names, object, len(names)),
-        "distance": distances,
-        "p_value": p_values,
-        "paired_with": partners,
-        "pair_distance": paired,
-    }
-    return make_frame(library, {name: x[[*firsts.values()]] for name, x in fields.items()})

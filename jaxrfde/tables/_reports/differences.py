@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from jaxrfde.tables._columns.labels import Category
 from jaxrfde.tables._columns.schema import AnyCodec
+from jaxrfde.tables._reports.intervals import Score, around
 from jaxrfde.tables._reports.profiles import Change, cut
 
 FOLDS = 3
@@ -74,13 +75,11 @@ def _change(columns: Any, counts: Any, expected: Any, freedom: int, bins: Any) -
     return Change(columns, float(distance * real), p_value, counts / rows, bins)
 
 
-def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[float, float]:
+def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[Score, float]:
     """The cross-validated AUC of boosted trees, and its p-value. The rows are in a random order."""
     a, b = a[:_MOST_CLASSIFIED], b[:_MOST_CLASSIFIED]
-    x, is_other = np.vstack([a, b]).clip(-1e300, 1e300), np.repeat([0, 1], [len(a), len(b)])
+    x, is_other = np.vstack(for_trees(codecs, [a, b])), np.repeat([0, 1], [len(a), len(b)])
     is_label = [isinstance(codec, Category) for codec in codecs]
-    for j in np.flatnonzero(is_label).tolist():
-        x[:, j] = np.hstack(cut(codecs[j], [a[:, j], b[:, j]], [0] * _TREE_LABELS).codes)
     folds, areas = np.hstack([np.arange(len(rows)) % FOLDS for rows in (a, b)]), []
     settings: Any = dict(categorical_features=is_label, early_stopping=False, random_state=seed)
     for is_held in folds == np.arange(FOLDS)[:, None]:
@@ -90,4 +89,15 @@ def detect(codecs: Sequence[AnyCodec], a: Any, b: Any, seed: int) -> tuple[float
         areas.append(roc_auc_score(is_other[is_held], trees.decision_function(x[is_held])))
     # Folds that share rows err together, which may double the variance of Mann and Whitney's test.
     error = (2 * (len(x) + FOLDS) / (12 * len(a) * len(b))) ** 0.5
-    return float(np.mean(areas)), float(stats.norm.sf((np.mean(areas) - 0.5) / error))
+    area = float(np.mean(areas))
+    return around(area, error, 0, 1), float(stats.norm.sf((area - 0.5) / error))
+
+
+def for_trees(codecs: Sequence[AnyCodec], tables: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """With no more labels than scikit-learn takes."""
+    found = [x.clip(-1e300, 1e300) for x in tables]
+    for j in (j for j, codec in enumerate(codecs) if isinstance(codec, Category)):
+        codes = cut(codecs[j], [x[:, j] for x in tables], [0] * _TREE_LABELS).codes
+        for x, column in zip(found, codes, strict=True):
+            x[:, j] = column
+    return found

@@ -1,6 +1,7 @@
 """A report as HTML. Every text from a table goes through `escaped`."""
 
 from collections.abc import Iterable
+from importlib import metadata
 from typing import Any
 
 from jaxrfde.tables._reports.plots import OTHER, REAL, column_plot, escaped, pair_plot
@@ -30,7 +31,9 @@ def whole(content: str) -> str:
     )
 
 
-def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str:
+def body(verdict: str, figures: list[tuple[str, ...]], details: Any, utility: Any) -> str:
+    from jaxrfde.tables._reports.chance import FALSE_ALARMS, TOLERANCE  # which loads SciPy
+
     sizes = zip(details.sizes, ("real", "other", "held-out"), strict=False)
     real = "held-out real" if details.sizes[2:] else "real"
     coloured = lambda name, colour: f'<b style="color: {colour}">{name}</b>'
@@ -43,9 +46,18 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
     rules = [(rule.words, f"{rule.in_frame:.2%}", f"{rule.in_other:.2%}") for rule in rules]
     parts = [
         f"<h1>{escaped(verdict)}</h1>",
-        f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.</p>",
+        f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.",
+        f"Made by jaxrfde {metadata.version('jaxrfde')}. Brackets hold 95% intervals.</p>",
+        "<h2>The guarantee</h2>",
+        f"<p>{escaped(details.guarantee)}</p>",
         "<h2>What is given away</h2>",
+        f"<p>The threshold of a leak is over {TOLERANCE} times the hits that chance gives, with a"
+        f" p-value under {FALSE_ALARMS}. Each is corrected for all the attacks.</p>",
         _table(("Attack", "p-value", "Found"), findings),
+        "<h2>Detection and nearness</h2>",
+        _table(("Test", "Result", "Meaning", "Threshold"), figures),
+        *_of_columns(details),
+        *([] if utility is None else _of_utility(utility)),
         "<h2>Columns that were not compared</h2>",
         _table(("Column", "Why"), skipped) if skipped else "<p>None.</p>",
         "<h2>Columns, the most changed first</h2>",
@@ -56,15 +68,59 @@ def body(verdict: str, figures: list[tuple[str, str, str]], details: Any) -> str
         *(pair_plot(pair, details.names) for pair in details.pairs),
         "<h2>Rules of the real table</h2>",
         _table(_RULES_HEADER, rules) if rules else "<p>None was found.</p>",
-        "<h2>Detection and nearness</h2>",
-        _table(("Test", "Result", "Meaning"), figures),
         "<p><small>Keys and rare labels are not shown. No test can prove that a copy is private."
-        + " Nearness and membership need held-out rows." * (not details.sizes[2:])
+        + " Nearness, membership and inference need held-out rows." * (not details.sizes[2:])
         + "</small></p>",
     ]
     # A notebook would otherwise typeset what lies between two dollar signs.
     opening = f'<div class="jaxrfde tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
     return "\n".join([opening, *parts, "</div>"])
+
+
+def _of_columns(details: Any) -> list[str]:
+    from jaxrfde.tables._reports.inferring import NEAR, NOTABLE
+
+    changes = sorted(details.changes, key=lambda change: change.columns)
+    rows = [
+        [name, f"{change.distance:.1%}", spell_p(change.p_value)]
+        for name, change in zip(details.names, changes, strict=True)
+    ]
+    header, about = ["Column", "Distance", "p-value"], ""
+    if details.inferences:
+        header += ["Members", "Strangers", "Advantage", "Past the threshold"]
+        about = (
+            "<p>Someone who knows a person's other cells guesses each column from the nearest row"
+            " of the other table. These are the right guesses: for members of the real table, and"
+            f" for the held-out strangers. A number is right within {NEAR:.0%} of the ranks. The"
+            f" threshold is an advantage that is surely over {NOTABLE:.0%}.</p>"
+        )
+    for row, each in zip(rows, details.inferences, strict=False):
+        row += [f"{each.members:.1%}", f"{each.strangers:.1%}", each.advantage.spelled("+.1%")]
+        row.append("Yes" if each.is_notable else "No")
+    title = "Every column" + ", and what can be inferred of it" * bool(about)
+    return [f"<h2>{title}</h2>", about, _table(header, rows)]
+
+
+def _of_utility(utility: Any) -> list[str]:
+    tested = "held-out real rows" if utility.is_unseen else "real rows that its maker may have seen"
+    scores = [("The other table", utility.other.spelled()), ("Real rows", utility.real.spelled())]
+    rows = [
+        (
+            each.term,
+            each.real.spelled(".3g"),
+            each.other.spelled(".3g"),
+            "Yes" * each.agrees or "No",
+        )
+        for each in utility.coefficients
+    ]
+    return [
+        f"<h2>Predicting {escaped(utility.target)}</h2>",
+        f"<p>Boosted trees, tested on {tested}.</p>",
+        _table(("Trained on", utility.metric), scores),
+        f"<p>{escaped(utility.regression)}. A number counts in standard deviations, and a label"
+        " against the commonest. Two agree if chance explains their difference, at 5%.</p>",
+        _table(("Term", "Real", "Other", "Agree"), rows),
+    ]
 
 
 def spell_p(p_value: float) -> str:

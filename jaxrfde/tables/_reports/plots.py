@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxrfde._core.names import printable
-from jaxrfde.tables._reports.profiles import Change, Histogram
+from jaxrfde._data.gate import roundest
+from jaxrfde.tables._reports.profiles import Change, Histogram, spell_number
 
 REAL, OTHER = "#2a6fb0", "#e07b1a"
 _WIDTH, _HEIGHT, _MARGIN = 300, 130, 110  # of a plot; and the room for its labels
@@ -53,18 +54,16 @@ def column_plot(histogram: Histogram, change: Change) -> str:
         points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
         style = f'fill="{colour}" fill-opacity=".25" stroke="{colour}"'
         shapes.append(f'<polygon points="{points}" {style}/>')
-    if places.dtype.kind == "f" and (places % 1 == 0.5).all():  # the edges of whole numbers
-        places = places + 0.5
-    ticks = {"start": places[0], "middle": places[0] + np.ptp(places) / 2, "end": places[-1]}
-    for k, (anchor, value) in enumerate(ticks.items()):
-        shapes.append(_label(k * _WIDTH / 2, _HEIGHT + 14, _tick(value), anchor))
+    for anchor, i in {"start": 0, "middle": len(places) // 2, "end": len(places) - 2}.items():
+        x = xs[2 * (i + (anchor == "end"))]
+        shapes.append(_label(x, _HEIGHT + 14, _tick(places[i], places[i + 1]), anchor))
     return _figure(name, note, _HEIGHT + 18, shapes)
 
 
-def _tick(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        return str(value.astype("M8[D]"))
-    return f"{value:,.4g}" if abs(value) < 1e4 else f"{value:,.0f}"
+def _tick(lo: Any, hi: Any) -> str:
+    if isinstance(lo, np.datetime64):
+        return str((lo + (hi - lo) / 2).astype("M8[D]"))
+    return spell_number(roundest(lo, lo + 0.51 * (hi - lo)))
 
 
 def pair_plot(pair: Change, names: list[str]) -> str:

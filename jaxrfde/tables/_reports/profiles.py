@@ -16,6 +16,8 @@ from jaxrfde.tables._columns.schema import AnyCodec
 
 OTHERS, GAPS = "(other labels)", "(empty)"
 _BINS, _TAIL = 30, 0.002
+_CROWDED = 0.5  # the share of rows in one even bin, past which the bins follow the rows instead
+_UNEVEN, _ROUNDING = (0.15, 0.3, 0.5, 0.7, 0.85, 0.94), 0.04  # quantiles, give or take
 
 
 class Histogram(NamedTuple):
@@ -81,10 +83,55 @@ def histogram(
     counts = [np.histogram(values.clip(edges[0], edges[-1]), edges)[0] for values in columns]
     least = min_count if width == codec.step else 0  # such a bar is one exact value
     shares = [np.where(k < least, 0, k) / len(x) for k, x in zip(counts, columns, strict=True)]
+    if not isinstance(codec, Time) and width == codec.step and len(edges) <= most_labels + 1:
+        shown = np.flatnonzero(np.any(shares, 0))
+        values = [spell_number(value) for value in (width * multiples)[shown]]
+        return Histogram(str(codec.name), values, [each[shown] for each in shares], gaps)
+    if not isinstance(codec, Time) and counts[0].max() > _CROWDED * counts[0].sum():
+        uneven = _in_uneven_bins(columns, codec.step, min_count)
+        if uneven is not None:
+            return Histogram(str(codec.name), *uneven, gaps)
     if isinstance(codec, Time):
         edges = 86_400 * (edges + codec.origin)
         edges = edges if codec.is_duration else (1000 * edges).astype("M8[ms]")
     return Histogram(str(codec.name), edges, shares, gaps)
+
+
+def spell_number(value: float) -> str:
+    """A year has no comma."""
+    return f"{value + 0.0:.6g}" if abs(value) < 1e4 or abs(value) >= 1e15 else f"{value:,.0f}"
+
+
+def _in_uneven_bins(
+    columns: Sequence[np.ndarray], step: float, min_count: int
+) -> tuple[list[str], list[np.ndarray]] | None:
+    """Names and shares, for a skewed column. A value that many share gets a bin to itself."""
+    values, counts = np.unique(known := _finite(columns), return_counts=True)
+    mode, has_spike = values[counts.argmax()], counts.max() > max(len(known) / 4, min_count)
+    rest = known[known != mode] if has_spike else known
+    if len(rest) * _ROUNDING < min_count:  # a cut would be about one row's own value
+        return None
+    near = lambda level: np.quantile(rest, [level - _ROUNDING, level + _ROUNDING], method="lower")
+    cuts = [roundest(*near(level)) for level in _UNEVEN]
+    cuts = np.unique(cuts + [mode, np.nextafter(mode, np.inf)] * int(has_spike))
+    ends = list(zip([None, *cuts], [*cuts, None], strict=True))
+
+    def name(lo: float | None, hi: float | None) -> str:
+        if lo is None or hi is None:
+            return f"under {spell_number(cuts[0])}" if lo is None else f"from {spell_number(lo)}"
+        is_one = hi - lo < 1.5 * step or (has_spike and lo == mode)
+        is_past = has_spike and lo == np.nextafter(mode, np.inf)
+        first = spell_number(mode + step if is_past else lo)
+        return (
+            spell_number(lo) if is_one and not is_past else f"{first} to {spell_number(hi - step)}"
+        )
+
+    places = [cuts.searchsorted(x[~np.isnan(x)], "right") for x in columns]
+    shares = [
+        np.bincount(k, None, len(ends)) / len(x) for k, x in zip(places, columns, strict=True)
+    ]
+    shown = np.flatnonzero(np.any(shares, 0))
+    return [name(*ends[i]) for i in shown], [each[shown] for each in shares]
 
 
 def histograms_of(frame: Any, samples: Any, most: int, most_labels: int) -> list[Histogram]:
