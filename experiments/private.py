@@ -119,7 +119,8 @@ def _spelled(runs: list[dict]) -> list[str]:
 
 def main() -> None:
     args = options(__doc__, has_names=True)
-    frames = {name: split(read_table(args.data, name)) for name in args.names or TARGETS}
+    names = args.names or (["youth_risk"] if args.quick else TARGETS)
+    frames = {name: split(read_table(args.data, name)) for name in names}
     rows = []
     print(machine(), end="\n\n")
     for name, parts in frames.items():

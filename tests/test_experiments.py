@@ -111,6 +111,7 @@ def test_the_baseline_layer_does_the_same_job():
         pytest.param("regression", "regression/yacht.csv.gz", "| yacht | 0.", marks=needs_peers),
         ("verdicts", "wild/AER.CPS1988.csv.gz", "| All | 1 of 1 | 1 of 1 | 0 of 0 |"),
         ("wild", "wild/mediation.boundsdata.csv.gz", "| Errors | 0 |"),
+        ("private", "mixed/youth_risk.csv.gz", "| youth_risk | jaxrfde | 0."),
         ("later", "series/weather.csv.gz", "| June | "),
         ("growth", None, "| 500 | 4 | "),
         ("papers.rates", None, "| 100 trees |"),

@@ -290,3 +290,12 @@ def test_a_clock_keeps_its_hours_as_far_out_as_a_long_tail_is_sampled(rng):
     assert start + tick * len(paces) > fifth + 8 * (fifth - twentieth) / np.log(4)
     hours = (start + tick * (np.flatnonzero(paces)[1:-1] + 0.5)) % 1 * 24
     assert 9 < hours.min() < hours.max() < 17
+
+
+def test_an_amount_that_is_mostly_zero_counts_no_holders_for_fixing_two_flags(rng):
+    n, sums = 8000, rng.choice(np.arange(100, 30_000), 100, replace=False)
+    which, has_any = rng.integers(100, size=n), rng.random(n) < 0.08
+    flag = lambda: np.where(has_any, rng.integers(2, size=100)[which], rng.integers(2, size=n))
+    columns = {"gain": sums[which] * has_any, "rich": flag(), "married": flag()}
+    frame = pd.DataFrame(columns | {"hours": rng.normal(40, 9, n).round(1)})
+    assert not encoded(frame).holders.keys

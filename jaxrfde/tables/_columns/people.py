@@ -60,6 +60,10 @@ def _telling_traits(
     if column.is_measure:
         if _tell_apart(np.array([coarse[name] for name in names if name in coarse])):
             return []
+        # An amount that most rows share, as they do a gain of 0, needs more than flags to show it.
+        is_mostly_one = 2 * column.sizes.max() > column.sizes.sum()
+        if is_mostly_one and all(_chance_of_agreeing(trait) >= _VARIED for trait in counted):
+            return []
         # Two unrelated measures that fix each other, as a salary and a birthday do, name somebody.
         is_pair = lambda other: other.is_measure and _are_twins(column, other)
         counted += [traits[name] for name in names if is_pair(columns[name])]

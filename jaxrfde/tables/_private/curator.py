@@ -105,7 +105,7 @@ class Curator:
         least: int,
         public: Any = (),
     ) -> dict[tuple, int]:
-        """The values that many rows have in these columns, each as it is read, in a fixed order.
+        """The values that many rows have in these columns, each as it is read.
 
         The `public` ones start with a bonus, and so pass however few rows have them.
         """
@@ -113,10 +113,8 @@ class Curator:
         rows = zip(*(plain(self._read(*column)) for column in columns), strict=True)
         bonuses = collections.Counter(dict.fromkeys(public, _BONUS))
         counts = collections.Counter(rows) + bonuses
-        values = sorted(counts, key=repr)
-        exact = np.array([counts[value] for value in values], int)
-        passed = self._noise.common(exact, self.reach, deviation, least)
-        return {values[i]: passed[i] - bonuses[values[i]] for i in sorted(passed)}
+        passed = self._noise.common(counts, self.reach, deviation, least)
+        return {value: count - bonuses[value] for value, count in passed.items()}
 
     def counts(self, table: Table, deviation: float) -> np.ndarray:
         noisy = self._noise.counts(self._exact(table), self.reach, deviation)

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import numbers
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxrfde._core.progress import Progress
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._bounds import Bounds, read_bounds
 from jaxrfde.tables._columns import lazy, vocabulary
@@ -103,12 +104,6 @@ def fit_privately(
     pairs = imposing.lookups_in(texts, columns.codecs)
     _warn_of_keys(columns, request)
 
-    def report(start: float, end: float) -> Callable[..., None]:
-        ticks = lambda done, total: round(_TICKS * (start + (end - start) * done / total))
-        return lambda done, total=1: (
-            options.progress and options.progress(ticks(done, total), _TICKS)
-        )  # pyright: ignore[reportReturnType]
-
     noise = Noise(*budget, THRESHOLDS * len(names) + len(pairs))
     curator, (key, rows_key) = Curator(table, noise), jax.random.split(key)
     for holder in columns.keys:
@@ -117,7 +112,9 @@ def fit_privately(
     lookups = imposing.measure_lookups(curator, noise, domain.codecs, pairs, request.min_count)
     # Enough that their own chance adds little to the noise.
     size = int(np.clip(2 * domain.rows, *_MADE_UP) * options.aim.effort**0.5)
-    x = make_up_rows(curator, noise, domain, size, host_rng(rows_key), report(0, _MEASURING))
+    x = make_up_rows(
+        curator, noise, domain, size, host_rng(rows_key), _part_of(options.progress, 0, _MEASURING)
+    )
 
     codecs = _finished_codecs(table, domain, x, budget)
     x -= [codec.origin for codec in codecs]
@@ -133,8 +130,17 @@ def fit_privately(
     kinds = {str(name): kind for name, kind in request.kinds.items()}
     settings = Settings(request.min_count, kinds, ends, None, holders, texts, privacy)
     schema = dataclasses.replace(encoded.schema, settings=settings, uniques=uniques)
-    options = options._replace(progress=options.progress and report(_MEASURING, 1), bounds=ends)
+    progress = options.progress and _part_of(options.progress, _MEASURING, 1)
+    options = options._replace(progress=progress, bounds=ends)
     return fit_encoded(key, encoded._replace(schema=schema), options)
+
+
+def _part_of(progress: Progress | None, start: float, end: float) -> Progress:
+    def report(done: int, total: int) -> None:
+        if progress is not None:
+            progress(round(_TICKS * (start + (end - start) * done / total)), _TICKS)
+
+    return report
 
 
 def _warn_of_keys(columns: declared.Declared, request: Request) -> None:

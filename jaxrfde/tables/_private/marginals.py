@@ -1,10 +1,11 @@
 """Spends the rest of the budget on the tables that the mixture has most wrong, and draws rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from jaxrfde._core.progress import Progress
 from jaxrfde.tables._private import mixture, views
 from jaxrfde.tables._private.curator import LABEL, Curator
 from jaxrfde.tables._private.domain import Domain
@@ -24,9 +25,9 @@ def make_up_rows(
     domain: Domain,
     size: int,
     rng: np.random.Generator,
-    report: Callable[[float], None],
+    report: Progress,
 ) -> np.ndarray:
-    """`(size, columns)`, with each label as its place. `report` takes the share that is done."""
+    """`(size, columns)`, with each label as its place."""
     rows, pieces, d = domain.rows, domain.pieces, len(domain.pieces)
     # More tables pay where each would still stand well above its noise.
     signal = rows / curator.reach / deviation_for(noise.left / d)
@@ -67,7 +68,7 @@ def make_up_rows(
                 round(2 * rows) * (sum(v.name in names for v in each) > 1) for each in tables
             ]
         fitted = refit(fitted, _STEPS, 1)
-        report((turn[-1] + 1) / count)
+        report(int(turn[-1]) + 1, count)
     shares = np.asarray(mixture.shares_of(refit(fitted, _LAST_STEPS, 0.5), columns))
     parts = rng.permutation(size) % _PARTS
     drawn = (_drawn(pieces[j], layout.cells(j), shares[j], parts, rng) for j in range(d))

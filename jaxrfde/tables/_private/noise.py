@@ -4,7 +4,7 @@ The budget is rho, of zero-concentrated differential privacy, which adds up over
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +50,12 @@ class Noise:
         return np.array(mechanism(counts.tolist()), float)
 
     def common(
-        self, counts: np.ndarray, reach: int, deviation: float, least: int
-    ) -> dict[int, int]:
-        """The places whose noisy counts pass a threshold, of at least `least`, with those counts.
+        self, counts: Mapping[tuple, int], reach: int, deviation: float, least: int
+    ) -> dict[tuple, int]:
+        """The values whose noisy counts pass a threshold, of at least `least`, with those counts.
 
-        One holder may alone be why a place is there at all, so the chance that it passes is paid
+        They are sorted, since their order in the table would tell of the rows.
+        One holder may alone be why a value is there at all, so the chance that it passes is paid
         from delta.
         """
         metric = metrics.l02inf_distance(metrics.absolute_distance("i64"))
@@ -65,7 +66,9 @@ class Noise:
         safe = mod.binary_search(is_safe, (reach + 1, math.ceil(reach * (40 * deviation + 2))))
         self._charge(*loss(safe))
         # OpenDP's delta is for counts above the threshold, but one that equals it is released too.
-        return at(max(safe + 1, least))(dict(enumerate(counts.tolist())))
+        passed = at(max(safe + 1, least))(dict(enumerate(counts.values())))
+        named = ((value, passed[i]) for i, value in enumerate(counts) if i in passed)
+        return dict(sorted(named, key=repr))
 
     def highest(self, scores: Sequence[int], reach: int, deviation: float) -> int:
         """The place of about the highest, by the exponential mechanism."""

@@ -185,7 +185,8 @@ def _by_rows(encoded: Encoded, tables: Arrays, holders: Arrays, rng: Generator) 
         rows = rows[np.sort(np.unique(holder_of[rows], return_index=True)[1])]
         strangers.append(x[rows[:_MOST_TESTED]])
     shuffled, names = [rng.permutation(x) for x in tables], [codec.name for codec in codecs]
-    return Compared(names, codecs, shuffled, strangers, broken_rules(encoded, tables[1]), "rows")
+    rules = broken_rules(encoded, tables[1])
+    return Compared(names, codecs, shuffled, strangers, rules, "rows", list(encoded.holders.keys))
 
 
 def _by_groups(

@@ -16,6 +16,8 @@ class Score(NamedTuple):
     hi: float
 
     def spelled(self, style: str = ".3f") -> str:
+        if np.isnan(self.value):
+            return "none"
         return f"{self.value:{style}} ({self.lo:{style}} to {self.hi:{style}})"
 
 

@@ -36,6 +36,7 @@ class Compared(NamedTuple):
     strangers: Arrays  # of each, one row for each holder, in a random order
     rules: list[BrokenRule]
     unit: str  # what a row stands for
+    keys: Sequence[Hashable] = ()  # that tell holders apart, if a row is not already one
 
 
 def make_report(
@@ -97,6 +98,7 @@ def make_report(
         scores=scores,
         inferences=inferences,
         guarantee=asked.guarantee,
+        holders=_holders_in_words(compared),
     )
     by_column = _column_frame(compared.names, columns, pairs, library)
     value = lambda name: scores[name].value if name in scores else None
@@ -114,6 +116,15 @@ def make_report(
         utility=learned,
         _details=details,
     )
+
+
+def _holders_in_words(compared: Compared) -> str:
+    count = len(compared.strangers[0])
+    if not compared.keys or count == len(compared.tables[0]):
+        return ""
+    shared = " or ".join(map(repr, compared.keys))
+    tested = f"so {count:,} real rows stand for them in most tests"
+    return f"Rows that share {shared} are one holder, {tested}. To stop that, give it a kind."
 
 
 def _inference_frame(names: list[str], inferences: list, library: str) -> Any:

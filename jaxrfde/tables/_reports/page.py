@@ -39,7 +39,7 @@ def body(verdict: str, figures: list[tuple[str, ...]], details: Any, utility: An
     coloured = lambda name, colour: f'<b style="color: {colour}">{name}</b>'
     both = f"{coloured(real, REAL)} and the {coloured('other', OTHER)} {details.unit}"
     changes = {details.names[change.columns[0]]: change for change in details.changes}
-    outcome = lambda finding: finding.words if finding.is_leak else "Within chance"
+    outcome = lambda finding: f"{'A leak' if finding.is_leak else 'Within chance'}: {finding.words}"
     findings = [(each.name, spell_p(each.p_value), outcome(each)) for each in details.findings]
     skipped = [(str(name), why) for name, why in details.reasons.items()]
     rules = sorted(details.rules, key=lambda rule: -rule.in_other)
@@ -47,6 +47,7 @@ def body(verdict: str, figures: list[tuple[str, ...]], details: Any, utility: An
     parts = [
         f"<h1>{escaped(verdict)}</h1>",
         f"<p>{', '.join(f'{n:,} {name}' for n, name in sizes)} {details.unit}.",
+        escaped(details.holders),
         f"Made by jaxrfde {metadata.version('jaxrfde')}. Brackets hold 95% intervals.</p>",
         "<h2>The guarantee</h2>",
         f"<p>{escaped(details.guarantee)}</p>",

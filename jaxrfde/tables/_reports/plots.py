@@ -30,7 +30,7 @@ def _rect(x: float, y: float, width: float, height: float, fill: str, opacity: f
 
 def _label(x: float, y: float, text: str, anchor: str = "end", turn: int = 0) -> str:
     place = f'transform="translate({x:.1f} {y:.1f}) rotate({turn})" text-anchor="{anchor}"'
-    return f"<text {place}>{escaped(text if len(text) <= 18 else text[:17] + '…')}</text>"
+    return f"<text {place}>{escaped(text if len(text) <= 16 else text[:15] + '…')}</text>"
 
 
 def column_plot(histogram: Histogram, change: Change) -> str:
@@ -45,7 +45,7 @@ def column_plot(histogram: Histogram, change: Change) -> str:
             for k, colour in enumerate((REAL, OTHER)):
                 width = (_WIDTH - _MARGIN - 34) * shares[k][i] / top
                 shapes.append(_rect(_MARGIN, 24 * i + 2 + 10 * k, width, 9, colour))
-                share = f"{shares[k][i]:.0%}"
+                share = f"{shares[k][i]:.{int(0 < shares[k][i] < 0.03)}%}"
                 shapes.append(_label(_MARGIN + width + 3, 24 * i + 11 + 10 * k, share, "start"))
         return _figure(name, note, 24 * len(places) + 4, shapes)
     xs = np.linspace(1, _WIDTH - 1, len(places)).repeat(2)

@@ -80,7 +80,7 @@ def histogram(
     width = max(round(width / codec.step), 1) * codec.step if codec.step else width
     multiples = np.arange(np.floor(lo / width), np.floor(hi / width + 1e-9) + 2)
     edges = width * multiples - codec.step / 2
-    counts = [np.histogram(values.clip(edges[0], edges[-1]), edges)[0] for values in columns]
+    counts = [np.histogram(values[np.isfinite(values)], edges)[0] for values in columns]
     least = min_count if width == codec.step else 0  # such a bar is one exact value
     shares = [np.where(k < least, 0, k) / len(x) for k, x in zip(counts, columns, strict=True)]
     if not isinstance(codec, Time) and width == codec.step and len(edges) <= most_labels + 1:

@@ -59,6 +59,7 @@ class Details(NamedTuple):
     scores: dict[str, Score]
     inferences: list[Any]  # of each column, if there is a holdout
     guarantee: str  # in words
+    holders: str  # in words, if some have several rows
 
 
 def guarantee_in_words(model: Model | None) -> str:
@@ -144,6 +145,7 @@ class Report:
             agreeing = sum(each.agrees for each in learned.coefficients)
             lines.append(f"{learned.metric} of a learner of {learned.target}: {scores}")
             lines.append(f"Coefficients that agree: {agreeing} of {len(learned.coefficients)}")
+        lines += [f"Holders: {details.holders}"] * bool(details.holders)
         lines.append(f"Guarantee: {details.guarantee}")
         skipped = [f"{name} ({reason})" for name, reason in details.reasons.items()]
         lines.append(f"Not compared: {', '.join(skipped) or 'none'}")

@@ -103,6 +103,7 @@ def _regressions(
     design = np.stack([np.ones(len(x)), *terms.values()], 1)
     fits = [_solved(design[rows], y[rows], is_label) for rows in (real, slice(real.stop, None))]
     (a, a_errors), (b, b_errors) = fits
+    b[np.ptp(design[real.stop :, 1:], 0) == 0] = np.nan  # as of a label that the copy lacks
     agree = abs(a - b) <= Z * np.hypot(a_errors, b_errors)
     pairs = zip(map(around, a, a_errors), map(around, b, b_errors), agree.tolist(), strict=True)
     return words, [Coefficient(term, *pair) for term, pair in zip(terms, pairs, strict=True)]
