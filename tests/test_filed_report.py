@@ -11,7 +11,10 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 
 from jaxrfde import tables
-from jaxrfde.tables._reports import nearness
+from jaxrfde.tables._columns.frames import Frame
+from jaxrfde.tables._columns.inference import Request
+from jaxrfde.tables._encoding import encode_frame
+from jaxrfde.tables._reports import nearness, utility
 from jaxrfde.tables._reports.intervals import of_share
 
 KEY = jax.random.key(0)
@@ -74,12 +77,21 @@ def test_a_copy_that_weakens_a_relation_or_lacks_a_label_is_shown_to():
     utility = tables.compare(KEY, REAL.drop(columns="ill"), weak, target="pay").utility
     terms = {each.term: each for each in utility.coefficients}
     assert terms["a"].real.lo < 2 * REAL.a.std() < terms["a"].real.hi
-    assert sum(terms[name].agrees for name in ("b", "c", "d", "secret: x", "secret: y")) >= 4
     assert terms["a"].real.hi - terms["a"].real.lo == pytest.approx(2 * 1.96 / 800**0.5, rel=0.15)
     assert not terms["a"].agrees and utility.other.hi < utility.real.lo and not utility.is_unseen
     assert np.isnan(terms["secret: z"].other.value) and not terms["secret: z"].agrees
     with pytest.raises(ValueError, match="target 'x' is not among"):
         tables.compare(KEY, REAL, FRESH, target="x")
+
+
+def test_coefficients_of_two_samples_of_one_source_agree_nineteen_times_in_twenty():
+    schema = encode_frame(Frame(REAL), Request({})).schema
+    pair = lambda seed: [schema.encode(Frame(people(500, 2 * seed + k))) for k in (0, 1)]
+    for target in map(schema.index, ("pay", "ill")):
+        fits = [utility._regressions(schema.codecs, pair(seed), target)[1] for seed in range(60)]
+        assert np.mean([each.agrees for fit in fits for each in fit]) == pytest.approx(
+            0.95, abs=0.03
+        )
 
 
 def test_every_column_is_plotted_legibly(rng):

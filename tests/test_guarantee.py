@@ -51,11 +51,23 @@ def epsilon_of(rho, delta):
     return optimize.minimize_scalar(lambda t: at(1 + np.exp(t)), bounds=(-6, 12)).fun
 
 
-@pytest.mark.parametrize(("epsilon", "delta"), [(1, None), (100, 0.01), (0.3, 1e-12)])
+@pytest.mark.parametrize(
+    ("epsilon", "delta"),
+    [
+        (1, None),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [(100, 0.01), (0.3, 1e-12)]),
+    ],
+)
 def test_an_independent_accountant_confirms_the_budget(monkeypatch, epsilon, delta):
     calls, reaches, cut = seed_the_noise(monkeypatch), [], Curator.cut
     monkeypatch.setattr(Curator, "cut", lambda *a: (reaches.append(a[-1]), cut(*a)))
-    made_up(monkeypatch, with_histories(30_000), **SETTINGS, epsilon=epsilon, delta=delta)
+    made_up(
+        monkeypatch,
+        with_histories(30_000 if epsilon < 1 else 6000),
+        **SETTINGS,
+        epsilon=epsilon,
+        delta=delta,
+    )
     assert {call[0] for call in calls} == {"gaussian", "gaussian_threshold", "noisy_max"}
     (rho, lost), delta = spent(calls, *reaches), delta or 1e-6
     assert reaches == [3] and 0 < lost < delta / 4

@@ -64,6 +64,7 @@ def test_bounds_save_budget_and_hold_although_the_rows_break_them(monkeypatch):
     assert ranges(schema) < ranges(made_up(monkeypatch, REAL[["age", "town"]])[0])
 
 
+@pytest.mark.slow
 @pytest.mark.both_pandas
 @pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, pa.table])
 def test_each_library_gets_its_dtypes_back_without_a_rare_label(monkeypatch, convert):
@@ -103,6 +104,7 @@ def test_text_is_a_category_unless_its_kind_is_given_or_voted_on(monkeypatch):
     assert rows.c.mean() == pytest.approx(48.5, abs=1) and rows.day.dt.year.median() == 2022
 
 
+@pytest.mark.slow
 def test_declared_rules_hold_in_every_made_up_row(monkeypatch, rng):
     frame = REAL.assign(county=REAL.town.map(COUNTY), tax=rng.integers(20, size=len(REAL)))
     frame["total"], frame["drug"] = frame.age + frame.tax, frame.tax.where(frame.sick)

@@ -12,6 +12,7 @@ from scipy import stats
 
 from jaxrfde import tables
 from jaxrfde.tables._reports import chance, differences, linkage
+from jaxrfde.tables._reports.intervals import Score
 from jaxrfde.tables._reports.records import FRAME, HOLDOUT, OTHER, Records, Sizes
 
 KEY = jax.random.key(0)
@@ -20,7 +21,7 @@ KEY = jax.random.key(0)
 @pytest.fixture(autouse=True)
 def without_the_classifier(monkeypatch):
     """It takes most of the time, and has no part in what is given away."""
-    monkeypatch.setattr(differences, "detect", lambda *_: (0.5, 1.0))
+    monkeypatch.setattr(differences, "detect", lambda *_: (Score(0.5, 0.4, 0.6), 1.0))
 
 
 def people(n, seed):

@@ -26,7 +26,7 @@ from jaxrfde.tables._private.noise import Noise
 LABEL, NUMBER, DATE, DURATION = "label", "number", "date", "duration"  # ways to read a column
 GAP, UNSAVABLE = "null", "{}"  # among labels, which are JSON
 LARGEST = 1e37
-_NUMERAL = r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"  # 007 is a code
+_CODE = r'"\s*0[0-9]'  # the start of a label such as "007", which is no number
 _BONUS = 2**50
 _EPOCH, _DAY = datetime.datetime(1970, 1, 1), datetime.timedelta(1)
 
@@ -81,9 +81,10 @@ class Curator:
 
     def readings(self, name: Hashable, deviation: float) -> np.ndarray:
         """The cells that are numbers, those that are dates, and the others that are no gaps."""
-        is_known = np.array([label != GAP for label in self._read(name, LABEL)], bool)
-        are = [~np.isnan(self._read(name, reading)) for reading in (NUMBER, DATE)]
-        counts = np.bincount(np.select(are, [0, 1], 2)[is_known], minlength=3)
+        labels = self._read(name, LABEL)
+        is_code = np.array([bool(re.match(_CODE, label)) for label in labels], bool)
+        are = [~np.isnan(self._read(name, reading)) & ~is_code for reading in (NUMBER, DATE)]
+        counts = np.bincount(np.select(are, [0, 1], 2)[labels != GAP], minlength=3)
         return self._noise.counts(counts, self.reach, deviation)
 
     def steps(self, name: Hashable, reading: str, steps: Any, deviation: float) -> np.ndarray:
@@ -185,7 +186,7 @@ def _numbers(cells: Cells, reading: str) -> np.ndarray:
 def _number(cell: Any, reading: str) -> float:
     with contextlib.suppress(TypeError, ValueError, OverflowError, AttributeError):
         if reading == NUMBER:
-            return float(cell) if re.fullmatch(_NUMERAL, str(cell).strip()) else np.nan
+            return float(cell)
         if reading == DURATION:
             is_clock = isinstance(cell, datetime.time)
             return (

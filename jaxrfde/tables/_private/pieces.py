@@ -137,7 +137,10 @@ def _reconciled(
     """Cuts and counts, from both measurements. Parts that seem empty are judged together."""
     parents = cuts.searchsorted(finer[:-1], "right") - 1
     parts, is_occupied = np.bincount(parents), _are_occupied(found / noise)
-    found = found + ((before - np.bincount(parents, found)) / (parts + 1))[parents]
+    totals = np.bincount(parents, found)
+    found = found + ((before - totals) / (parts + 1))[parents]
+    # An outer piece may have been kept for its noise, so only the new count can bear it out.
+    is_borne_out = (totals > 1.5 * noise * parts**0.5) | (before > (_SURE + 1) * noise)
     is_first = is_occupied | np.r_[True, is_occupied[:-1] | (np.diff(parents) > 0)]
     firsts, runs = np.flatnonzero(is_first), is_first.cumsum() - 1
     sizes, counts, parts = np.bincount(runs), np.bincount(runs, found), parts[parents[firsts]]
@@ -145,7 +148,8 @@ def _reconciled(
     is_occupied = is_occupied[firsts]
     is_between = is_occupied.cumsum() * is_occupied[::-1].cumsum()[::-1] > 0
     least = np.where(is_between, np.where(sizes > 3, 1.5, 0), 2) * deviations
-    is_kept = is_occupied | (counts > least) & (before[parents[firsts]] > 0)
+    is_possible = (before[parents[firsts]] > 0) & (is_between | is_borne_out[parents[firsts]])
+    is_kept = is_occupied | is_possible & (counts > least)
     return np.r_[finer[firsts], finer[-1]], counts.clip(0) * is_kept
 
 
