@@ -22,6 +22,7 @@ nav:
       - groups.md
       - databases.md
       - synthetic.md
+      - privacy.md
       - compare.md
       - intervals.md
       - gaps.md

@@ -11,6 +11,7 @@ import pytest
 
 import jaxrfde as rf
 from jaxrfde import tables
+from jaxrfde.tables._private import fitting, views
 from jaxrfde.tables._private.noise import Noise
 from tests.private_tables import COUNTY, KEY, made_up, patients, seed_the_noise
 from tests.test_cli import run, write
@@ -54,6 +55,14 @@ def test_a_number_is_found_wherever_it_lies(monkeypatch, rng, values):
     below = lambda x: x.searchsorted(real, "right") / len(x)
     assert abs(below(found) - below(real)).max() < 0.04
     assert found.dtype == real.dtype
+
+
+def test_noise_makes_up_no_gap_that_the_dtype_could_not_hold(monkeypatch):
+    seed_the_noise(monkeypatch, factor=4)
+    frame = pd.DataFrame({k: REAL.sick.to_numpy()[k:][:5000] for k in range(12)})
+    monkeypatch.setattr(views, "candidates", lambda *_: [])
+    monkeypatch.setattr(fitting, "fit_encoded", lambda key, encoded, options: encoded)
+    assert np.isin(tables.fit(KEY, frame, epsilon=1).x, [0, 1]).all()
 
 
 def test_bounds_save_budget_and_hold_although_the_rows_break_them(monkeypatch):
@@ -213,6 +222,15 @@ def test_no_line_of_a_file_changes_how_another_is_read(monkeypatch, tmp_path):
         more, *same = read([*lines, "", odd])
         assert {name: column[:3] for name, column in more.items()} == cells
         assert same == [settings, said]
+    assert read([*lines[:2], "  ", ";;;", *lines[2:]])[0] == cells and list(cells) == [
+        "n",
+        "day",
+        "code",
+    ]
+    titled = write(tmp_path, "\n".join(["Visits;;;", *lines]))
+    assert (
+        "--skip-rows" in run("fit", titled, "--epsilon", 1, "-o", tmp_path / "m", status=1).stderr
+    )
 
 
 @pytest.mark.slow

@@ -79,9 +79,8 @@ def fit(
         flags.refuse("with --epsilon", drop_missing=drop_missing, group=group, order=order)
         frame, settings = read_private(data, layout, column, kind, target or [])
         settings |= {"epsilon": epsilon, "delta": delta, "effort": effort, "min_count": min_count}
-        rf.save(
-            output, model := _fit_with_bar("Compiling and fitting", seed, frame, settings | rules)
-        )
+        model = _fit_with_bar("Compiling and fitting", seed, frame, settings | rules)
+        rf.save(output, model)
         privacy: Any = tables.privacy(model)
         tell(f"Fitted about {privacy.rows:,} rows, and saved {output}. It is {privacy}")
         return

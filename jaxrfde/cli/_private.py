@@ -27,8 +27,8 @@ def read_private(
         table = _text(path, layout) if is_text else _parquet.Parquet(path).whole()
     kinds = read_pairs("--kind", kind or [], names := table.column_names)
     targets, dropped = find_columns(names, target), find_columns(names, layout.drop or [])
-    wanted = {*find_columns(names, column or names), *targets} - {*dropped}
-    wanted = (wanted - {"Unnamed: 0"} if names[1:] and not column else wanted) | {*kinds, *targets}
+    named = [name for name in names if not name.startswith("Unnamed: ")]  # no index, nor blank
+    wanted = {*find_columns(names, column or named)} - {*dropped} | {*kinds, *targets}
     table = table.select([name for name in names if name in wanted and kinds.get(name) != IGNORE])
     kinds = {name: kinds.get(name, "auto") for name in table.column_names}
     if is_text:
@@ -41,11 +41,15 @@ def _text(path: Path, layout: Layout) -> pa.Table:
     """The first line that is not skipped names the columns, and sets the separator."""
     layout = dataclasses.replace(layout, header=layout.header is not False)
     batches = _parsing.Text(path, layout, is_strict=True).rows()
-    rows = pd.concat([*batches, pd.DataFrame()], ignore_index=True).dropna(how="all")
+    rows = pd.concat([*batches, pd.DataFrame()], ignore_index=True)
+    is_filled = pd.DataFrame({j: cells.fillna("").str.strip() != "" for j, cells in rows.items()})
+    rows = rows.loc[is_filled.any(axis=1)]
     if rows.empty:
         raise ValueError("it is empty")
     if rows.isna().to_numpy().any():
         raise ValueError("its lines differ in their numbers of fields; check --sep and --skip-rows")
+    if layout.header and 2 * is_filled.loc[rows.index[0]].sum() <= rows.shape[1] - 1:
+        raise ValueError("its first line names few columns; if it is a title, use --skip-rows")
     names = column_names(path, list(rows.iloc[0]), layout)
     cells = (rows.iloc[int(bool(layout.header)) :, j].str.strip() for j in itertools.count())
     columns = (text.mask(text.str.lower().isin(GAPS)) for text in cells)

@@ -111,12 +111,10 @@ def fit(
         linking.refuse()
         least = checks.static_int("min_count", MIN_COUNT if min_count is None else min_count, 1)
         request = Request(by_name("kinds", kinds, table), least, rules=check_rules(rules))
+        bounds = by_name("bounds", bounds, table)
         with reporting(progress, FITTING, 0) as report:
-            options, ends = (
-                Options(Aim(True, False, effort), report, {}),
-                by_name("bounds", bounds, table),
-            )
-            return private.fit_privately(key, table, request, ends, target, budget, options)
+            options = Options(Aim(True, False, effort), report, {})
+            return private.fit_privately(key, table, request, bounds, target, budget, options)
     if delta is not None:
         raise ValueError("delta is part of a private fit, so pass epsilon too")
     if isinstance(frame, Mapping):

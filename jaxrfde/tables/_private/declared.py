@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -72,6 +73,11 @@ def reading_of(codec: AnyCodec) -> str:
     if isinstance(codec, Time):
         return curator.DURATION if codec.is_duration else curator.DATE
     return curator.LABEL if isinstance(codec, Category) else curator.NUMBER
+
+
+def may_have_gaps(codec: AnyCodec) -> bool:
+    """NumPy's integers and flags can't."""
+    return not re.fullmatch(r"u?int\d+|bool", str(codec.dtype))
 
 
 def possible_steps(codec: Number | Time) -> tuple[list[float], float]:

@@ -89,6 +89,9 @@ def measure_domain(
         step = find_step(asker(codec), steps, default) or default * (codec.kind == "integer")
         codecs[j] = declared.with_step(codec, step)
         pieces[j] = range_pieces(asker(codec), step, ends(codec), rows, more)
+    for j, codec in enumerate(codecs):  # the dtype may rule out what the noise has made up
+        pieces[j].counts[-1] *= declared.may_have_gaps(codec)
+        pieces[j].counts[-2] *= not (isinstance(codec, Category) and codec.literals)
     return Domain(rows, codecs, [pieces[j] for j in range(len(codecs))])
 
 
