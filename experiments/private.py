@@ -5,7 +5,6 @@ AIM needs JAXRFDE_PEERS_PYTHON, with dpmm; without it, that row is left out unle
 
 import itertools
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -83,11 +82,9 @@ def judge(name: str, train: pd.DataFrame, test: pd.DataFrame, copy: pd.DataFrame
 
 def aim(name: str, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, np.ndarray]:
     def measure() -> dict:
-        used = lambda: sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        start, before = time.perf_counter(), used()
+        start = time.perf_counter()
         ((copy,),) = apart.run("AIM", [train])
-        seconds = {"seconds": time.perf_counter() - start, "processor": used() - before}
-        return seconds | {"scores": judge(name, train, test, copy)}
+        return {"seconds": time.perf_counter() - start, "scores": judge(name, train, test, copy)}
 
     return cached(f"private/{name}-aim", measure)
 

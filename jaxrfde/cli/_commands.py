@@ -226,8 +226,8 @@ def info(model: flags.ModelFile) -> None:
         if (table := TableModel(fitted)).group is not None:
             facts |= {"columns": table.names, "group": table.group}
     if is_table_model(fitted):
-        facts["privacy"] = privacy = tables.privacy(fitted) or "no guarantee"
-        if not isinstance(privacy, str):
+        facts["privacy"] = (privacy := tables.privacy(fitted)) or "no guarantee"
+        if privacy:
             facts |= {"rows": f"about {privacy.rows:,}", "budget": privacy.spent}
     for setting in ("n_trees", "depth", "smoothing", "n_layers"):
         if hasattr(fitted, setting):

@@ -1,7 +1,5 @@
 """Reads a file for a private fit. Nothing is detected from its rows, so none bears on another."""
 
-import dataclasses
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +37,7 @@ def read_private(
 
 def _text(path: Path, layout: Layout) -> pa.Table:
     """The first line that is not skipped names the columns, and sets the separator."""
-    layout = dataclasses.replace(layout, header=layout.header is not False)
+    has_header = layout.header is not False
     batches = _parsing.Text(path, layout, is_strict=True).rows()
     rows = pd.concat([*batches, pd.DataFrame()], ignore_index=True)
     is_filled = pd.DataFrame({j: cells.fillna("").str.strip() != "" for j, cells in rows.items()})
@@ -48,12 +46,12 @@ def _text(path: Path, layout: Layout) -> pa.Table:
         raise ValueError("it is empty")
     if rows.isna().to_numpy().any():
         raise ValueError("its lines differ in their numbers of fields; check --sep and --skip-rows")
-    if layout.header and 2 * is_filled.loc[rows.index[0]].sum() <= rows.shape[1] - 1:
+    if has_header and 2 * is_filled.loc[rows.index[0]].sum() <= rows.shape[1] - 1:
         raise ValueError("its first line names few columns; if it is a title, use --skip-rows")
     names = column_names(path, list(rows.iloc[0]), layout)
-    cells = (rows.iloc[int(bool(layout.header)) :, j].str.strip() for j in itertools.count())
-    columns = (text.mask(text.str.lower().isin(GAPS)) for text in cells)
-    return pa.table({name: pa.array(next(columns), pa.string()) for name in names})
+    texts = (cells.str.strip() for _, cells in rows.iloc[int(has_header) :].items())
+    columns = [pa.array(text.mask(text.str.lower().isin(GAPS)), pa.string()) for text in texts]
+    return pa.table(columns, names=list(names))
 
 
 def _in_plain_forms(cells: pa.ChunkedArray, kind: str, layout: Layout) -> pa.Array:

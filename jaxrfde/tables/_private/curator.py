@@ -57,6 +57,7 @@ class Curator:
         self._frame, self._noise = frame, noise
         self._rows: Any = slice(None)
         self.reach = 1
+        self._holders = functools.cache(self._holders)
         self._read, self._cells, self._exact = map(
             functools.cache, (self._read, self._cells, self._exact)
         )

@@ -15,7 +15,6 @@ from jaxrfde._core.progress import Progress
 from jaxrfde._data.gate import MIN_COUNT, Gate
 from jaxrfde.tables._bounds import Bounds, read_bounds
 from jaxrfde.tables._columns import lazy, vocabulary
-from jaxrfde.tables._columns.codecs import Time
 from jaxrfde.tables._columns.frames import Frame, unwrapped
 from jaxrfde.tables._columns.holders import Holders
 from jaxrfde.tables._columns.inference import Columns, Request
@@ -26,7 +25,7 @@ from jaxrfde.tables._encoding import encode_columns, targets_first
 from jaxrfde.tables._model import TableModel
 from jaxrfde.tables._privacy import ROW, Privacy
 from jaxrfde.tables._private import declared, imposing
-from jaxrfde.tables._private.curator import Curator
+from jaxrfde.tables._private.curator import DATE, Curator
 from jaxrfde.tables._private.domain import THRESHOLDS, Domain, limit_histories, measure_domain
 from jaxrfde.tables._private.marginals import make_up_rows
 from jaxrfde.tables._private.noise import Noise
@@ -156,6 +155,7 @@ def _warn_of_keys(columns: declared.Declared, request: Request) -> None:
 def _finished_codecs(table: Frame, domain: Domain, x: np.ndarray, budget: Budget) -> list[AnyCodec]:
     """With their labels and their origin. A warning names what the noise has hidden."""
     codecs, origin, hidden = [], None, []
+    is_date = lambda codec: declared.reading_of(codec) == DATE
     for codec, pieces, cells in zip(domain.codecs, domain.pieces, x.T, strict=True):
         is_empty = bool(np.isnan(cells).all())
         if isinstance(codec, Category):
@@ -166,7 +166,7 @@ def _finished_codecs(table: Frame, domain: Domain, x: np.ndarray, budget: Budget
             share = others / max(known.sum(), 1)
             codec = declared.with_labels(codec, table, list(pieces.cuts), unnamed, share)
             hidden += [f"{share:.0%} of {codec.name!r}"] * bool(share > NOTABLE_SHARE)
-        elif isinstance(codec, Time) and not codec.is_duration and not is_empty:
+        elif is_date(codec) and not is_empty:
             origin = int(np.nanmedian(cells)) if origin is None else origin
         hidden += [f"all of {codec.name!r}"] * is_empty
         codecs.append(dataclasses.replace(codec, is_empty=is_empty))
@@ -177,7 +177,6 @@ def _finished_codecs(table: Frame, domain: Domain, x: np.ndarray, budget: Budget
         shown = "so samples show gaps or made-up labels there"
         problem = f"too few rows share a value in {', '.join(hidden)} to stand out from the noise"
         warnings.warn(f"{problem}, {shown}. {advice}", stacklevel=5)
-    is_date = lambda codec: isinstance(codec, Time) and not codec.is_duration
     return [dataclasses.replace(c, origin=origin or 0) if is_date(c) else c for c in codecs]
 
 

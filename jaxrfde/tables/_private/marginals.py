@@ -62,11 +62,10 @@ def make_up_rows(
             noise.purpose, (a, b) = "tables", shapes[k]
             seen[t, :a, :b] = curator.counts(tables[k], deviation).reshape(a, b)
             weights[t, :a, :b] = spread**-2
-            # Until the next refit, tables of the same columns would seem as wrong.
-            names = {view.name for view in tables[k]}
-            penalties += [
-                round(2 * rows) * (sum(v.name in names for v in each) > 1) for each in tables
-            ]
+            if t < turn[-1]:  # until the next refit, tables of the same columns would seem as wrong
+                names = {view.name for view in tables[k]}
+                are_alike = [sum(view.name in names for view in each) > 1 for each in tables]
+                penalties += round(2 * rows) * np.array(are_alike)
         fitted = refit(fitted, _STEPS, 1)
         report(int(turn[-1]) + 1, count)
     shares = np.asarray(mixture.shares_of(refit(fitted, _LAST_STEPS, 0.5), columns))

@@ -36,7 +36,7 @@ class Tables(NamedTuple):
 
     columns: Array  # (tables, 3)
     groups: Array  # (tables, 3, cells): of each cell
-    slots: Array  # (tables, 3, cells): the group for each row or column of the matrix, or -1
+    slots: Array  # (tables, 3, cells): the group for each row or column of the matrix
 
 
 def _shares(mixture: Mixture, columns: Columns) -> Array:

@@ -37,13 +37,14 @@ def infer_each(codecs: Sequence[AnyCodec], tables: Sequence[np.ndarray]) -> list
     x = np.vstack([frame, holdout, other])
     axes = axes_of(codecs, x, x[:asked])
     # A row's own length is the same for all its neighbours, and so is left out.
-    distances = lambda a, rows: (a[asked:] ** 2).sum(1) - 2 * a[rows] @ a[asked:].T
-    nearest, whole = np.zeros((len(codecs), asked), int), np.hstack(axes)
+    whole, *parts = ((a, (a[asked:] ** 2).sum(1)) for a in (np.hstack(axes), *axes))
+    distances = lambda a, lengths, rows: lengths - 2 * a[rows] @ a[asked:].T
+    nearest = np.zeros((len(codecs), asked), int)
     for rows in np.array_split(np.arange(asked), asked * len(other) // _AT_ONCE + 1):
-        in_all = distances(whole, rows)
-        for j, each in enumerate(axes):
+        in_all = distances(*whole, rows)
+        for j, part in enumerate(parts):
             # Rounded, or what floats leave of the column would break the ties.
-            nearest[j, rows] = asked + (in_all - distances(each, rows)).round(4).argmin(1)
+            nearest[j, rows] = asked + (in_all - distances(*part, rows)).round(4).argmin(1)
     found, sure = [], stats.norm.isf(FALSE_ALARMS / len(codecs))
     for j, codec in enumerate(codecs):
         truth, guess = x[:asked, j], x[nearest[j], j]
